@@ -1,0 +1,38 @@
+"""Raw text and conversations in, the exact tokens that a language model trains on out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokenmill import hf as hf
+    from tokenmill.corpus.corpus import Corpus as Corpus
+    from tokenmill.errors import TokenmillError as TokenmillError
+    from tokenmill.pipeline.build import build as build
+    from tokenmill.sources.source import Source as Source
+    from tokenmill.tokenizer.load import load_tokenizer as load_tokenizer
+    from tokenmill.tokenizer.tokenizer import Tokenizer as Tokenizer
+
+__version__ = "0.1.0"
+
+# Imported when first used, so that `import tokenmill` and `--help` load no heavy library.
+_HOMES = {
+    "Corpus": "corpus.corpus",
+    "Source": "sources.source",
+    "Tokenizer": "tokenizer.tokenizer",
+    "TokenmillError": "errors",
+    "build": "pipeline.build",
+    "load_tokenizer": "tokenizer.load",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "hf":
+        return import_module("tokenmill.hf")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tokenmill' has no attribute {name!r}")
+    return getattr(import_module(f"tokenmill.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "hf"])

@@ -1,0 +1,75 @@
+"""`tokenmill build`."""
+
+from typing import Any
+
+from tokenmill.cli import source_flags
+from tokenmill.cli.parsing import (
+    Options,
+    Switch,
+    add_progress,
+    amount,
+    command,
+    progress_style,
+    say,
+)
+from tokenmill.report import terminal
+
+
+def add_to(commands: Any) -> None:
+    parser = command(
+        commands, "build", run, "INPUT... -o DIR --tokenizer NAME", "tokenize text into a corpus; running it again resumes",
+        "tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\ntokenmill build recipe.toml",
+    )  # fmt: skip
+    add = parser.add_argument
+    add("-o", "--output", metavar="DIR", help="the corpus's folder")
+    add("--tokenizer", metavar="NAME", help="a hub id, a folder, a tokenizer.json or a .model")
+    add("--workers", metavar="N", type=int, help="default: every core")
+    add("--overwrite", action="store_true", help="start afresh; removes only what tokenmill wrote")
+    add(
+        "--keep",
+        metavar="FIELD",
+        action="append",
+        help="store this field with each document; repeatable",
+    )
+    add_progress(parser)
+    source_flags.add_inputs(parser)
+    add = parser.add_argument_group("tokens").add_argument
+    add(
+        "--bos", action=Switch, help="start each document with BOS (default: if the tokenizer does)"
+    )
+    add("--eos", action=Switch, help="end each document with EOS (default: yes)")
+    add("--bos-token", metavar="TOKEN", help="the token to take as BOS")
+    add("--eos-token", metavar="TOKEN", help="the token to take as EOS")
+    add(
+        "--control-tokens",
+        choices=("escape", "parse"),
+        help="what their spellings in data are (default: escape, as text)",
+    )
+    add("--engine", choices=("auto", "reference"), help="reference turns the fast engine off")
+    add(
+        "--shard-tokens",
+        metavar="N",
+        type=amount,
+        help="tokens at which a shard ends (default: 64Mi)",
+    )
+
+
+def run(options: Options) -> None:
+    from tokenmill.pipeline.build import run_build
+    from tokenmill.report.statistics import of_build
+    from tokenmill.store.manifest import read_manifest
+
+    style = progress_style(options)
+    done = run_build(options.pop("inputs"), options, style)
+    work = (
+        f"{terminal.plural(done.parts_built, 'part')} on {terminal.plural(done.workers, 'worker')}"
+    )
+    work += f", {done.bytes_built / 1e6 / done.seconds:,.1f} MB/s"
+    if reused := done.parts - done.parts_built:
+        work = (
+            f"{work}; {reused:,} already built"
+            if done.parts_built
+            else "every part was already built"
+        )
+    say([f"Built {done.output} in {done.seconds:,.1f} s ({work})"])
+    say(terminal.summary(of_build(read_manifest(done.output))))

@@ -1,0 +1,69 @@
+"""The entry point. A user's mistake ends in one message and a non-zero status, not a traceback."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tokenmill import __version__
+from tokenmill.cli import build, inspect
+from tokenmill.cli.parsing import Parser
+from tokenmill.errors import TokenmillError
+from tokenmill.report.terminal import inert
+from tokenmill.storage import public
+
+log = logging.getLogger("tokenmill")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        label = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        return inert(public(label + super().format(record)))
+
+
+def parser() -> argparse.ArgumentParser:
+    root = Parser(
+        prog="tokenmill",
+        description="Turn raw text and conversations into the exact tokens that a model trains on.",
+        epilog="example:\n  tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\n"
+        "  tokenmill inspect corpus --seq-len 2048",
+    )
+    root.add_argument("--version", action="version", version=f"tokenmill {__version__}")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (build, inspect):
+        module.add_to(commands)
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options: dict[str, Any] = vars(parser().parse_args(argv))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, and its threads slow the start
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    level_before = log.level
+    log.addHandler(handler)
+    log.setLevel(options.pop("log_level").upper())
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options.pop("run")(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TokenmillError, OSError) as error:
+        log.error("%s", error, exc_info=log.isEnabledFor(logging.DEBUG))
+        return 1
+    except MemoryError:
+        log.error(
+            "Out of memory. Run again with fewer --workers; a build keeps its finished parts."
+        )
+        return 1
+    except KeyboardInterrupt:
+        log.error("Interrupted. A build keeps its finished parts: run it again to resume.")
+        return 130
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level_before)
+    return 0

@@ -1,0 +1,71 @@
+"""The flags that are a source's fields, for every command that reads inputs."""
+
+import argparse
+
+from tokenmill.cli.parsing import Switch, byte_amount, escaped
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="files, folders, globs, URLs, hf:owner/name, or a recipe",
+    )
+    add_reading(parser)
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading files").add_argument
+    add(
+        "--input-format",
+        metavar="FORMAT",
+        type=str.lower,
+        help="jsonl, json, parquet, arrow, csv, tsv or text (default: by extension)",
+    )
+    add("--encoding", metavar="NAME", help="default: utf-8")
+    add(
+        "--split-on",
+        choices=("line", "paragraph"),
+        help="make each a record (default: a text file is one)",
+    )
+    add("--separator", metavar="STRING", type=escaped, help="split text files at this string")
+    add(
+        "--delimiter",
+        metavar="CHAR",
+        type=escaped,
+        help="between CSV cells (default: as in the header)",
+    )
+    add("--quotes", action=Switch, help='whether " quotes a CSV cell (default: yes)')
+    add(
+        "--on-error",
+        choices=("fail", "skip"),
+        help="stop at a bad record, or count it (default: fail)",
+    )
+    add("--max-record-bytes", metavar="N", type=byte_amount, help="default: 256MiB")
+    add(
+        "--part-bytes",
+        metavar="N",
+        type=byte_amount,
+        help="size of a unit of work (default: grows with the file)",
+    )
+
+    add = parser.add_argument_group("Hugging Face datasets").add_argument
+    add("--config", metavar="NAME", help="the `name` of load_dataset")
+    add("--split", metavar="SPLIT", help="such as 'train[:10%%]' (default: train)")
+    add("--data-dir", metavar="DIR", help="a folder within the dataset")
+    add(
+        "--data-files", metavar="GLOB", action="append", help="files within the dataset; repeatable"
+    )
+    add("--revision", metavar="REV", help="a branch, tag or commit")
+    add("--num-proc", metavar="N", type=int, help="processes for a dataset that must be converted")
+
+    add = parser.add_argument_group("from a record to text").add_argument
+    add("--field", metavar="PATH", help="such as meta.body (default: text)")
+    add("--template", metavar="STRING", type=escaped, help=r"such as '{title}\n\n{body}'")
+    add(
+        "--placeholder",
+        metavar="STRING",
+        type=escaped,
+        help="stands for an empty record (default: leave it out)",
+    )

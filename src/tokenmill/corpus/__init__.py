@@ -1,0 +1,1 @@
+"""Reading a corpus: its documents, selections of them, and rows."""

@@ -1,0 +1,126 @@
+"""The documents of one or more corpora, numbered end to end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.store.shard import KINDS, TABLE, Shard
+from tokenmill.store.stored import Stored
+from tokenmill.tokens import Encoded, Ints, Mask, offsets_of
+
+
+class Origin(NamedTuple):
+    """Where a document came from. `line` counts from 1; in a table it is the row."""
+
+    source: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    ids: Ints
+    mask: Mask | None
+    """Which tokens are trained. None for plain text, where all are."""
+    origin: Origin
+    kind: str
+    """Either "text" or "chat"."""
+    hash: int
+    """128 bits over the ids and mask."""
+    record_hash: int
+    """64 bits over what its record said. The chunks or turns of one record share it."""
+    columns: dict[str, Any]
+    """The fields kept with `--keep`."""
+
+
+class Documents:
+    def __init__(self, stores: Sequence[Stored]) -> None:
+        self.stores = list(stores)
+        self._homes = [(store, i) for store in stores for i in range(len(store.shards))]
+        self.infos = [shard for store in stores for shard in store.shards]
+        self.first = offsets_of([info["documents"] for info in self.infos])
+        """The number of each shard's first document."""
+        self._fields: dict[str, NDArray[Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Documents, (self.stores,)
+
+    def __len__(self) -> int:
+        return int(self.first[-1])
+
+    def shard(self, index: int) -> Shard:
+        store, within = self._homes[index]
+        return store.shard(within)
+
+    def get(self, number: int) -> Document:
+        index = int(self.first.searchsorted(number, "right")) - 1
+        store, within = self._homes[index]
+        shard, part, i = store.shard(within), store.parts[within], number - int(self.first[index])
+        row = shard.table[i]
+        start, end = shard.table["end"][i - 1] if i else 0, row["end"]
+        source = store.manifest["sources"][part["source"]]["name"]
+        return Document(
+            ids=shard.ids[start:end].copy(),
+            mask=shard.mask[start:end].copy() if row["kind"] and shard.mask is not None else None,
+            origin=Origin(
+                source, part["files"][row["file"]], part["lines_before"] + int(row["line"])
+            ),
+            kind=KINDS[row["kind"]],
+            hash=int.from_bytes(row["hash"].tobytes()),
+            record_hash=int(row["record_hash"]),
+            columns=shard.columns(i, i + 1)[0],
+        )
+
+    def field(self, name: str) -> NDArray[Any]:
+        """One field of the shards' tables, for every document."""
+        if name not in self._fields:
+            values = np.empty(len(self), TABLE[name])
+            for index, (store, within) in enumerate(self._homes):
+                values[self.first[index] : self.first[index + 1]] = store.table(within)[name]
+            self._fields[name] = values
+        return self._fields[name]
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        ends = self.field("end").view(np.int64)
+        lengths = np.diff(ends, prepend=0)
+        lengths[self.first[:-1]] = ends[self.first[:-1]]
+        lengths.flags.writeable = False
+        return lengths
+
+    @cached_property
+    def is_chat(self) -> Mask:
+        if all(info["chats"] in (0, info["documents"]) for info in self.infos):
+            return self.per_document([info["chats"] > 0 for info in self.infos]).astype(bool)
+        return self.field("kind").astype(bool)
+
+    def per_document(self, per_shard: Sequence[Any]) -> NDArray[Any]:
+        return np.repeat(per_shard, np.diff(self.first))
+
+    def source_of_shards(self) -> list[str]:
+        return [s.manifest["sources"][s.parts[i]["source"]]["name"] for s, i in self._homes]
+
+    def columns(self) -> Iterator[dict[str, Any]]:
+        for index, info in enumerate(self.infos):
+            yield from self.shard(index).columns(0, info["documents"])
+
+    def gather(self, numbers: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
+        """Slices of documents, end to end. The mask is None if every token is trained."""
+        homes = self.first.searchsorted(numbers, "right") - 1
+        begins = self.field("end").view(np.int64)[numbers] - self.lengths[numbers] + starts
+        offsets = offsets_of(lengths)
+        ids, mask = np.empty(offsets[-1], dtype), None
+        order = np.argsort(homes, kind="stable")  # so that each shard is looked up once
+        current, columns = -1, (homes, begins, lengths, offsets[:-1])
+        for home, begin, length, at in zip(*(c[order].tolist() for c in columns), strict=True):
+            if home != current:
+                current, shard = home, self.shard(home)
+            ids[at : at + length] = shard.ids[begin : begin + length]
+            if shard.mask is not None:
+                mask = np.ones(len(ids), bool) if mask is None else mask
+                mask[at : at + length] = shard.mask[begin : begin + length]
+        return Encoded(ids, mask)

@@ -1,0 +1,55 @@
+"""The errors that users see."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class TokenmillError(ValueError):
+    """A mistake that the user can mend. The message says what, where and how."""
+
+
+class BadRecord(TokenmillError):
+    """One record cannot be used. `reason` names the count that it joins when skipped."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest of `known`, or lists them when none is close."""
+    names = list(known)
+    close = difflib.get_close_matches(word, names, n=1)
+    if close:
+        return f"Did you mean {close[0]!r}?"
+    more = ", ..." if len(names) > 40 else "."
+    return f"Known: {', '.join(map(repr, names[:40]))}{more}" if names else ""
+
+
+def check_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    names = list(choices)
+    if value not in names:
+        raise TokenmillError(f"{option} must be one of {', '.join(names)}, not {value!r}.")
+
+
+def check_at_least(option: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise TokenmillError(f"{option} must be a whole number, {least} or more, not {value!r}.")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise TokenmillError(
+            f"This needs {error.name}. Install it with: pip install 'tokenmill[{extra}]'"
+        ) from None

@@ -1,0 +1,125 @@
+"""A plan groups segments into rows."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tokenmill.tokens import Ints, offsets_of, positions_in
+
+
+class Segments(NamedTuple):
+    """The segments of some rows, in order: each row has the next `counts[row]` of them."""
+
+    counts: Ints
+    document: Ints
+    start: Ints
+    length: Ints
+
+
+@dataclass(frozen=True)
+class Account:
+    """Where the tokens went: `tokens_in` = `tokens_packed` + the sum of `tokens_left_out`."""
+
+    method: str
+    seq_len: int
+    rows: int
+    tokens_in: int
+    tokens_packed: int
+    tokens_left_out: dict[str, int]
+    documents_left_out: dict[str, int]
+    documents_cut: int
+    """How many are in more than one segment, or truncated."""
+    padding: int
+
+
+def position(index: int, size: int, what: str) -> int:
+    """A sequence's index, counted from the start."""
+    index = operator.index(index)
+    if not -size <= index < size:
+        raise IndexError(f"{what} {index} is out of range; there are {size}")
+    return index % size
+
+
+class Plan(ABC):
+    """`plan[i]` is row `i`'s (document, start, length) triples."""
+
+    account: Account
+
+    @abstractmethod
+    def segments(self, rows: Ints) -> Segments: ...
+
+    def __len__(self) -> int:
+        return self.account.rows
+
+    def __getitem__(self, row: int) -> list[tuple[int, int, int]]:
+        _, *columns = self.segments(np.array([position(row, len(self), "row")]))
+        document, start, length = (column.tolist() for column in columns)
+        return list(zip(document, start, length, strict=True))
+
+    def __iter__(self) -> Iterator[list[tuple[int, int, int]]]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def cut_at_multiples(start: Ints, end: Ints, step: int) -> tuple[Ints, Ints, Ints]:
+    """Cut ranges at every multiple of `step`: each piece's range's index, its start and length.
+
+    An empty range has no piece.
+    """
+    counts = np.where(end > start, (end - 1) // step - start // step + 1, 0)
+    owner = np.repeat(np.arange(len(counts)), counts)
+    block = (start[owner] // step + positions_in(counts)) * step
+    piece_start = np.maximum(block, start[owner])
+    return owner, piece_start, np.minimum(block + step, end[owner]) - piece_start
+
+
+class Concatenation(Plan):
+    """Documents end to end, cut every `seq_len` tokens. A row is worked out when it is asked for."""
+
+    def __init__(self, lengths: Ints, seq_len: int, ctx_len: int | None, drop_tail: bool) -> None:
+        self._offsets = offsets_of(lengths)
+        self._seq_len, self._ctx_len = seq_len, ctx_len
+        total = int(self._offsets[-1])
+        self.tail = total % seq_len if drop_tail else 0
+        self.rows = -((self.tail - total) // seq_len)
+
+    def is_cut(self) -> Ints:
+        starts, ends = self._offsets[:-1], self._offsets[1:]
+        cut = starts // self._seq_len < (ends - 1) // self._seq_len
+        return cut | (ends - starts > self._ctx_len) if self._ctx_len else cut  # type: ignore[no-any-return]
+
+    def segments(self, rows: Ints) -> Segments:
+        offsets = self._offsets
+        begin = rows.astype(np.int64) * self._seq_len
+        end = np.minimum(begin + self._seq_len, offsets[-1])
+        first = offsets.searchsorted(begin, "right") - 1
+        counts = offsets.searchsorted(end, "left") - first
+        row = np.repeat(np.arange(len(rows)), counts)
+        document = first[row] + positions_in(counts)
+        start = np.maximum(begin[row] - offsets[document], 0)
+        stop = np.minimum(end[row], offsets[document + 1]) - offsets[document]
+        if self._ctx_len:
+            owner, start, length = cut_at_multiples(start, stop, self._ctx_len)
+        else:
+            owner = np.flatnonzero(stop > start)
+            start, length = start[owner], (stop - start)[owner]
+        return Segments(
+            np.bincount(row[owner], minlength=len(rows)), document[owner], start, length
+        )
+
+
+class Listing(Plan):
+    """Rows whose segments are all written down."""
+
+    def __init__(self, row_offsets: Ints, document: Ints, start: Ints, length: Ints) -> None:
+        self._row_offsets, self._columns = row_offsets, (document, start, length)
+        self.rows = len(row_offsets) - 1
+
+    def segments(self, rows: Ints) -> Segments:
+        first = self._row_offsets[rows]
+        counts = self._row_offsets[rows + 1] - first
+        chosen = np.repeat(first, counts) + positions_in(counts)
+        return Segments(counts, *(column[chosen].astype(np.int64) for column in self._columns))

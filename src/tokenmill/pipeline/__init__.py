@@ -1,0 +1,1 @@
+"""Building: the job for one part, and running it for all of them."""

@@ -1,0 +1,199 @@
+"""Building a corpus: plan the parts, do those that are not done, and commit."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.corpus.corpus import Corpus
+from tokenmill.errors import TokenmillError
+from tokenmill.pipeline.executors import local_executor
+from tokenmill.pipeline.inputs import plan
+from tokenmill.pipeline.job import Facts, Job
+from tokenmill.pipeline.options import Options, resolve
+from tokenmill.pipeline.progress import showing_progress
+from tokenmill.sources.parts import Part
+from tokenmill.sources.source import Inputs, Source
+from tokenmill.store import accounts
+from tokenmill.store.lock import locked
+from tokenmill.store.manifest import FORMAT, VERSION, Manifest, PartInfo, Receipt, SourceInfo
+from tokenmill.store.workspace import Workspace
+from tokenmill.tokenizer.guard import EngineMismatch
+
+log = logging.getLogger("tokenmill")
+
+
+@dataclass
+class Run:
+    """What one run did, which is no part of the corpus."""
+
+    output: str
+    parts: int
+    parts_built: int = 0
+    bytes_built: int = 0
+    workers: int = 1
+    seconds: float = 0.0
+
+
+def build(
+    inputs: Inputs,
+    output: str | os.PathLike[str] | None = None,
+    tokenizer: Any = None,
+    *,
+    progress: bool = False,
+    **options: Any,
+) -> Corpus:
+    """Tokenize the inputs into a corpus at `output`. Running it again resumes.
+
+    `inputs` are paths, globs, `Source` objects or dicts of a source's fields, or one recipe.
+    `options` are the command's flags; a source's field given here is every source's default.
+    """
+    return Corpus(
+        run_build(inputs, options | {"output": output, "tokenizer": tokenizer}, progress).output
+    )
+
+
+def run_build(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) -> Run:
+    started = time.monotonic()
+    sources, options = resolve(inputs, given)
+    if options.output is None:
+        raise TokenmillError("Say where the corpus goes with -o.")
+    output = storage.location(options.output)
+    job = Job(
+        storage.absolute(output), options.read_tokenizer(), sources,
+        options.bos, options.eos, options.engine, options.shard_tokens,
+    )  # fmt: skip
+    parts = plan(sources, output)
+    run = Run(output, len(parts))
+    with ExitStack() as held:
+        builder = _Builder(options, parts, progress, run, held)
+        try:
+            facts, receipts = builder.build(job)
+        except EngineMismatch as mismatch:
+            why = f"the fast engine differed from it on {mismatch}, so all of its work was redone"
+            log.warning("Using the reference library: %s.", why)
+            facts, receipts = builder.build(replace(job, engine="reference"))
+            facts.engine["why"] = why
+        builder.commit(job, facts, receipts)
+    run.seconds = time.monotonic() - started
+    return run
+
+
+class _Builder:
+    def __init__(
+        self, options: Options, parts: list[Part], progress: bool | str, run: Run, held: ExitStack
+    ) -> None:
+        self._parts, self._progress, self._run, self._held = parts, progress, run, held
+        self._workers, self._overwrite = options.workers, options.overwrite
+        self._locked = False
+
+    def _lock(self, folder: str) -> None:
+        if not self._locked:
+            self._held.enter_context(locked(folder))
+            self._locked = True
+
+    def build(self, job: Job) -> tuple[Facts, list[Receipt]]:
+        """A receipt for every part, building those that have none."""
+        workspace = Workspace(job.output)
+        if workspace.previous:  # a new folder is not made until the settings have proved sound
+            self._lock(job.output)
+            workspace = Workspace(job.output)
+        keys = [job.key(part) for part in self._parts]
+        done = {} if self._overwrite else workspace.finished(keys)
+        if job.engine == "reference":
+            done = {key: receipt for key, receipt in done.items() if not receipt["fast"]}
+        waiting = {
+            key: part for key, part in zip(keys, self._parts, strict=True) if key not in done
+        }
+        # A compressed file cannot be shared out, so the largest start first.
+        todo = sorted(
+            waiting.values(), key=lambda p: -p.size if p.pieces[0].file.compression else 0
+        )
+        size = sum(part.size for part in todo)
+        with local_executor(job, todo, self._workers) as executor:
+            facts = executor.prepare()
+            self._lock(job.output)
+            if todo or self._overwrite:
+                workspace.begin(None)
+            if self._overwrite:
+                workspace.clear()
+                self._overwrite = False
+            log.debug(
+                "%d of %d parts to build, on %d workers", len(todo), len(keys), executor.workers
+            )
+            with showing_progress("Building", size, self._progress) as advance:
+                for index, receipt in executor.map(todo, advance):
+                    done[receipt["key"]] = receipt
+                    log.debug("Built %s, part %s", todo[index].pieces[0].file.name, receipt["key"])
+        self._run.parts_built, self._run.bytes_built = len(todo), size
+        self._run.workers = executor.workers
+        self._workspace = workspace
+        return facts, [done[key] for key in keys]
+
+    def commit(self, job: Job, facts: Facts, receipts: list[Receipt]) -> None:
+        engine = facts.engine
+        if receipts and not any(receipt["engine"] == engine["name"] for receipt in receipts):
+            earlier = {
+                "name": receipts[0]["engine"],
+                "why": "an earlier run built every part with it",
+            }
+            engine = self._workspace.previous.get("engine", earlier)
+        manifest = Manifest(
+            format=FORMAT,
+            version=VERSION,
+            dtype=facts.dtype,
+            tokenizer=facts.tokenizer,
+            engine=engine,
+            date=None,
+            sources=[_source_info(source) for source in job.sources],
+            parts=_part_infos(self._parts, receipts),
+        )
+        account = accounts.of_parts(manifest["parts"])
+        if not account.documents:
+            raise TokenmillError(accounts.explain_nothing(account))
+        self._workspace.commit(
+            manifest, {job.tokenizer.file: job.tokenizer.data} | facts.side_files
+        )
+        for warning in accounts.warnings(account):
+            log.warning("%s", warning)
+
+
+def _source_info(source: Source) -> SourceInfo:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        if isinstance(value, bool | int | float | None):
+            return value
+        return (
+            f"<{getattr(value, '__name__', 'function')}>"
+            if callable(value)
+            else storage.public(str(value))
+        )
+
+    settings = {
+        k: v for k, v in source.settings().items() if k not in ("name", "weight") and v != ""
+    }
+    return SourceInfo(name=source.name or "", weight=source.weight, settings=plain(settings))
+
+
+def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:
+    infos: list[PartInfo] = []
+    for part, receipt in zip(parts, receipts, strict=True):
+        first = part.pieces[0]
+        continues = first.is_byte_range and first.start > 0
+        infos.append(
+            PartInfo(
+                **receipt,
+                source=part.source,
+                files=[piece.file.name for piece in part.pieces],
+                size=part.size,
+                lines_before=infos[-1]["lines_before"] + infos[-1]["lines"] if continues else 0,
+            )
+        )
+    return infos

@@ -1,0 +1,136 @@
+"""Knowing settings by their content, so that a change to any of them gives new keys."""
+
+import functools
+import re
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cloudpickle
+import xxhash
+
+from tokenmill.errors import TokenmillError
+
+_INSTALLED = tuple({sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")})
+_ATOMS = (str, bytes, int, float, complex, type(None), type(...))
+
+
+def fingerprint(value: object) -> str:
+    """The same in every process. A function counts by its code, closure, and the globals it uses."""
+    digest = xxhash.xxh3_128()
+    for word in _words(value, {}):
+        digest.update(word if isinstance(word, bytes) else word.encode(errors="surrogatepass"))
+        digest.update(b"\0")
+    return digest.hexdigest()
+
+
+def _is_installed(module: types.ModuleType | None) -> bool:
+    """Libraries count by name and version. The user's own code is looked into."""
+    if module is None or module.__name__ == "__main__":
+        return False
+    file = getattr(module, "__file__", None)
+    return file.startswith(_INSTALLED) if file else not hasattr(module, "__path__")
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = [c for c in code.co_consts if isinstance(c, types.CodeType)]
+    return [*code.co_names, *(name for c in inner for name in _names(c))]
+
+
+def _words(value: Any, seen: dict[int, Any], used: tuple[str, ...] = ()) -> Iterator[str | bytes]:
+    """`used` is the attribute names that the enclosing function mentions."""
+    if isinstance(value, _ATOMS):
+        yield repr(value)
+        return
+    yield type(value).__name__
+    if id(value) in seen and not isinstance(value, types.ModuleType):
+        return
+    seen = seen | {id(value): value} if isinstance(value, tuple | list | Mapping) else seen
+    if isinstance(value, set | frozenset):  # their order differs from process to process
+        yield from sorted(map(fingerprint, value))
+        return
+    if isinstance(value, types.ModuleType):
+        yield from (value.__name__, str(getattr(value, "__version__", "")))
+        fresh = [
+            n
+            for n in used
+            if n in vars(value)
+            and (key := hash((id(value), n))) not in seen
+            and not seen.update({key: n})
+        ]
+        parts = [] if _is_installed(value) else [vars(value)[name] for name in fresh]
+    else:
+        seen[id(value)] = value
+        if isinstance(value, types.FunctionType):
+            used = tuple(_names(value.__code__))
+        parts = _parts(value, used)
+    if parts is None:
+        yield _pickled(value)
+        return
+    yield str(len(parts))
+    for part in parts:
+        yield from _words(part, seen, used)
+
+
+def _parts(value: Any, used: tuple[str, ...]) -> list[Any] | None:
+    """What the value is made of, or None if only pickle can say."""
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, Mapping):
+        return [item for pair in value.items() for item in pair]
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    owner = value if isinstance(value, type | types.FunctionType) else type(value)
+    module = sys.modules.get(owner.__module__)
+    if isinstance(value, types.FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        own = [value.__code__, value.__defaults__, value.__kwdefaults__, cells]
+        if _is_installed(sys.modules.get(value.__globals__.get("__name__", ""))):
+            return [*own, module]
+        known = value.__globals__
+        return [*own, [known[name] for name in used if name in known]]
+    if isinstance(value, type):
+        if _is_installed(module):
+            return [value.__qualname__, module]
+        members = vars(value).items()
+        return [
+            value.__bases__,
+            {
+                k: v
+                for k, v in members
+                if not k.startswith(("__", "_abc_")) or isinstance(v, types.FunctionType)
+            },
+        ]
+    if isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType):
+        return []
+    if hasattr(value, "__wrapped__"):  # staticmethod, lru_cache and their like
+        return [value.__wrapped__]
+    if not _is_installed(module) and hasattr(value, "__dict__") and not hasattr(value, "__slots__"):
+        return [type(value), vars(value)]
+    return None
+
+
+def _pickled(value: Any) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise unpicklable(error) from None
+
+
+def unpicklable(error: Exception) -> TokenmillError:
+    return TokenmillError(
+        f"A function in the settings cannot be sent to workers ({error}). "
+        "Open files and connections inside the function, not outside it."
+    )

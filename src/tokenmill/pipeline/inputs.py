@@ -1,0 +1,111 @@
+"""What every command does with its inputs: plan the parts, then read and account for each record."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from tokenmill import storage
+from tokenmill.errors import BadRecord, TokenmillError
+from tokenmill.render.content import LeftOut
+from tokenmill.sources.datasets import dataset_files
+from tokenmill.sources.files import list_files
+from tokenmill.sources.parts import Part, plan_parts
+from tokenmill.sources.reader import PartReader, Wanted
+from tokenmill.sources.source import Source
+
+T = TypeVar("T")
+Advance = Callable[[int], None]
+"""Told how many more bytes of input are done."""
+
+_BATCH_CHARACTERS = 1 << 20
+_BATCH_RECORDS = 4096
+_PROBLEMS_KEPT = 3
+
+
+def plan(sources: Sequence[Source], output: str | None = None) -> list[Part]:
+    parts = []
+    for index, source in enumerate(sources):
+        files = dataset_files(source) if source.is_dataset else list_files(source, output)
+        parts += plan_parts(index, source, files)
+    return parts
+
+
+@dataclass
+class Tally:
+    """Records in = records used + `left_out`. `notes` count things that left nothing out."""
+
+    records: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    notes: Counter[str] = field(default_factory=Counter)
+    problems: list[tuple[int, int, str]] = field(default_factory=list)
+
+
+class Batches(Generic[T]):
+    """A part's records, converted, in batches of (index of the file, line, converted record).
+
+    `convert` returns its result and that result's size in characters.
+    """
+
+    def __init__(
+        self,
+        part: Part,
+        source: Source,
+        wanted: Wanted,
+        convert: Callable[[Any, Counter[str]], tuple[T, int]],
+        advance: Advance,
+    ) -> None:
+        self._part, self._source, self._convert, self._advance = part, source, convert, advance
+        self.reader = PartReader(part, source, wanted)
+        self.tally = Tally()
+
+    def __iter__(self) -> Iterator[list[tuple[int, int, T]]]:
+        tally, batch, size, reported = self.tally, [], 0, 0
+        for file, line, record in self.reader:
+            tally.records += 1
+            try:
+                if isinstance(record, BadRecord):
+                    raise record
+                converted, characters = self._convert(record, tally.notes)
+            except LeftOut as reason:
+                tally.left_out[reason.args[0]] += 1
+                continue
+            except BadRecord as problem:
+                self._bad(file, line, problem)
+                continue
+            batch.append((file, line, converted))
+            size += characters
+            if size >= _BATCH_CHARACTERS or len(batch) >= _BATCH_RECORDS:
+                yield batch
+                batch, size = [], 0
+                done = min(self.reader.bytes_read, self._part.size)
+                self._advance(done - reported)
+                reported = done
+        if batch:
+            yield batch
+        self._check_unchanged()
+        self._advance(self._part.size - reported)
+
+    def _bad(self, file: int, line: int, problem: BadRecord) -> None:
+        if self._source.on_error == "fail":
+            raise TokenmillError(
+                f"{self.reader.place(file, line)}: {str(problem).rstrip('.')}. "
+                "To leave such records out and count them, pass --on-error skip."
+            ) from problem.__cause__
+        self.tally.left_out[problem.reason] += 1
+        if len(self.tally.problems) < _PROBLEMS_KEPT:
+            message = str(problem)[:300].encode(errors="backslashreplace").decode()
+            self.tally.problems.append((file, line, message))
+
+    def _check_unchanged(self) -> None:
+        for file in (piece.file for piece in self._part.pieces):
+            now = storage.stat(file.url)
+            if (
+                now is None
+                or now.size != file.size
+                or (
+                    now.version != file.version
+                    and not file.version.startswith(storage.UNKNOWN_VERSION)
+                )
+            ):
+                raise TokenmillError(f"{file.name} changed while it was being read. Run again.")

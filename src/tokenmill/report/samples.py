@@ -1,0 +1,47 @@
+"""Documents decoded for people, with the trained tokens marked."""
+
+from itertools import pairwise
+from os.path import commonprefix
+
+import numpy as np
+
+from tokenmill.corpus.documents import Document
+from tokenmill.report.terminal import inert, plural
+from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokens import Ints, Mask
+
+OPEN, CLOSE = "⟦", "⟧"
+_GREEN, _DIM, _RESET = "\x1b[32m", "\x1b[2m", "\x1b[0m"
+_CONTEXT = 8
+
+
+def decode_after(tokenizer: Tokenizer, ids: Ints, start: int, end: int) -> str:
+    """`ids[start:end]` as it reads in place: decoded alone, it could lose its leading space."""
+    lead = max(0, start - _CONTEXT)
+    before, through = tokenizer.decode(ids[lead:start]), tokenizer.decode(ids[lead:end])
+    return through[len(commonprefix([before, through])) :]
+
+
+def marked(tokenizer: Tokenizer, ids: Ints, mask: Mask | None, colour: bool) -> str:
+    if mask is None:
+        return inert(tokenizer.decode(ids))
+    runs = []
+    for start, end in pairwise([0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]):
+        text = inert(decode_after(tokenizer, ids, start, end))
+        text = text.replace(OPEN, ascii(OPEN)[1:-1]).replace(CLOSE, ascii(CLOSE)[1:-1])
+        text = f"{OPEN}{text}{CLOSE}" if mask[start] else text
+        runs.append(f"{_GREEN if mask[start] else _DIM}{text}{_RESET}" if colour else text)
+    return "".join(runs)
+
+
+def shown(document: Document, tokenizer: Tokenizer, colour: bool, limit: int = 2000) -> list[str]:
+    """A heading and the text. Of a document over `limit` tokens, the start and the end."""
+    ids, mask, (source, file, line) = document.ids, document.mask, document.origin
+    heading = f"--- {source}: {file}:{line}, {plural(len(ids), 'token')}"
+    if mask is not None:
+        heading += f", {int(mask.sum()):,} {OPEN}trained{CLOSE}"
+    ends = [slice(None)] if len(ids) <= limit else [slice(limit // 2), slice(-limit // 2, None)]
+    texts = [
+        marked(tokenizer, ids[end], None if mask is None else mask[end], colour) for end in ends
+    ]
+    return [inert(heading), f"\n[... {len(ids) - limit:,} tokens ...]\n".join(texts)]

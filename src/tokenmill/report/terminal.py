@@ -1,0 +1,99 @@
+"""Findings as lines for a terminal."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tokenmill.store.accounts import NOTES, REASONS
+
+# Escape codes, and the marks that reorder text, would act on the terminal instead of showing.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]], indent: str = "  ") -> list[str]:
+    """The first column is aligned left and the others right."""
+    cells = [
+        list(header),
+        *([f"{c:,}" if isinstance(c, int) else inert(c) for c in row] for row in rows),
+    ]
+    widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
+    return [
+        indent
+        + "  ".join(
+            c.rjust(w) if i else c.ljust(w)
+            for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def size_of(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def labelled(label: str, values: Sequence[str]) -> list[str]:
+    return [f"  {'' if i else label:<11}{inert(value)}" for i, value in enumerate(values)]
+
+
+def summary(found: dict[str, Any]) -> list[str]:
+    """What went in, what came out and what was left out."""
+    tokenizer, engine, build = found["tokenizer"], found["engine"], found["build"]
+    out = f"{plural(build['documents'], 'document')}, {plural(build['tokens'], 'token')} ({found['dtype']})"
+    if build["chats"]:
+        out += f"; {plural(build['chats'], 'chat')}; {build['trained_tokens'] / build['tokens']:.1%} of tokens trained"
+    left_out = [f"{n:,} {REASONS.get(reason, reason)}" for reason, n in found["left_out"].items()]
+    return [
+        *labelled(
+            "In",
+            [
+                f"{plural(found['records'], 'record')} from {plural(build['files'], 'file')}, {size_of(build['bytes'])}"
+            ],
+        ),
+        *labelled("Out", [out]),
+        *labelled("Left out", left_out or ["nothing"]),
+        *labelled(
+            "Noted", [f"{n:,} {NOTES.get(note, note)}" for note, n in found["notes"].items()]
+        ),
+        *labelled("Tokenizer", [f"{tokenizer['name']}, {plural(tokenizer['vocab_size'], 'id')}"]),
+        *labelled("Engine", [f"{engine['name']}: {engine['why']}"]),
+    ]
+
+
+def details(found: dict[str, Any]) -> list[str]:
+    lengths = found["lengths"]
+    spread = ", ".join(
+        f"{name} {lengths[name]:,}" for name in ("min", "median", "p90", "p99", "max")
+    )
+    lines = labelled("Lengths", [f"{spread}; mean {lengths['mean']:,.1f}"])
+    sources = [
+        (
+            name,
+            s["documents"],
+            s["tokens"],
+            f"{s['tokens'] / max(found['tokens'], 1):.1%}",
+            sum(s["left_out"].values()),
+        )
+        for name, s in found["sources"].items()
+    ]
+    lines += ["", *table(("source", "documents", "tokens", "share", "left out"), sources)]
+    if found["packing"]:
+        plans = [
+            (p["method"], p["seq_len"], p["rows"], f"{p['padding'] / max(p['rows'] * p['seq_len'], 1):.2%}",
+             p["documents_cut"], sum(p["documents_left_out"].values()), sum(p["tokens_left_out"].values()))
+            for p in found["packing"]
+        ]  # fmt: skip
+        header = "packing", "length", "rows", "padding", "documents cut", "dropped", "tokens lost"
+        lines += ["", *table(header, plans)]
+    return lines

@@ -1,0 +1,1 @@
+"""Inputs to parts, and parts to records."""

@@ -1,0 +1,158 @@
+"""From a source's paths to its files, each with its format."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.sources.source import FORMATS, Source
+
+log = logging.getLogger("tokenmill")
+
+_COMPRESSIONS = {
+    "gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bzip2", "xz": "xz",
+}  # fmt: skip
+_FORMATS = {
+    "jsonl": "json", "ndjson": "json", "jsonlines": "json", "json": "json",
+    "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow", "ipc": "arrow",
+    "csv": "csv", "tsv": "tsv", "tab": "tsv",
+    "txt": "text", "text": "text", "md": "text", "markdown": "text", "rst": "text",
+}  # fmt: skip
+_METADATA = re.compile(
+    r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|_SUCCESS|_\w*metadata"
+)
+_ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?")
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    url: str
+    """Where to open it from any process. It may hold credentials."""
+    name: str
+    """As the user would know it: for messages and origins."""
+    relative: str
+    """Its path below the folder or glob that named it, the same wherever the data is copied."""
+    size: int
+    version: str
+    format: str
+    compression: str | None
+    rows: tuple[int, int] | None = None
+    """Which of its records are wanted, when a dataset's split is sliced."""
+
+
+def split_extension(path: str) -> tuple[str | None, str | None]:
+    """The format and compression that a name claims."""
+    words = storage.public(path).rpartition("/")[2].lower().split(".")[1:]
+    compression = _COMPRESSIONS.get(words[-1]) if words else None
+    words = words[:-1] if compression else words
+    return _FORMATS.get(words[-1]) if words else None, compression
+
+
+def file_of(entry: storage.Entry, relative: str, forced: str | None, base: str = "") -> File:
+    """`base` is a folder that the file's name leaves out."""
+    claimed, compression = split_extension(entry.path)
+    name = storage.public(entry.path)
+    format_ = _FORMATS.get(forced, forced) if forced else claimed
+    if format_ is None:
+        raise TokenmillError(
+            f"Cannot tell the format of {name} from its name. "
+            f"Pass --input-format with one of {', '.join(FORMATS)}."
+        )
+    if format_ == "parquet" and compression and storage.read(entry.path, 0, 4) == b"PAR1":
+        compression = None  # pandas' habit: x.parquet.gzip names the codec inside
+    name = name.removeprefix(base).encode(errors="backslashreplace").decode()
+    return File(
+        storage.absolute(entry.path),
+        name,
+        relative,
+        entry.size,
+        entry.version,
+        format_,
+        compression,
+    )
+
+
+def list_files(source: Source, output: str | None = None) -> list[File]:
+    """In the order given; folders and globs in natural order. Nothing under `output` is listed."""
+    files: dict[str, File] = {}
+    for path in map(storage.location, source.paths):
+        for file in _expand(path, source.input_format, output):
+            if files.setdefault(file.url, file) is not file:
+                log.warning(
+                    "%s is named twice in source %r; it is read once.", file.name, source.name
+                )
+    return list(files.values())
+
+
+def _expand(path: str, forced: str | None, output: str | None) -> list[File]:
+    wildcard = _WILDCARD.search(storage.public(path))
+    entry = None if wildcard and storage.is_url(path) else storage.stat(path)
+    if entry:
+        return [file_of(entry, storage.public(path).rpartition("/")[2], forced)]
+    if wildcard and not os.path.isdir(path):
+        root = path[: path.rfind("/", 0, wildcard.start()) + 1]
+        entries = list({entry.path: entry for entry in storage.matching(path)}.values())
+    else:
+        root, entries = path.rstrip("/") + "/", storage.walk(path)
+    if not entries:
+        problem = (
+            "matches no file"
+            if wildcard
+            else "holds no file"
+            if os.path.isdir(path)
+            else "does not exist"
+        )
+        if os.path.exists(path) and not os.path.isdir(path):
+            problem = "is a pipe or device, which cannot be read in parts. Save it to a file"
+        raise TokenmillError(f"Input {storage.public(path)} {problem}.")
+    below = {entry.path.removeprefix(root): entry for entry in entries}
+    if output and storage.absolute(output) != storage.absolute(root):
+        inside = storage.absolute(output) + "/"
+        below = {
+            r: e for r, e in below.items() if not f"{storage.absolute(e.path)}/".startswith(inside)
+        }
+    names = _data_among(
+        below, forced, storage.public(path), exact=bool(wildcard) and path[-1] not in "*/"
+    )
+    return [file_of(below[name], name, forced) for name in sorted(names, key=_natural)]
+
+
+def _data_among(names: Iterable[str], forced: str | None, path: str, exact: bool) -> list[str]:
+    """Leave out what is in a folder but is not data, and say so. An `exact` glob means them all."""
+    visible = [name for name in names if not name.startswith(".") and "/." not in name]
+    corpora = tuple(
+        name.rpartition("shards/")[0]
+        for name in visible
+        if re.search(r"(^|/)shards/\w{32}-\d+\.bin$", name)
+    )
+    visible = [name for name in visible if not name.startswith(corpora)] if corpora else visible
+    if exact and visible:
+        return visible
+    formats = {name: split_extension(name)[0] for name in visible}
+    data = [
+        name
+        for name in visible
+        if (forced or formats[name]) and not _METADATA.fullmatch(name.rpartition("/")[2])
+    ]
+    if any(
+        (forced or formats[name]) != "text" for name in data
+    ):  # records, with a card beside them
+        data = [name for name in data if not _ABOUT.fullmatch(name.rpartition("/")[2])]
+    if not data:
+        raise TokenmillError(
+            f"Input {path} holds no file of a known format ({', '.join(FORMATS)}). "
+            "To read files whatever their names, pass --input-format."
+        )
+    if passed := sorted(set(visible) - set(data)):
+        shown = ", ".join(passed[:5]) + (", ..." if len(passed) > 5 else "")
+        log.warning("Passed over %d file(s) in %s that are not data: %s", len(passed), path, shown)
+    return data
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    """So that part2 comes before part10."""
+    return [int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", name))], name

@@ -1,0 +1,154 @@
+"""From a part to its records."""
+
+from collections.abc import Collection, Generator, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO, Any
+
+from tokenmill import storage
+from tokenmill.errors import BadRecord
+from tokenmill.sources import json_files, streams, text_files
+from tokenmill.sources.csv_files import read_csv
+from tokenmill.sources.files import File
+from tokenmill.sources.parts import SNIFF_BYTES, Part, Piece
+from tokenmill.sources.source import Source
+from tokenmill.sources.streams import Item
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The top-level fields that will be used: a table reads only these, and a CSV's header has one."""
+
+    names: Collection[str] = ()
+    everything: bool = False
+
+
+class PartReader:
+    """Yields (index of the piece, line or row, record). A broken record comes as a BadRecord.
+
+    In a byte range, lines count from the range's start, as nothing before it has been read.
+    """
+
+    def __init__(self, part: Part, source: Source, wanted: Wanted) -> None:
+        self._part, self._source, self._wanted = part, source, wanted
+        self._finished_bytes = 0
+        self._raw: streams.Raw | None = None
+        self._rows_share = 0.0
+        self.lines = 0
+        """How many lines a byte range held, once it has been read."""
+
+    @property
+    def bytes_read(self) -> int:
+        current = self._raw.consumed if self._raw else int(self._rows_share)
+        return self._finished_bytes + current
+
+    def __iter__(self) -> Iterator[tuple[int, int, Any]]:
+        for index, piece in enumerate(self._part.pieces):
+            is_table = piece.file.format in ("parquet", "arrow")
+            for line, record in self._table(piece) if is_table else self._stream(piece):
+                yield index, line, record
+            self._finished_bytes += piece.size
+            self._raw, self._rows_share = None, 0.0
+
+    def place(self, index: int, line: int) -> str:
+        """Where a record is, for an error. This may read the file up to there."""
+        piece = self._part.pieces[index]
+        if piece.is_byte_range and piece.start:
+            before = streams.next_line_start(piece.file, piece.start, piece.file.size)
+            with streams.decompressed(streams.Raw(piece.file, 0, before), piece.file) as stream:
+                line += sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
+        return place_in(piece.file, line)
+
+    def _table(self, piece: Piece) -> Iterator[Item]:
+        from tokenmill.sources import tables
+
+        start, stop = (piece.start, piece.stop) if piece.stop else piece.file.rows or (0, None)
+        columns = None if self._wanted.everything else self._wanted.names
+        limit, row = self._source.max_record_bytes, start
+        share = piece.size / (stop - start) if stop else 0.0
+        try:
+            for row, record in tables.read_table(
+                piece.file, start, stop, piece.group, columns, limit
+            ):
+                self._rows_share += share
+                yield row, record
+        except tables.DAMAGE as error:
+            yield row + 1, streams.damaged(piece.file, error)
+
+    def _stream(self, piece: Piece) -> Iterator[Item]:
+        file, start, stop = piece.file, piece.start, piece.stop
+        if stop is not None:
+            start = streams.next_line_start(file, start, stop)
+            stop = streams.next_line_start(file, stop, file.size) if start < stop else start
+        line = 0
+        try:
+            items = self._parse(file, start, stop)
+            for line, record in islice(items, *file.rows) if file.rows else items:
+                yield line, record
+        except streams.DAMAGE as error:
+            yield line + 1, streams.damaged(file, error)
+
+    def _parse(self, file: File, start: int, stop: int | None) -> Iterator[Item]:
+        source, limit = self._source, self._source.max_record_bytes
+        by_line = stop is not None or (file.format == "json" and self._is_json_lines(file))
+        self._raw = streams.Raw(file, start, stop)
+        with streams.decompressed(self._raw, file) as stream:
+            if start == 0:
+                streams.check_start(stream.peek(64)[:64], file, source.encoding)  # type: ignore[attr-defined]
+            if file.format == "json" and by_line and source.encoding == "utf-8":
+                self.lines = yield from json_files.read_json_lines(stream, limit)
+            else:
+                text = streams.as_text(stream, source.encoding, at_start=start == 0)
+                self.lines = (yield from self._parse_text(text, file, by_line)) or 0
+
+    def _parse_text(
+        self, text: IO[str], file: File, by_line: bool
+    ) -> Generator[Item, None, int | None]:
+        source, limit = self._source, self._source.max_record_bytes
+        if file.format == "json":
+            yield from (json_files.read_json_lines if by_line else json_files.read_json_values)(
+                text, limit
+            )
+        elif file.format != "text":
+            yield from read_csv(text, file, source, self._wanted.names)
+        elif source.split_on == "line":
+            return (yield from text_files.read_lines(text, limit))
+        elif source.split_on == "paragraph":
+            yield from text_files.read_paragraphs(text, limit)
+        elif source.separator:
+            yield from text_files.read_separated(text, source.separator, limit)
+        elif file.size > limit and not file.compression:
+            yield 1, streams.too_large(limit, text_files.SPLIT_ADVICE)
+        else:
+            yield from text_files.read_whole(text, limit)
+        return None
+
+    def _is_json_lines(self, file: File) -> bool:
+        if not file.compression:
+            head = storage.read(file.url, 0, min(SNIFF_BYTES, file.size)) if file.size else b""
+        else:
+            head = b""
+            with streams.decompressed(streams.Raw(file), file) as stream:
+                try:
+                    while len(head) < SNIFF_BYTES and (block := stream.read1(SNIFF_BYTES)):  # type: ignore[attr-defined]
+                        head += block
+                except streams.DAMAGE:
+                    pass  # met again, at its line, when the file is read
+        return json_files.is_json_lines(head.decode(self._source.encoding, "replace"))
+
+
+def place_in(file: File, line: int) -> str:
+    return f"{file.name}, {'row' if file.format in ('parquet', 'arrow') else 'line'} {line}"
+
+
+def count_records(file: File, source: Source) -> int:
+    if file.format in ("parquet", "arrow"):
+        from tokenmill.sources import tables
+
+        try:
+            return sum(group.rows for group in tables.groups(file))
+        except tables.DAMAGE as error:
+            raise BadRecord(
+                "damaged_file", f"{file.name}: {streams.damaged(file, error)}."
+            ) from None
+    return sum(1 for _ in PartReader(Part(0, (Piece(file, file.size),)), source, Wanted()))

@@ -1,0 +1,138 @@
+"""Opening a file, or a range of its lines, as bytes or as text."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, AnyStr
+
+from tokenmill import storage
+from tokenmill.errors import BadRecord, TokenmillError
+from tokenmill.sources.files import File
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+"""What decompressors raise. The storage's own failures arrive as StorageError instead."""
+
+UNDECODABLE = "\udfff"
+"""Stands for bytes that the encoding rejects, so that only the record that holds them fails."""
+codecs.register_error("tokenmill", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
+
+_NOT_UTF8 = {
+    codecs.BOM_UTF32_LE: "is UTF-32. Pass --encoding utf-32",
+    codecs.BOM_UTF16_LE: "is UTF-16. Pass --encoding utf-16",
+    codecs.BOM_UTF16_BE: "is UTF-16. Pass --encoding utf-16",
+    b"\x1f\x8b\x08": "is compressed with gzip. Add .gz to its name",
+    b"\x28\xb5\x2f\xfd": "is compressed with zstd. Add .zst to its name",
+    b"\xfd7zXZ\x00": "is compressed with xz. Add .xz to its name",
+    b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
+    b"version https://git-lfs.github.com/spec/": "is a Git LFS pointer. Run `git lfs pull`",
+}
+
+Line = int
+Item = tuple[Line, Any]
+"""A record and the line or row at which it starts. The record is a BadRecord if it is broken."""
+
+
+class Raw(io.RawIOBase):
+    """A file's stored bytes from `start` to `stop`, counting how many have been read."""
+
+    def __init__(self, file: File, start: int = 0, stop: int | None = None) -> None:
+        self._url = file.url
+        self._file = storage.open_binary(file.url)
+        self._file.seek(start)
+        self._size = (file.size if stop is None else stop) - start
+        self.consumed = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self.consumed == self._size:
+            return 0
+        with storage.failing_as("read", self._url):
+            count: int = self._file.readinto(memoryview(buffer)[: self._size - self.consumed])  # type: ignore[attr-defined]
+        if not count:
+            raise storage.StorageError(
+                f"{storage.public(self._url)} shrank while it was being read."
+            )
+        self.consumed += count
+        return count
+
+    def close(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+        super().close()
+
+
+def next_line_start(file: File, position: int, give_up_at: int) -> int:
+    """The first start of a line at or after `position`, or `give_up_at` if that comes sooner."""
+    step = 1 << 16
+    while 0 < position < give_up_at:
+        block = storage.read(file.url, position - 1, min(position - 1 + step, file.size))
+        if (found := block.find(b"\n")) >= 0:
+            return min(position + found, give_up_at)
+        position, step = position + step, min(step * 4, 1 << 24)
+    return min(position, give_up_at)
+
+
+@contextmanager
+def decompressed(raw: Raw, file: File) -> Iterator[IO[bytes]]:
+    buffer_size = min(max(file.size, 1), (8 << 20) if storage.is_url(file.url) else (1 << 20))
+    with io.BufferedReader(raw, buffer_size) as stored:
+        if file.compression is None:
+            yield stored
+            return
+        stream: Any
+        if file.compression == "zstd":  # the widest window, as `zstd --long=31` needs
+            stream = zstd.open(stored, options={zstd.DecompressionParameter.window_log_max: 31})
+        else:
+            stream = {"gzip": gzip, "bzip2": bz2, "xz": lzma}[file.compression].open(stored)
+        with stream:
+            yield stream
+
+
+def check_start(head: bytes, file: File, encoding: str) -> None:
+    """Name the cause where a file's first bytes show that it is not the text it was taken for."""
+    for magic, problem in _NOT_UTF8.items() if encoding == "utf-8" else ():
+        if head.startswith(magic):
+            raise TokenmillError(f"{file.name} {problem}.")
+
+
+def as_text(stream: IO[bytes], encoding: str, at_start: bool = True) -> IO[str]:
+    """Without a BOM, and with CRLF read as a newline."""
+    codec = "utf-8-sig" if encoding == "utf-8" and at_start else encoding
+    return io.TextIOWrapper(stream, codec, errors="tokenmill")
+
+
+def too_large(limit: int, advice: str = "") -> BadRecord:
+    return BadRecord(
+        "too_large", f"the record is over {limit:,} bytes. {advice}Raise --max-record-bytes"
+    )
+
+
+def damaged(file: File, error: Exception) -> BadRecord:
+    problem = "ends early" if isinstance(error, EOFError) else f"is damaged ({error})"
+    return BadRecord(
+        "damaged_file", f"the {file.compression or file.format} data {problem}, so the rest is lost"
+    )
+
+
+def lines(stream: IO[AnyStr], limit: int) -> Iterator[AnyStr | None]:
+    """Each line with its end, or None for one over the limit, which is never held whole."""
+    while line := stream.readline(limit + 2):
+        if len(line) <= limit or (len(line.rstrip()) <= limit and line[-1:] in ("\n", b"\n")):
+            yield line
+            continue
+        yield None
+        while line and line[-1:] not in ("\n", b"\n"):
+            line = stream.readline(1 << 20)

@@ -1,0 +1,77 @@
+"""Plain text: a whole file, or its lines, paragraphs or separated pieces."""
+
+from collections.abc import Generator, Iterator
+from typing import IO
+
+from tokenmill.sources.streams import Item, lines, too_large
+
+SPLIT_ADVICE = "Split the file with --split-on or --separator, or: "
+_BLOCK = 1 << 20
+
+
+def read_whole(stream: IO[str], limit: int) -> Iterator[Item]:
+    blocks, size = [], 0
+    while size <= limit and (block := stream.read(_BLOCK)):
+        blocks.append(block)
+        size += len(block)
+    record = "".join(blocks) if size <= limit else too_large(limit, SPLIT_ADVICE)
+    del blocks
+    yield 1, record
+
+
+def read_lines(stream: IO[str], limit: int) -> Generator[Item, None, int]:
+    """Returns how many lines there were."""
+    number = 0
+    for number, line in enumerate(lines(stream, limit), 1):
+        yield number, too_large(limit) if line is None else line.removesuffix("\n")
+    return number
+
+
+class _Record:
+    """A record that arrives in pieces. Past the limit it is reported at once and not kept."""
+
+    def __init__(self, line: int, limit: int) -> None:
+        self.line, self._limit, self._size = line, limit, 0
+        self._pieces: list[str] = []
+
+    def add(self, piece: str | None) -> Iterator[Item]:
+        if self._size <= self._limit:
+            self._size += self._limit + 1 if piece is None else len(piece)
+            self._pieces.append(piece or "")
+            if self._size > self._limit:
+                self._pieces.clear()
+                yield self.line, too_large(self._limit)
+
+    def finish(self, without_end: str = "") -> Iterator[Item]:
+        if self._size <= self._limit:
+            yield self.line, "".join(self._pieces).removesuffix(without_end)
+
+
+def read_paragraphs(stream: IO[str], limit: int) -> Iterator[Item]:
+    record = None
+    for number, line in enumerate(lines(stream, limit), 1):
+        if line is None or not line.isspace():
+            record = record or _Record(number, limit)
+            yield from record.add(line)
+        elif record:
+            yield from record.finish("\n")
+            record = None
+    if record:
+        yield from record.finish("\n")
+
+
+def read_separated(stream: IO[str], separator: str, limit: int) -> Iterator[Item]:
+    separator = separator.replace("\r\n", "\n")
+    record, line, held = _Record(1, limit), 1, ""
+    while block := stream.read(_BLOCK):
+        *pieces, held = (held + block).split(separator)
+        for piece in pieces:
+            yield from record.add(piece)
+            yield from record.finish()
+            line += piece.count("\n") + separator.count("\n")
+            record = _Record(line, limit)
+        safe = max(0, len(held) - len(separator) + 1)  # what follows could begin a separator
+        yield from record.add(held[:safe])
+        line, held = line + held.count("\n", 0, safe), held[safe:]
+    yield from record.add(held)
+    yield from (item for item in record.finish() if item[1].strip())  # a separator may end the file

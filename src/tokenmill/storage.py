@@ -1,0 +1,255 @@
+"""Files by path or by URL. Local paths skip fsspec, which takes longer to import than to list."""
+
+import glob
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple
+
+from tokenmill.errors import TokenmillError
+
+UNKNOWN_VERSION = "unknown-"
+TEMPORARY = re.compile(r"\.[0-9a-f]{8}\.tmp$")
+_SECRETS = re.compile(r"(?<=://)[^/\s'\"]*@|(?<=://)[^/\s:@'\"]*:[^\s@'\"]*@")
+_QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
+
+
+class StorageError(TokenmillError):
+    """Reading or writing failed for a reason outside the data, so trying again may work."""
+
+
+class Entry(NamedTuple):
+    """A file, and what changes when its content does."""
+
+    path: str
+    size: int
+    version: str
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def location(path: str | os.PathLike[str]) -> str:
+    """A URL as it is, or a local path with `~` expanded."""
+    path = os.fspath(path).removeprefix("file://")
+    return path if is_url(path) else os.path.expanduser(path)
+
+
+def absolute(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def public(text: str) -> str:
+    """The text without the passwords or signatures of any URL in it."""
+    return _QUERY.sub(r"\1", _SECRETS.sub("", text)) if "://" in text else text
+
+
+@contextmanager
+def failing_as(action: str, path: str) -> Iterator[None]:
+    """Turn a failure of the storage into one message that names the file."""
+    try:
+        yield
+    except TokenmillError:
+        raise
+    except Exception as error:  # each fsspec back end raises its own kinds
+        if not isinstance(error, OSError) and not is_url(path):
+            raise
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, FileNotFoundError):
+            cause = "it does not exist"
+        raise StorageError(public(f"Cannot {action} {path}: {cause}.")) from None
+
+
+def _remote(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        filesystem, path = fsspec.core.url_to_fs(url)
+    except ImportError as error:
+        how = "pip install 'tokenmill[s3]'" if url.startswith("s3") else str(error)
+        raise TokenmillError(
+            f"{public(url)} needs a package that is not installed: {how}"
+        ) from None
+    except ValueError as error:
+        raise TokenmillError(public(f"Cannot use {url}: {error}.")) from None
+    filesystem.invalidate_cache()  # other machines write here too
+    return filesystem, path
+
+
+def _remote_entry(url: str, info: dict[str, Any]) -> Entry:
+    keys = ("ETag", "etag", "blob_id", "md5Hash", "generation", "mtime", "LastModified", "created")
+    # With nothing to know the content by, never take it for the same as last time.
+    version = next(
+        (str(info[key]) for key in keys if info.get(key)), UNKNOWN_VERSION + secrets.token_hex(8)
+    )
+    if info.get("size") is None:
+        raise TokenmillError(f"{public(url)} does not say how large it is. Download it first.")
+    return Entry(url, int(info["size"]), version)
+
+
+def _local_entry(path: str) -> Entry:
+    status = os.stat(path)
+    return Entry(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _as_url(like: str, path: str, found: str) -> str:
+    """fsspec lists paths without their protocol and host, so put back those of `like`."""
+    if is_url(found):
+        return found
+    like = like.rstrip("/")
+    if like.endswith(path.rstrip("/")):
+        return like.removesuffix(path.rstrip("/")) + found
+    return f"{like.partition('://')[0]}://{found}"
+
+
+def stat(path: str) -> Entry | None:
+    """The file at `path`. None if there is nothing, or a folder."""
+    with failing_as("read", path):
+        if not is_url(path):
+            return _local_entry(path) if os.path.isfile(path) else None
+        filesystem, inner = _remote(path)
+        with suppress(FileNotFoundError):
+            info = filesystem.info(inner)
+            return _remote_entry(path, info) if info["type"] == "file" else None
+        return None
+
+
+def walk(folder: str) -> list[Entry]:
+    """Every file below the folder."""
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise StorageError(f"Cannot list {error.filename}: {error.strerror}.")
+
+    with failing_as("list", folder):
+        if is_url(folder):
+            filesystem, inner = _remote(folder)
+            found = filesystem.find(inner, detail=True)
+            return [_remote_entry(_as_url(folder, inner, p), info) for p, info in found.items()]
+        entries, seen = [], set()
+        for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            if (real := os.path.realpath(parent)) in seen:  # a link that leads back
+                folders.clear()
+                continue
+            seen.add(real)
+            for path in (os.path.join(parent, name) for name in names):
+                with failing_as("read", path):
+                    entries.append(_local_entry(path))
+        return entries
+
+
+def matching(pattern: str) -> list[Entry]:
+    """The files that a glob matches, and those below the folders that it matches."""
+    with failing_as("list", pattern):
+        if not is_url(pattern):
+            paths = glob.glob(pattern, recursive=True)
+            return [e for p in paths for e in (walk(p) if os.path.isdir(p) else [_local_entry(p)])]
+        filesystem, inner = _remote(pattern)
+        entries = []
+        for path, info in filesystem.glob(inner, detail=True).items():
+            url = _as_url(pattern, inner, path)
+            entries += [_remote_entry(url, info)] if info["type"] == "file" else walk(url)
+        return entries
+
+
+def sizes(folder: str) -> dict[str, int]:
+    """The size of each file directly in the folder, by name."""
+    with failing_as("list", folder), suppress(FileNotFoundError):
+        if is_url(folder):
+            filesystem, inner = _remote(folder)
+            files = [info for info in filesystem.ls(inner, detail=True) if info["type"] == "file"]
+            return {info["name"].rpartition("/")[2]: info["size"] for info in files}
+        found = {}
+        for entry in os.scandir(folder):
+            with suppress(FileNotFoundError):  # another process's temporary file
+                if entry.is_file():
+                    found[entry.name] = entry.stat().st_size
+        return found
+    return {}
+
+
+def open_binary(path: str) -> IO[bytes]:
+    """Unbuffered, so that a remote read fetches the bytes asked for and no more."""
+    with failing_as("read", path):
+        if not is_url(path):
+            return open(path, "rb", buffering=0)
+        filesystem, inner = _remote(path)
+        file: IO[bytes] = filesystem.open(inner, "rb", cache_type="none")
+        return file
+
+
+def read(path: str, start: int = 0, end: int | None = None) -> bytes:
+    with failing_as("read", path):
+        if is_url(path):
+            filesystem, inner = _remote(path)
+            return bytes(filesystem.cat_file(inner, start or None, end))
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read(-1 if end is None else end - start)
+
+
+class NewFile:
+    """A file that appears under its name only on `commit`. Leaving `with` before that drops it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._temporary = f"{path}.{secrets.token_hex(4)}.tmp"
+        self._open = True
+        with failing_as("write", path):
+            if is_url(path):
+                filesystem, inner = _remote(path)
+                if "s3" not in filesystem.protocol:  # S3 has no folders to make
+                    filesystem.makedirs(inner.rpartition("/")[0], exist_ok=True)
+                self.file: Any = filesystem.open(inner, "wb", autocommit=False)
+            else:
+                os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+                self.file = open(self._temporary, "wb")  # noqa: SIM115
+
+    def write(self, data: bytes | memoryview) -> None:
+        with failing_as("write", self.path):
+            self.file.write(data)
+
+    def commit(self) -> None:
+        with failing_as("write", self.path):
+            self.file.close()
+            if is_url(self.path):
+                self.file.commit()
+            else:
+                os.replace(self._temporary, self.path)
+        self._open = False
+
+    def discard(self) -> None:
+        if not self._open:
+            return
+        self._open = False
+        with suppress(Exception):  # the failure that led here is the one to report
+            self.file.discard() if is_url(self.path) else self.file.close()
+        if not is_url(self.path):
+            with suppress(OSError):
+                os.unlink(self._temporary)
+
+    def __enter__(self) -> "NewFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()
+
+
+def write(path: str, data: bytes) -> None:
+    with NewFile(path) as file:
+        file.write(data)
+        file.commit()
+
+
+def remove(paths: Iterable[str]) -> None:
+    for path in paths:
+        with failing_as("remove", path), suppress(FileNotFoundError):
+            if is_url(path):
+                filesystem, inner = _remote(path)
+                filesystem.rm_file(inner)
+            else:
+                os.unlink(path)

@@ -1,0 +1,1 @@
+"""The corpus on disk: shards, and the manifest that lists them."""

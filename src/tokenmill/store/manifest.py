@@ -1,0 +1,119 @@
+"""The manifest, written last. docs/format.md describes every key."""
+
+import gc
+from typing import Any, TypedDict
+
+import orjson
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+
+FORMAT, VERSION = "tokenmill-corpus", 1
+MANIFEST, UNFINISHED = "manifest.json", "unfinished.json"
+SHARDS, RECEIPTS, TOKENIZER = "shards", "parts", "tokenizer"
+
+
+class ShardInfo(TypedDict):
+    name: str
+    size: int
+    documents: int
+    chats: int
+    tokens: int
+    trained: int
+    masked: bool
+    checksum: str
+    table_checksum: str
+
+
+class Receipt(TypedDict):
+    """What building one part gave. It holds no name, so it outlives a source's renaming."""
+
+    key: str
+    engine: str
+    fast: bool
+    lines: int
+    records: int
+    left_out: dict[str, int]
+    notes: dict[str, int]
+    problems: list[tuple[int, int, str]]
+    """The first few records skipped as bad: index of the file, line, message."""
+    shards: list[ShardInfo]
+
+
+class PartInfo(Receipt):
+    source: int
+    files: list[str]
+    size: int
+    lines_before: int
+
+
+class TokenizerInfo(TypedDict):
+    name: str
+    vocab_size: int
+    bos_id: int | None
+    eos_id: int | None
+    pad_id: int | None
+    prefix: list[int]
+    suffix: list[int]
+    files: dict[str, str]
+
+
+class SourceInfo(TypedDict):
+    name: str
+    weight: float | None
+    settings: dict[str, Any]
+
+
+class Manifest(TypedDict):
+    format: str
+    version: int
+    dtype: str
+    tokenizer: TokenizerInfo
+    engine: dict[str, str]
+    date: str | None
+    sources: list[SourceInfo]
+    parts: list[PartInfo]
+
+
+def read_ours(path: str) -> dict[str, Any] | None:
+    """The JSON object at `path`, if tokenmill wrote it."""
+    if storage.stat(path) is None:
+        return None
+    collecting = gc.isenabled()
+    gc.disable()  # it would walk a large manifest again and again as it is parsed
+    try:
+        content = orjson.loads(storage.read(path))
+    except orjson.JSONDecodeError:
+        return None
+    finally:
+        if collecting:
+            gc.enable()
+    return content if isinstance(content, dict) and content.get("format") == FORMAT else None
+
+
+def check_version(content: dict[str, Any], folder: str) -> None:
+    if content.get("version") != VERSION:
+        raise TokenmillError(
+            f"{storage.public(folder)} has corpus format {content.get('version')}, and this "
+            f"tokenmill reads up to {VERSION}. Upgrade tokenmill."
+        )
+
+
+def read_manifest(folder: str) -> Manifest:
+    name = storage.public(folder)
+    content = read_ours(f"{folder}/{MANIFEST}")
+    if content is None:
+        if storage.stat(f"{folder}/{UNFINISHED}"):
+            raise TokenmillError(
+                f"The corpus in {name} is unfinished. Run the same `tokenmill build` again to "
+                "finish it; the work done so far is kept."
+            )
+        if storage.stat(f"{folder}/{MANIFEST}"):
+            raise TokenmillError(f"{name}/{MANIFEST} is damaged or is not tokenmill's.")
+        raise TokenmillError(f"There is no corpus in {name}. Make one with `tokenmill build`.")
+    check_version(content, folder)
+    if missing := Manifest.__required_keys__ - content.keys():
+        raise TokenmillError(
+            f"{name}/{MANIFEST} is damaged: it lacks {', '.join(sorted(missing))}."
+        )
+    return content  # type: ignore[return-value]

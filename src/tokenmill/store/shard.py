@@ -1,0 +1,187 @@
+"""A shard's bytes: ids, mask, kept columns, then a table with a row for each document."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+import xxhash
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.store.manifest import SHARDS, ShardInfo
+from tokenmill.tokens import Ints, Mask, Tokens
+
+KINDS = ("text", "chat")
+TABLE = np.dtype(
+    [
+        ("end", "<u8"),
+        ("hash", "<u8", (2,)),
+        ("record_hash", "<u8"),
+        ("line", "<u8"),
+        ("columns_end", "<u8"),
+        ("file", "<u4"),
+        ("kind", "<u4"),
+    ]
+)
+Table = NDArray[np.void]
+SHARD_TOKENS = 1 << 26
+_SHARD_DOCUMENTS = 1 << 20  # their table is held in memory until the shard ends
+
+
+def table_of(
+    tokens: Tokens,
+    kinds: Sequence[int],
+    record_hashes: Sequence[int],
+    files: Sequence[int],
+    lines: Sequence[int],
+) -> Table:
+    """Table rows for a batch. The writer fills in the fields that depend on the shard."""
+    table = np.zeros(len(kinds), TABLE)
+    table["kind"], table["file"], table["line"] = kinds, files, lines
+    table["record_hash"] = np.array(record_hashes, np.uint64)
+    offsets, ids, mask = tokens.offsets.tolist(), tokens.ids.data, tokens.mask
+    digests = []
+    for start, end, kind in zip(offsets, offsets[1:], kinds, strict=False):
+        seed = xxhash.xxh3_64_intdigest(mask[start:end].data) if kind and mask is not None else 0
+        digests.append(xxhash.xxh3_128_digest(ids[start:end], seed))
+    table["hash"] = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
+    return table
+
+
+class _OpenShard:
+    def __init__(self, folder: str, name: str) -> None:
+        self.file = storage.NewFile(f"{folder}/{SHARDS}/{name}")
+        self._name = name
+        self._digest = xxhash.xxh3_128()
+        self._size = self._columns_size = 0
+        self.tokens = self.documents = 0
+        self._tables: list[Table] = []
+        self._masks: list[tuple[int, Mask]] = []
+        self._columns: list[bytes] = []
+
+    def _write(self, data: bytes | memoryview) -> None:
+        data = memoryview(data).cast("B") if len(data) else b""
+        self.file.write(data)
+        self._digest.update(data)
+        self._size += len(data)
+
+    def add(
+        self, ids: Ints, ends: Ints, mask: Mask | None, table: Table, columns: Sequence[bytes]
+    ) -> None:
+        self._write(ids.data)
+        table["end"] = ends + self.tokens
+        if columns:
+            table["columns_end"] = np.cumsum([len(line) for line in columns]) + self._columns_size
+            self._columns_size = int(table["columns_end"][-1])
+            self._columns += columns
+        if mask is not None and table["kind"].any():
+            self._masks.append((self.tokens, mask))
+        self._tables.append(table)
+        self.tokens += len(ids)
+        self.documents += len(table)
+
+    def finish(self) -> ShardInfo:
+        trained = self.tokens
+        if self._masks:
+            mask = np.ones(self.tokens, bool)
+            for start, piece in self._masks:
+                mask[start : start + len(piece)] = piece
+            trained = int(np.count_nonzero(mask))
+            self._write(mask.data)
+        self._write(b"".join(self._columns))
+        self._write(bytes(-self._size % 8))
+        table = np.concatenate(self._tables)
+        table_bytes = table.tobytes()
+        self._write(table_bytes)
+        self.file.commit()
+        return ShardInfo(
+            name=self._name,
+            size=self._size,
+            documents=self.documents,
+            chats=int(np.count_nonzero(table["kind"])),
+            tokens=self.tokens,
+            trained=trained,
+            masked=bool(self._masks),
+            checksum=self._digest.hexdigest(),
+            table_checksum=xxhash.xxh3_64_hexdigest(table_bytes),
+        )
+
+
+class ShardWriter:
+    """Writes one part's documents, never seeking. A shard ends with the document that fills it."""
+
+    def __init__(self, folder: str, key: str, shard_tokens: int) -> None:
+        self._folder, self._key, self._limit = folder, key, shard_tokens
+        self._shard: _OpenShard | None = None
+        self._finished: list[ShardInfo] = []
+
+    def add(self, tokens: Tokens, table: Table, columns: Sequence[bytes]) -> None:
+        """`columns` is a line of JSON for each document, or empty if none are kept."""
+        first, offsets = 0, tokens.offsets
+        while first < len(table):
+            shard = self._shard or _OpenShard(
+                self._folder, f"{self._key}-{len(self._finished)}.bin"
+            )
+            self._shard = shard
+            fills = int(np.searchsorted(offsets, offsets[first] + self._limit - shard.tokens))
+            last = min(fills, len(table), first + _SHARD_DOCUMENTS - shard.documents)
+            start, end = offsets[first], offsets[last]
+            mask = None if tokens.mask is None else tokens.mask[start:end]
+            ends = offsets[first + 1 : last + 1] - start
+            shard.add(tokens.ids[start:end], ends, mask, table[first:last], columns[first:last])
+            if shard.tokens >= self._limit or shard.documents >= _SHARD_DOCUMENTS:
+                self.finish()
+            first = last
+
+    def finish(self) -> list[ShardInfo]:
+        if self._shard:
+            self._finished.append(self._shard.finish())
+            self._shard = None
+        return self._finished
+
+    def __enter__(self) -> "ShardWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._shard:
+            self._shard.file.discard()
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """Views into a shard's bytes."""
+
+    ids: Ints
+    mask: Mask | None
+    column_bytes: NDArray[np.uint8]
+    table: Table
+
+    @staticmethod
+    def of(buffer: Any, info: ShardInfo, dtype: str) -> "Shard":
+        ids = np.frombuffer(buffer, np.dtype(dtype).newbyteorder("<"), info["tokens"])
+        mask = np.frombuffer(buffer, bool, len(ids), ids.nbytes) if info["masked"] else None
+        table = np.frombuffer(buffer, TABLE, info["documents"], table_start(info))
+        after_mask = ids.nbytes + (len(ids) if info["masked"] else 0)
+        return Shard(ids, mask, np.frombuffer(buffer, np.uint8, -1, after_mask), table)
+
+    def columns(self, first: int, last: int) -> list[dict[str, Any]]:
+        """The kept columns of documents `first` to `last`."""
+        ends = self.table["columns_end"]
+        lines = self.column_bytes[ends[first - 1] if first else 0 : ends[last - 1]].tobytes()
+        return [orjson.loads(line) for line in lines.splitlines()] or [
+            {} for _ in range(first, last)
+        ]
+
+
+def table_start(info: ShardInfo) -> int:
+    return info["size"] - info["documents"] * TABLE.itemsize
+
+
+def checksum(path: str) -> str:
+    digest = xxhash.xxh3_128()
+    with storage.open_binary(path) as file, storage.failing_as("read", path):
+        while block := file.read(8 << 20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,128 @@
+"""A corpus's folder while it is being built: what is done, what is stale, and the commit."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import orjson
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.store.manifest import (
+    FORMAT,
+    MANIFEST,
+    RECEIPTS,
+    SHARDS,
+    TOKENIZER,
+    UNFINISHED,
+    VERSION,
+    Manifest,
+    Receipt,
+    check_version,
+    read_ours,
+)
+from tokenmill.store.shard import checksum
+
+_TOKENIZER_FILES = r"tokenizer\.(json|model)|tokenizer_config\.json|chat_template\.jinja"
+_OURS = {
+    SHARDS: re.compile(r"[0-9a-f]{32}-\d+\.bin"),
+    RECEIPTS: re.compile(r"[0-9a-f]{32}\.json"),
+    TOKENIZER: re.compile(_TOKENIZER_FILES),
+    "": re.compile(r"(manifest|unfinished)\.json"),
+}
+
+
+def write_receipt(folder: str, receipt: Receipt) -> None:
+    """Written after the part's shards, so a part with a receipt is whole."""
+    storage.write(f"{folder}/{RECEIPTS}/{receipt['key']}.json", orjson.dumps(receipt))
+
+
+class Workspace:
+    def __init__(self, folder: str) -> None:
+        """Refuses a folder in which building would replace someone else's files."""
+        self.folder = folder
+        if storage.stat(folder):
+            raise TokenmillError(
+                f"The output {storage.public(folder)} is a file. A corpus is a folder."
+            )
+        self._manifest = read_ours(f"{folder}/{MANIFEST}")
+        self.previous: dict[str, Any] = self._manifest or read_ours(f"{folder}/{UNFINISHED}") or {}
+        """The manifest, or what an unfinished build noted in its place."""
+        if self.previous:
+            check_version(self.previous, folder)
+        elif not any(self._ours(RECEIPTS)):
+            for path in [*self._ours(""), *self._ours(TOKENIZER)]:
+                if not storage.TEMPORARY.search(path):
+                    raise TokenmillError(
+                        f"{storage.public(folder)}/{path} is not tokenmill's, and building here "
+                        "would replace it. Choose another output."
+                    )
+
+    def _ours(self, subfolder: str) -> Iterator[str]:
+        for name in storage.sizes(f"{self.folder}/{subfolder}".rstrip("/")):
+            if _OURS[subfolder].fullmatch(storage.TEMPORARY.sub("", name)):
+                yield f"{subfolder}/{name}".lstrip("/")
+
+    def finished(self, keys: Collection[str]) -> dict[str, Receipt]:
+        """The receipts of those parts whose shards are all there."""
+        sizes = storage.sizes(f"{self.folder}/{SHARDS}")
+        on_disk = storage.sizes(f"{self.folder}/{RECEIPTS}")
+        parts = self._manifest["parts"] if self._manifest else []
+        committed = {part["key"]: {k: part[k] for k in Receipt.__annotations__} for part in parts}
+
+        def receipt_of(key: str) -> Any:
+            try:
+                receipt = committed.get(key) or orjson.loads(
+                    storage.read(f"{self.folder}/{RECEIPTS}/{key}.json")
+                )
+            except orjson.JSONDecodeError:
+                return None
+            for shard in receipt["shards"]:
+                if sizes.get(shard["name"]) != shard["size"]:
+                    return None
+                # After a power cut, a local file can have its size and not its content.
+                unproven = key not in committed and not storage.is_url(self.folder)
+                if (
+                    unproven
+                    and checksum(f"{self.folder}/{SHARDS}/{shard['name']}") != shard["checksum"]
+                ):
+                    return None
+            return receipt
+
+        found = {key: receipt_of(key) for key in keys if key in committed}
+        others = [key for key in keys if key not in committed and f"{key}.json" in on_disk]
+        with ThreadPoolExecutor(16) as threads:
+            for start in range(0, len(others), 1024):
+                batch = others[start : start + 1024]
+                found.update(zip(batch, threads.map(receipt_of, batch), strict=True))
+        return {key: receipt for key, receipt in found.items() if receipt}
+
+    def begin(self, date: str | None) -> None:
+        """From here until the commit, the corpus does not open."""
+        note = {"format": FORMAT, "version": VERSION, "date": date}
+        storage.write(f"{self.folder}/{UNFINISHED}", orjson.dumps(note))
+        storage.remove([f"{self.folder}/{MANIFEST}"])
+        self._manifest = None
+
+    def clear(self) -> None:
+        """Forget all finished work. Only files that tokenmill wrote are removed."""
+        storage.remove(f"{self.folder}/{p}" for sub in (RECEIPTS, SHARDS) for p in self._ours(sub))
+
+    def commit(self, manifest: Manifest, tokenizer_files: Mapping[str, bytes]) -> None:
+        for name, data in tokenizer_files.items():
+            storage.write(f"{self.folder}/{TOKENIZER}/{name}", data)
+        wanted = {f"{TOKENIZER}/{name}" for name in tokenizer_files}
+        for part in manifest["parts"]:
+            wanted.add(f"{RECEIPTS}/{part['key']}.json")
+            wanted.update(f"{SHARDS}/{shard['name']}" for shard in part["shards"])
+        # Another tokenizer's files must go first, or they would be loaded in place of this one's.
+        self._sweep([TOKENIZER], wanted)
+        storage.write(
+            f"{self.folder}/{MANIFEST}", orjson.dumps(manifest, option=orjson.OPT_APPEND_NEWLINE)
+        )
+        self._sweep(["", RECEIPTS, SHARDS], wanted | {MANIFEST})
+
+    def _sweep(self, subfolders: list[str], wanted: set[str]) -> None:
+        stale = [path for sub in subfolders for path in self._ours(sub) if path not in wanted]
+        storage.remove(f"{self.folder}/{path}" for path in stale)

@@ -1,0 +1,1 @@
+"""Loading tokenizers, and encoding with them exactly."""

@@ -1,0 +1,80 @@
+"""Finding control tokens in text, and deciding which of them are real."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from os.path import commonprefix
+
+from tokenmill.tokens import Span, Text, clip_spans
+
+Control = tuple[int, int, int]  # start, end, id
+
+
+@dataclass(slots=True)
+class Marked:
+    """A string whose real control tokens are known. Every other spelling in it is ordinary text."""
+
+    string: str
+    controls: Sequence[Control] = ()
+    escaped: int = 0
+    """How many control-token spellings are to stay text."""
+    trained: Sequence[Span] | None = None
+
+    def slice(self, start: int, end: int) -> "Marked":
+        first = bisect_right(self.controls, (start,))
+        last = bisect_right(self.controls, (end,))
+        inside = [(a - start, b - start, id_) for a, b, id_ in self.controls[first:last]]
+        cut_through = bool(inside) and inside[-1][1] > end - start
+        return Marked(
+            self.string[start:end],
+            inside[:-1] if cut_through else inside,
+            self.escaped,
+            None if self.trained is None else clip_spans(self.trained, start, end),
+        )
+
+
+def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
+    """Matches the leftmost, longest of the spellings, as `tokenizers` matches added tokens.
+
+    The pattern is shaped as a trie, so a thousand reserved tokens cost no more than one.
+    """
+
+    def branch(words: list[str]) -> str:
+        stem = commonprefix(words)
+        rests = [word[len(stem) :] for word in words]
+        longer = [branch(list(same)) for _, same in groupby(filter(None, rests), lambda w: w[0])]
+        if not longer:
+            return re.escape(stem)
+        return f"{re.escape(stem)}(?:{'|'.join(longer)}){'' if rests[0] else '?'}"
+
+    words = sorted(set(filter(None, spellings)))
+    return re.compile(branch(words) if words else r"\A(?!)")
+
+
+class Controls:
+    """The control tokens of one tokenizer, by spelling."""
+
+    def __init__(self, ids: Mapping[str, int]) -> None:
+        self.ids = ids
+        self.pattern = any_of(ids)
+        self._stem = commonprefix(list(ids))
+
+    def mark(self, text: Text) -> Marked:
+        """A spelling is real unless it overlaps the user's data."""
+        string, data = text.string, text.data
+        if not self.ids or self._stem not in string:  # several times faster than the pattern
+            return Marked(string, (), 0, text.trained)
+        found = [(m.start(), m.end(), self.ids[m[0]]) for m in self.pattern.finditer(string)]
+        if data is None:
+            return Marked(string, (), len(found), text.trained)
+        real = found
+        if data:
+            ends = [end for _, end in data]
+            real = [
+                control
+                for control in found
+                if (i := bisect_right(ends, control[0])) == len(data) or data[i][0] >= control[1]
+            ]
+        return Marked(string, real, len(found) - len(real), text.trained)

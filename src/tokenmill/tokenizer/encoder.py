@@ -1,0 +1,188 @@
+"""Text to Tokens: the one encoder, and the one place that adds BOS and EOS."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from tokenmill.errors import TokenmillError
+from tokenmill.tokenizer import fast, guard
+from tokenmill.tokenizer.controls import Controls, Marked
+from tokenmill.tokenizer.reference import ReferenceEngine
+from tokenmill.tokenizer.restate import Unsupported
+from tokenmill.tokenizer.tokenizer import END_OF_TEXT, Tokenizer
+from tokenmill.tokenizer.windows import encode_in_windows
+from tokenmill.tokens import Encoded, Ints, Text, Tokens, clip_spans, offsets_of
+
+ENGINES = ("auto", "reference")
+LONG = 1 << 19  # characters; a longer text is encoded in windows
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The ids that go before and after each document."""
+
+    prefix: tuple[int, ...] = ()
+    suffix: tuple[int, ...] = ()
+
+
+def framing_of(tokenizer: Tokenizer, bos: bool | None = None, eos: bool = True) -> Framing:
+    """What the tokenizer adds itself, ending in one EOS, unless `bos` or `eos` says otherwise."""
+    prefix, suffix = tokenizer.reference.prefix, tokenizer.reference.suffix
+    if bos and not prefix:
+        if tokenizer.bos_id is None:
+            raise TokenmillError(
+                f"Tokenizer {tokenizer.name} names no BOS. Name one with --bos-token."
+            )
+        prefix = [tokenizer.bos_id]
+    if eos and not suffix:
+        if tokenizer.eos_id is None:
+            known = ", ".join(list(tokenizer.controls)[:8]) or "none"
+            raise TokenmillError(
+                f"Tokenizer {tokenizer.name} names no EOS token. Name one with --eos-token (its "
+                f"special tokens: {known}), or pass --no-eos."
+            )
+        suffix = [tokenizer.eos_id]
+    return Framing(() if bos is False else tuple(prefix), tuple(suffix) if eos else ())
+
+
+def id_type(vocab_size: int) -> str:
+    return "uint16" if vocab_size <= 1 << 16 else "uint32"
+
+
+@lru_cache(maxsize=2)
+def _core(tokenizer: Tokenizer) -> fast.Core:
+    return fast.Core(tokenizer)
+
+
+class Encoder:
+    """Uses the fast engine where it is exact and the reference elsewhere."""
+
+    def __init__(
+        self, tokenizer: Tokenizer, engine: str = "auto", markers: Iterable[str] = ()
+    ) -> None:
+        """`markers` are added tokens to treat as control tokens though not flagged special."""
+        reference = tokenizer.reference
+        ids = tokenizer.controls | {marker: reference.added[marker].id for marker in markers}
+        self.tokenizer = tokenizer
+        self.controls = Controls(ids)
+        self.reference = ReferenceEngine(reference, ids)
+        self.fast: fast.FastEngine | None = None
+        self.parallel = False
+        """Whether the fast engine may use threads."""
+        self.name, self.why = reference.library, "--engine reference was asked for"
+        self._is_control = np.zeros(tokenizer.vocab_size, bool)
+        self._is_control[[id_ for id_ in ids.values() if id_ != tokenizer.unk_id]] = True
+        ends = [
+            tokenizer.named_spellings.get("eos_token"),
+            *map(tokenizer.spelling, reference.suffix),
+        ]
+        self.end_markers = tuple(end for end in [*ends, *END_OF_TEXT] if end and end in ids)
+        if engine == "reference":
+            return
+        try:
+            candidate = fast.FastEngine(_core(tokenizer), reference.added, ids)
+            guard.compare(candidate, self.reference, self._probes())
+        except Unsupported as reason:
+            self.why = str(reason)
+        except guard.EngineMismatch as mismatch:
+            self.why = f"{fast.NAME} differed from it on {mismatch}"
+        else:
+            self.fast, self.name = candidate, fast.NAME
+            self.why = f"it equalled {reference.library} at the start and on a sample of each part"
+
+    def _probes(self) -> list[Marked]:
+        added = list(self.tokenizer.reference.added)
+        around = [f"{token}a {token} b\n{token}\n" for token in added[:3] + added[-3:]]
+        texts = [Text(string) for string in [*guard.PROBES, *around]]
+        return [self.controls.mark(text) for text in texts + [Text(s, data=()) for s in around]]
+
+    def encode(self, texts: Sequence[Text]) -> list[Encoded]:
+        """Each text's tokens, with nothing added."""
+        return self._encode([self.controls.mark(text) for text in texts], Counter())
+
+    def documents(
+        self,
+        texts: Sequence[Text],
+        framing: Framing,
+        notes: Counter[str],
+        sample: guard.Sample | None = None,
+    ) -> Tokens:
+        """The texts as documents, counting in `notes` what the user should hear of.
+
+        Raises EngineMismatch if the fast engine fails the check on `sample`.
+        """
+        prefix, suffix = np.array(framing.prefix, np.uint32), np.array(framing.suffix, np.uint32)
+        nothing = prefix[:0]
+        marked = [self.controls.mark(self._ended(text, framing, notes)) for text in texts]
+        if sample and self.fast:
+            guard.compare(self.fast, self.reference, sample.take(marked))
+        masked = any(text.trained is not None for text in texts)
+        arrays: list[Ints] = []
+        masks, lengths = [], []
+        for text, mark, (ids, mask) in zip(texts, marked, self._encode(marked, notes), strict=True):
+            before, after = (nothing, nothing) if text.framed else (prefix, suffix)
+            if mark.controls and not text.framed:  # a template may have typed them already
+                before = nothing if np.array_equal(ids[: len(prefix)], prefix) else prefix
+                after = nothing if np.array_equal(ids[len(ids) - len(suffix) :], suffix) else suffix
+            if mark.escaped:
+                forced = max(0, int(self._is_control[ids].sum()) - len(mark.controls))
+                notes["control_tokens_unescapable"] += forced
+                notes["control_tokens_escaped"] += max(0, mark.escaped - forced)
+            arrays += before, ids, after
+            lengths.append(len(before) + len(ids) + len(after))
+            if mask is not None:
+                masks += (
+                    [mask]
+                    if text.framed
+                    else [np.zeros(len(before), bool), mask, np.ones(len(after), bool)]
+                )
+            elif masked:
+                masks.append(np.ones(lengths[-1], bool))
+        flat = np.concatenate(
+            arrays or [nothing], dtype=id_type(self.tokenizer.vocab_size), casting="unsafe"
+        )
+        return Tokens(flat, offsets_of(lengths), np.concatenate(masks) if masked else None)
+
+    def _ended(self, text: Text, framing: Framing, notes: Counter[str]) -> Text:
+        """An end marker at the record's very end is its one EOS, not text."""
+        tail = text.string[-64:]
+        if text.framed or not (stripped := tail.rstrip()).endswith(self.end_markers):
+            return text
+        marker = max((end for end in self.end_markers if stripped.endswith(end)), key=len)
+        end = len(text.string) - len(tail) + len(stripped)
+        start = end - len(marker)
+        data = [(0, end)] if text.data is None else text.data
+        typed_in_data = bool(clip_spans(data, start, end))
+        if not typed_in_data and self.controls.ids[marker] not in framing.suffix:
+            return text  # the template's own choice
+        notes["end_markers"] += typed_in_data
+        end = start if framing.suffix else end
+        trained = None if text.trained is None else clip_spans(text.trained, 0, end)
+        return replace(
+            text, string=text.string[:end], trained=trained, data=clip_spans(data, 0, start)
+        )
+
+    def _encode(self, texts: Sequence[Marked], notes: Counter[str]) -> list[Encoded]:
+        if not self.tokenizer.reference.cuttable or all(len(text.string) <= LONG for text in texts):
+            return self._encode_whole(texts, notes)
+        short = iter(
+            self._encode_whole([text for text in texts if len(text.string) <= LONG], notes)
+        )
+        return [
+            next(short)
+            if len(text.string) <= LONG
+            else encode_in_windows(text, lambda windows: self._encode_whole(windows, Counter()))
+            for text in texts
+        ]
+
+    def _encode_whole(self, texts: Sequence[Marked], notes: Counter[str]) -> list[Encoded]:
+        if self.fast is None:
+            return self.reference.encode(texts)
+        results = self.fast.encode(texts, self.parallel)
+        declined = [text for text, result in zip(texts, results, strict=True) if result is None]
+        notes["encoded_by_reference"] += len(declined)
+        redone = iter(self.reference.encode(declined) if declined else ())
+        return [next(redone) if result is None else result for result in results]

@@ -1,0 +1,63 @@
+"""Encoding a very long text a window at a time, with the ids that the whole would have.
+
+The reference needs over 100 bytes a character, so a 100 MB document cannot go to it whole. Each
+window starts with a lead: the last few hundred characters of the window before, whose tokens are
+dropped. That absorbs whatever a tokenizer does at the start of a text. A cut is made only where
+encoding across it and encoding up to it are seen to agree.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tokenmill.tokenizer.controls import Marked
+from tokenmill.tokens import Encoded, Ints
+
+# Multiples of 3 and of 128, so that runs of digits or of one character stay in step across a cut.
+LEAD = 384
+WINDOW = 256 * LEAD
+_WORD_END = re.compile(r"[^\W_](?= [^\W_])")
+_OTHER_BREAK = re.compile(r"\w(?=\W)")
+_TRIES = 8
+
+Encode = Callable[[Sequence[Marked]], list[Encoded]]
+
+
+def encode_in_windows(text: Marked, encode: Encode, window: int = WINDOW) -> Encoded:
+    pieces: list[Encoded] = []
+    start, drop, step = 0, 0, window
+    while start + step + window < len(text.string):
+        for cut in _candidates(text.string, start + step, window):
+            lead, across = encode([text.slice(cut - LEAD, cut), text.slice(cut - LEAD, cut + LEAD)])
+            if not len(lead.ids) or not _starts_with(across.ids, lead.ids):
+                continue
+            (piece,) = encode([text.slice(start, cut)])
+            settled = lead.ids[len(lead.ids) // 2 :]
+            if _starts_with(piece.ids[::-1], settled[::-1]):
+                pieces.append(_without_first(drop, piece))
+                start, drop, step = cut - LEAD, len(lead.ids), window
+                break
+        else:
+            step *= 2
+    pieces.append(_without_first(drop, encode([text.slice(start, len(text.string))])[0]))
+    masks = [piece.mask for piece in pieces if piece.mask is not None]
+    return Encoded(
+        np.concatenate([p.ids for p in pieces]), np.concatenate(masks) if masks else None
+    )
+
+
+def _candidates(string: str, target: int, window: int) -> Iterator[int]:
+    """Places to cut, the safest first. The last resort is for text with no break at all."""
+    for pattern in (_WORD_END, _OTHER_BREAK):
+        matches = pattern.finditer(string, target, target + window // 2)
+        yield from (match.end() for match, _ in zip(matches, range(_TRIES), strict=False))
+    yield from range(target, target + 4 * _TRIES)
+
+
+def _starts_with(ids: Ints, start: Ints) -> bool:
+    return np.array_equal(ids[: len(start)], start)
+
+
+def _without_first(count: int, piece: Encoded) -> Encoded:
+    return Encoded(piece.ids[count:], None if piece.mask is None else piece.mask[count:])

@@ -1,0 +1,59 @@
+"""Text goes into the encoder and Tokens come out. `spans` index characters, `offsets` tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Span = tuple[int, int]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(slots=True)
+class Text:
+    """A string to encode as one document."""
+
+    string: str
+    trained: Sequence[Span] | None = None
+    """Sorted spans that are trained. None is plain text, which has no mask."""
+    data: Sequence[Span] | None = None
+    """Sorted spans from the user's data, where control tokens stay text. None is all of it."""
+    framed: bool = False
+    """True when a chat template has already written whatever BOS and EOS belong."""
+
+
+class Encoded(NamedTuple):
+    """One text's tokens."""
+
+    ids: Ints
+    mask: Mask | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """Many documents' tokens: document `i` is `ids[offsets[i]:offsets[i + 1]]`."""
+
+    ids: Ints
+    offsets: Ints
+    mask: Mask | None = None
+
+
+def offsets_of(lengths: Ints | Sequence[int]) -> NDArray[np.int64]:
+    """Where each of several runs starts when they are laid end to end, and where the last ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def positions_in(lengths: Ints) -> NDArray[np.int64]:
+    """0, 1, 2, ... restarting with each run: lengths 2, 3 give 0, 1, 0, 1, 2."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+
+
+def clip_spans(spans: Sequence[Span], start: int, end: int) -> list[Span]:
+    """The spans as they fall in `string[start:end]`."""
+    return [(max(a, start) - start, min(b, end) - start) for a, b in spans if a < end and b > start]
