@@ -17,9 +17,14 @@ from tokenmill.report import terminal
 
 def add_to(commands: Any) -> None:
     parser = command(
-        commands, "build", run, "INPUT... -o DIR --tokenizer NAME", "tokenize text into a corpus; running it again resumes",
-        "tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\ntokenmill build recipe.toml",
-    )  # fmt: skip
+        commands,
+        "build",
+        run,
+        "INPUT... -o DIR --tokenizer NAME",
+        "tokenize text into a corpus; running it again resumes",
+        "tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\ntokenmill "
+        "build recipe.toml",
+    )
     add = parser.add_argument
     add("-o", "--output", metavar="DIR", help="the corpus's folder")
     add("--tokenizer", metavar="NAME", help="a hub id, a folder, a tokenizer.json or a .model")
@@ -38,8 +43,8 @@ def add_to(commands: Any) -> None:
         "--bos", action=Switch, help="start each document with BOS (default: if the tokenizer does)"
     )
     add("--eos", action=Switch, help="end each document with EOS (default: yes)")
-    add("--bos-token", metavar="TOKEN", help="the token to take as BOS")
-    add("--eos-token", metavar="TOKEN", help="the token to take as EOS")
+    add("--bos-token", metavar="TOKEN", help="start each document with this token")
+    add("--eos-token", metavar="TOKEN", help="end each document with this token")
     add(
         "--control-tokens",
         choices=("escape", "parse"),

@@ -10,9 +10,13 @@ from tokenmill.report import terminal
 
 def add_to(commands: Any) -> None:
     parser = command(
-        commands, "inspect", inspect, "DIR", "show what a corpus holds",
+        commands,
+        "inspect",
+        inspect,
+        "DIR",
+        "show what a corpus holds",
         "tokenmill inspect corpus --seq-len 2048\ntokenmill inspect corpus --show 3",
-    )  # fmt: skip
+    )
     add = parser.add_argument
     add("corpus", metavar="DIR")
     add("--json", action="store_true", help="print the findings for a script")
@@ -70,5 +74,6 @@ def verify(options: Options) -> None:
             "\n  ".join([f"The corpus in {stored.name} is damaged:", *problems]) + f"\n{MEND}"
         )
     print(
-        f"{terminal.inert(stored.name)} is sound: {terminal.plural(len(stored.shards), 'shard')} and the tokenizer match their checksums."
+        f"{terminal.inert(stored.name)} is sound: {terminal.plural(len(stored.shards), 'shard')} "
+        "and the tokenizer match their checksums."
     )

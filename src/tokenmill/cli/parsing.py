@@ -57,7 +57,7 @@ def progress_style(options: Options) -> bool | str:
 
 
 def escaped(text: str) -> str:
-    r"""A shell passes `\n` as two characters; take `\n`, `\t`, `\r`, `\f`, `\0` and `\\` as meant."""
+    r"""A shell passes `\n` as it is; take `\n`, `\t`, `\r`, `\f`, `\0` and `\\` as meant."""
     meanings = {"n": "\n", "t": "\t", "r": "\r", "f": "\f", "0": "\0", "\\": "\\"}
     return re.sub(r"\\([ntrf0\\])", lambda match: meanings[match[1]], text)
 

@@ -11,16 +11,16 @@ from tokenmill.packing.plan import Account, Plan, position
 from tokenmill.tokens import Ints, offsets_of, positions_in
 
 IGNORED = -100
-Row = dict[str, NDArray[np.int64]]
+Row = dict[str, Ints]
 
 
 class Batch(NamedTuple):
     """Some rows, as arrays of shape (rows, seq_len)."""
 
-    input_ids: NDArray[np.int64]
-    labels: NDArray[np.int64]
-    position_ids: NDArray[np.int64]
-    used: NDArray[np.int64]
+    input_ids: Ints
+    labels: Ints
+    position_ids: Ints
+    used: Ints
     """How many of each row's tokens are not padding."""
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.tokens import Ints, offsets_of, positions_in
+from tokenmill.tokens import Ints, Mask, offsets_of, positions_in
 
 
 class Segments(NamedTuple):
@@ -77,7 +77,7 @@ def cut_at_multiples(start: Ints, end: Ints, step: int) -> tuple[Ints, Ints, Int
 
 
 class Concatenation(Plan):
-    """Documents end to end, cut every `seq_len` tokens. A row is worked out when it is asked for."""
+    """Documents end to end, cut every `seq_len` tokens. A row is worked out on demand."""
 
     def __init__(self, lengths: Ints, seq_len: int, ctx_len: int | None, drop_tail: bool) -> None:
         self._offsets = offsets_of(lengths)
@@ -86,10 +86,10 @@ class Concatenation(Plan):
         self.tail = total % seq_len if drop_tail else 0
         self.rows = -((self.tail - total) // seq_len)
 
-    def is_cut(self) -> Ints:
+    def is_cut(self) -> Mask:
         starts, ends = self._offsets[:-1], self._offsets[1:]
         cut = starts // self._seq_len < (ends - 1) // self._seq_len
-        return cut | (ends - starts > self._ctx_len) if self._ctx_len else cut  # type: ignore[no-any-return]
+        return cut | (ends - starts > self._ctx_len) if self._ctx_len else cut
 
     def segments(self, rows: Ints) -> Segments:
         offsets = self._offsets

@@ -63,10 +63,7 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) ->
     if options.output is None:
         raise TokenmillError("Say where the corpus goes with -o.")
     output = storage.location(options.output)
-    job = Job(
-        storage.absolute(output), options.read_tokenizer(), sources,
-        options.bos, options.eos, options.engine, options.shard_tokens,
-    )  # fmt: skip
+    job = Job(storage.absolute(output), options.read_tokenizer(), sources, options)
     parts = plan(sources, output)
     run = Run(output, len(parts))
     with ExitStack() as held:
@@ -76,7 +73,8 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) ->
         except EngineMismatch as mismatch:
             why = f"the fast engine differed from it on {mismatch}, so all of its work was redone"
             log.warning("Using the reference library: %s.", why)
-            facts, receipts = builder.build(replace(job, engine="reference"))
+            job = Job(job.output, job.tokenizer, sources, replace(options, engine="reference"))
+            facts, receipts = builder.build(job)
             facts.engine["why"] = why
         builder.commit(job, facts, receipts)
     run.seconds = time.monotonic() - started
@@ -104,7 +102,7 @@ class _Builder:
             workspace = Workspace(job.output)
         keys = [job.key(part) for part in self._parts]
         done = {} if self._overwrite else workspace.finished(keys)
-        if job.engine == "reference":
+        if job.options.engine == "reference":
             done = {key: receipt for key, receipt in done.items() if not receipt["fast"]}
         waiting = {
             key: part for key, part in zip(keys, self._parts, strict=True) if key not in done

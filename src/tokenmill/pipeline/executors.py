@@ -170,7 +170,7 @@ class _Pool(Executor[F, R]):
 
 @contextmanager
 def _workers_deaf_to_ctrl_c() -> Iterator[None]:
-    """Ctrl-C reaches every process. Those started here inherit the block, so only one reports it."""
+    """Ctrl-C reaches every process. Those started here inherit a block, so only one reports it."""
     from multiprocessing import resource_tracker
 
     resource_tracker.ensure_running()  # starting it would lift the block

@@ -18,7 +18,7 @@ _ATOMS = (str, bytes, int, float, complex, type(None), type(...))
 
 
 def fingerprint(value: object) -> str:
-    """The same in every process. A function counts by its code, closure, and the globals it uses."""
+    """The same in every process. A function counts by its code, closure and the globals it uses."""
     digest = xxhash.xxh3_128()
     for word in _words(value, {}):
         digest.update(word if isinstance(word, bytes) else word.encode(errors="surrogatepass"))
@@ -39,30 +39,30 @@ def _names(code: types.CodeType) -> list[str]:
     return [*code.co_names, *(name for c in inner for name in _names(c))]
 
 
-def _words(value: Any, seen: dict[int, Any], used: tuple[str, ...] = ()) -> Iterator[str | bytes]:
+def _words(
+    value: Any, seen: dict[object, Any], used: tuple[str, ...] = ()
+) -> Iterator[str | bytes]:
     """`used` is the attribute names that the enclosing function mentions."""
     if isinstance(value, _ATOMS):
         yield repr(value)
         return
     yield type(value).__name__
-    if id(value) in seen and not isinstance(value, types.ModuleType):
+    if id(value) in seen:
+        yield str(seen[id(value)][0])  # which earlier value it is
         return
-    seen = seen | {id(value): value} if isinstance(value, tuple | list | Mapping) else seen
     if isinstance(value, set | frozenset):  # their order differs from process to process
         yield from sorted(map(fingerprint, value))
         return
+    parts: list[Any] | None = []
     if isinstance(value, types.ModuleType):
         yield from (value.__name__, str(getattr(value, "__version__", "")))
-        fresh = [
-            n
-            for n in used
-            if n in vars(value)
-            and (key := hash((id(value), n))) not in seen
-            and not seen.update({key: n})
-        ]
-        parts = [] if _is_installed(value) else [vars(value)[name] for name in fresh]
+        for name in () if _is_installed(value) else used:
+            if name in vars(value) and (id(value), name) not in seen:
+                seen[id(value), name] = value
+                yield from _words(vars(value)[name], seen, used)
     else:
-        seen[id(value)] = value
+        if not isinstance(value, tuple):  # equal tuples may or may not be one object
+            seen[id(value)] = len(seen), value
         if isinstance(value, types.FunctionType):
             used = tuple(_names(value.__code__))
         parts = _parts(value, used)

@@ -1,4 +1,4 @@
-"""What every command does with its inputs: plan the parts, then read and account for each record."""
+"""What every command does with its inputs: plan the parts, and account for each record."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,7 @@
 """The job for one part: records in, shards out. Every executor runs this."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from tokenmill import storage
 from tokenmill.errors import BadRecord
 from tokenmill.pipeline.fingerprint import fingerprint
 from tokenmill.pipeline.inputs import Advance, Batches
+from tokenmill.pipeline.options import Options
 from tokenmill.render.content import Contents, utf8_of
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source
@@ -43,24 +44,29 @@ class Facts:
     engine: dict[str, str]
 
 
-@dataclass
 class Job:
-    output: str
-    tokenizer: Tokenizer
-    sources: list[Source]
-    bos: bool | None
-    eos: bool
-    engine: str
-    shard_tokens: int
-    threads: bool = False
-    """Whether cores are idle, so that the engine should use threads."""
-    contents: list[Contents] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.contents = [Contents(source) for source in self.sources]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Job, tuple(getattr(self, field.name) for field in fields(self) if field.init)
+    def __init__(
+        self, output: str, tokenizer: Tokenizer, sources: list[Source], options: Options
+    ) -> None:
+        self.output, self.tokenizer, self.sources = output, tokenizer, sources
+        self.options = replace(options, tokenizer=None)
+        self.threads = False
+        """Whether cores are idle, so that the engine should use threads."""
+        self.contents = [Contents(source) for source in sources]
+        shared = [
+            VERSION,
+            _BEHAVIOUR,
+            tokenizer.fingerprint,
+            options.shard_tokens,
+            self._framing_options,
+        ]
+        # Worked out once, here: a worker's copy of a function need not look the same.
+        self._settings = [
+            fingerprint(
+                [shared, {k: v for k, v in source.settings().items() if k not in _NOT_IN_KEYS}]
+            )
+            for source in sources
+        ]
 
     def key(self, part: Part) -> str:
         """Changes with anything that could change the part's shards."""
@@ -78,30 +84,18 @@ class Job:
         ]
         return xxhash.xxh3_128_hexdigest(ascii([self._settings[part.source], pieces]).encode())
 
-    @cached_property
-    def _settings(self) -> list[str]:
-        shared = (
-            VERSION,
-            _BEHAVIOUR,
-            self.tokenizer.fingerprint,
-            self.bos,
-            self.eos,
-            self.shard_tokens,
-        )
-        return [
-            fingerprint(
-                [shared, {k: v for k, v in source.settings().items() if k not in _NOT_IN_KEYS}]
-            )
-            for source in self.sources
-        ]
+    @property
+    def _framing_options(self) -> tuple[bool | None, bool, str | None, str | None]:
+        options = self.options
+        return options.bos, options.eos, options.bos_token, options.eos_token
 
     @cached_property
     def _framing(self) -> Framing:
-        return framing_of(self.tokenizer, self.bos, self.eos)
+        return framing_of(self.tokenizer, *self._framing_options)
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.engine)
+        return Encoder(self.tokenizer, self.options.engine)
 
     def prepare(self) -> Facts:
         """Load and check everything, writing nothing."""
@@ -138,7 +132,7 @@ class Job:
         key, sample = self.key(part), Sample(part.size)
         batches = Batches(part, source, contents.wanted, convert, advance)
         tally = batches.tally
-        with ShardWriter(self.output, key, self.shard_tokens) as writer:
+        with ShardWriter(self.output, key, self.options.shard_tokens) as writer:
             for batch in batches:
                 files, lines, converted = zip(*batch, strict=True)
                 texts, record_hashes, kept = zip(*converted, strict=True)

@@ -50,15 +50,24 @@ def labelled(label: str, values: Sequence[str]) -> list[str]:
 def summary(found: dict[str, Any]) -> list[str]:
     """What went in, what came out and what was left out."""
     tokenizer, engine, build = found["tokenizer"], found["engine"], found["build"]
-    out = f"{plural(build['documents'], 'document')}, {plural(build['tokens'], 'token')} ({found['dtype']})"
+    out = (
+        f"{plural(build['documents'], 'document')}, {plural(build['tokens'], 'token')} "
+        f"({found['dtype']})"
+    )
     if build["chats"]:
-        out += f"; {plural(build['chats'], 'chat')}; {build['trained_tokens'] / build['tokens']:.1%} of tokens trained"
+        out += (
+            f"; {plural(build['chats'], 'chat')}; {build['trained_tokens'] / build['tokens']:.1%} "
+            "of tokens trained"
+        )
     left_out = [f"{n:,} {REASONS.get(reason, reason)}" for reason, n in found["left_out"].items()]
     return [
         *labelled(
             "In",
             [
-                f"{plural(found['records'], 'record')} from {plural(build['files'], 'file')}, {size_of(build['bytes'])}"
+                (
+                    f"{plural(found['records'], 'record')} from {plural(build['files'], 'file')}, "
+                    f"{size_of(build['bytes'])}"
+                )
             ],
         ),
         *labelled("Out", [out]),
@@ -90,10 +99,17 @@ def details(found: dict[str, Any]) -> list[str]:
     lines += ["", *table(("source", "documents", "tokens", "share", "left out"), sources)]
     if found["packing"]:
         plans = [
-            (p["method"], p["seq_len"], p["rows"], f"{p['padding'] / max(p['rows'] * p['seq_len'], 1):.2%}",
-             p["documents_cut"], sum(p["documents_left_out"].values()), sum(p["tokens_left_out"].values()))
+            (
+                p["method"],
+                p["seq_len"],
+                p["rows"],
+                f"{p['padding'] / max(p['rows'] * p['seq_len'], 1):.2%}",
+                p["documents_cut"],
+                sum(p["documents_left_out"].values()),
+                sum(p["tokens_left_out"].values()),
+            )
             for p in found["packing"]
-        ]  # fmt: skip
+        ]
         header = "packing", "length", "rows", "padding", "documents cut", "dropped", "tokens lost"
         lines += ["", *table(header, plans)]
     return lines

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import IO, Any
 
 from tokenmill.errors import BadRecord, TokenmillError
@@ -15,7 +15,7 @@ _LOOKAHEAD = 50  # lines in which the header must start
 
 def _rows(text: Iterable[str], delimiter: str | None, quotes: bool) -> Any:
     """With no delimiter there is one column, whose commas and semicolons are text."""
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     return csv.reader(text, delimiter=delimiter or "\U0010ffff", quoting=quoting, strict=True)
 
 
@@ -45,7 +45,7 @@ def _find_header(
         if any(cells) and not line.startswith("sep="):
             filled.append((sum(map(bool, cells)) > 1, found))
     # With no name to look for, a lone cell is a title only if a blank row or a full row follows.
-    for (wide, found), (next_wide, after) in zip(filled[:3], filled[1:], strict=False):
+    for (wide, found), (next_wide, after) in pairwise(filled[:4]):
         padded = found[1] is not None and next_wide
         if wide or not (padded or (next_wide and after[0] > found[0] + 1)):
             return found
@@ -106,5 +106,6 @@ def _bad_quotes(error: csv.Error, more_lines: int, limit: int) -> BadRecord:
     reach = f", and takes {more_lines} more line(s) with it" if more_lines else ""
     return BadRecord(
         "invalid_csv",
-        f"a quoted cell does not end properly{reach}. If quotes are plain text here, pass --no-quotes",
+        f"a quoted cell does not end properly{reach}. If quotes are plain text here, pass "
+        "--no-quotes",
     )

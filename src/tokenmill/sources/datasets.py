@@ -1,4 +1,4 @@
-"""Hugging Face datasets: `datasets` says which files a split has, and they are read as any others."""
+"""Hugging Face datasets: `datasets` says which files a split has, and we read them as any others."""
 
 import os
 import re

@@ -17,7 +17,7 @@ from tokenmill.sources.streams import Item
 
 @dataclass(frozen=True)
 class Wanted:
-    """The top-level fields that will be used: a table reads only these, and a CSV's header has one."""
+    """The top-level fields that will be used. A table reads only these; a CSV's header has one."""
 
     names: Collection[str] = ()
     everything: bool = False

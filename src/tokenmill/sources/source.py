@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
+from tokenmill import storage
 from tokenmill.errors import TokenmillError, check_at_least, check_choice, nearest
 
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
@@ -89,8 +90,9 @@ class Source:
 
     @property
     def paths(self) -> list[str]:
-        one = isinstance(self.path, str | os.PathLike)
-        return [os.fspath(path) for path in ([self.path] if one else self.path)]  # type: ignore[list-item,union-attr]
+        if isinstance(self.path, str | os.PathLike):
+            return [os.fspath(self.path)]
+        return [os.fspath(path) for path in self.path]
 
     @property
     def is_dataset(self) -> bool:
@@ -208,8 +210,7 @@ def _named(sources: list[Source]) -> list[Source]:
 
 def _default_name(paths: list[str]) -> str:
     """A lone file's stem, or else the name of the folder that holds them."""
-    words = os.path.commonprefix([path.partition("://")[2] .split("/")[1:] if "://" in path else path.removeprefix("hf:").split("/") for path in paths])  # fmt: skip
-    plain = [
-        word.partition("?")[0].partition(".")[0] for word in words if not set(word) & set("*[")
-    ]
+    names = [storage.public(path).removeprefix("hf:").split("/") for path in paths]
+    words = os.path.commonprefix(names)
+    plain = [word.partition(".")[0] for word in words if not set(word) & set("*[?")]
     return next((word for word in reversed(plain) if word), "data")

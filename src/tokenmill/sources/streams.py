@@ -25,7 +25,7 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 UNDECODABLE = "\udfff"
 """Stands for bytes that the encoding rejects, so that only the record that holds them fails."""
-codecs.register_error("tokenmill", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("tokenmill", lambda error: (UNDECODABLE, error.end))
 
 _NOT_UTF8 = {
     codecs.BOM_UTF32_LE: "is UTF-32. Pass --encoding utf-32",

@@ -22,7 +22,8 @@ NOTES = {
     "end_markers": "end markers typed at a record's end were taken as its EOS",
     "encoded_by_reference": "documents went to the reference, as the fast engine may err on them",
     "control_tokens_unescapable": (
-        "control-token spellings in the data became control tokens, which this tokenizer cannot avoid"
+        "control-token spellings in the data became control tokens, which this tokenizer cannot "
+        "avoid"
     ),
 }
 WARNING_NOTES = {"control_tokens_unescapable"}
@@ -86,4 +87,7 @@ def explain_nothing(account: Account) -> str:
     if not account.records:
         return "The inputs hold no records."
     first = f" The first: {account.problems[0]}." if account.problems else ""
-    return f"Every one of the {account.records:,} records was left out: {reasons(account.left_out)}.{first}"
+    return (
+        f"Every one of the {account.records:,} records was left out: "
+        f"{reasons(account.left_out)}.{first}"
+    )

@@ -14,7 +14,7 @@ from tokenmill.tokenizer.reference import ReferenceEngine
 from tokenmill.tokenizer.restate import Unsupported
 from tokenmill.tokenizer.tokenizer import END_OF_TEXT, Tokenizer
 from tokenmill.tokenizer.windows import encode_in_windows
-from tokenmill.tokens import Encoded, Ints, Text, Tokens, clip_spans, offsets_of
+from tokenmill.tokens import Encoded, Ints, Mask, Text, Tokens, clip_spans, offsets_of
 
 ENGINES = ("auto", "reference")
 LONG = 1 << 19  # characters; a longer text is encoded in windows
@@ -28,16 +28,22 @@ class Framing:
     suffix: tuple[int, ...] = ()
 
 
-def framing_of(tokenizer: Tokenizer, bos: bool | None = None, eos: bool = True) -> Framing:
-    """What the tokenizer adds itself, ending in one EOS, unless `bos` or `eos` says otherwise."""
+def framing_of(
+    tokenizer: Tokenizer,
+    bos: bool | None = None,
+    eos: bool = True,
+    bos_token: str | None = None,
+    eos_token: str | None = None,
+) -> Framing:
+    """What the tokenizer adds itself, ending in one EOS, unless the arguments say otherwise."""
     prefix, suffix = tokenizer.reference.prefix, tokenizer.reference.suffix
-    if bos and not prefix:
+    if bos_token or (bos and not prefix):
         if tokenizer.bos_id is None:
             raise TokenmillError(
                 f"Tokenizer {tokenizer.name} names no BOS. Name one with --bos-token."
             )
         prefix = [tokenizer.bos_id]
-    if eos and not suffix:
+    if eos_token or (eos and not suffix):
         if tokenizer.eos_id is None:
             known = ", ".join(list(tokenizer.controls)[:8]) or "none"
             raise TokenmillError(
@@ -121,7 +127,8 @@ class Encoder:
             guard.compare(self.fast, self.reference, sample.take(marked))
         masked = any(text.trained is not None for text in texts)
         arrays: list[Ints] = []
-        masks, lengths = [], []
+        masks: list[Mask] = []
+        lengths = []
         for text, mark, (ids, mask) in zip(texts, marked, self._encode(marked, notes), strict=True):
             before, after = (nothing, nothing) if text.framed else (prefix, suffix)
             if mark.controls and not text.framed:  # a template may have typed them already

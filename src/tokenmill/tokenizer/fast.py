@@ -5,6 +5,7 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,7 @@ class Core:
             return list(map(self._engine.encode, runs))
         layout = self._engine.encode_batch(runs, parallel=True).layout
         ids, offsets = np.asarray(layout.content.data), np.asarray(layout.offsets).tolist()
-        return [ids[start:end] for start, end in zip(offsets, offsets[1:], strict=False)]
+        return [ids[start:end] for start, end in pairwise(offsets)]
 
     @cached_property
     def widths(self) -> Ints:
@@ -127,9 +128,14 @@ class FastEngine:
         awkward = [
             token
             for token in added.values()
-            if token.lstrip or token.rstrip or token.single_word
-            or (token.normalized and (core.space == "always" or core.normalize(token.content) != token.content))
-        ]  # fmt: skip
+            if token.lstrip
+            or token.rstrip
+            or token.single_word
+            or (
+                token.normalized
+                and (core.space == "always" or core.normalize(token.content) != token.content)
+            )
+        ]
         self._awkward = {token.id for token in awkward}
         ids = {token.content: token.id for token in added.values()} | dict(controls)
         self._ids = ids

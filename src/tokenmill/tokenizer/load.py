@@ -55,11 +55,11 @@ def read_tokenizer(name: str | os.PathLike[str] | Any) -> Tokenizer:
 
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import (
+    from huggingface_hub.utils.tqdm import (
         are_progress_bars_disabled,
         disable_progress_bars,
         enable_progress_bars,
-    )  # type: ignore[attr-defined]
+    )
 
     was_quiet = are_progress_bars_disabled()
     if not was_quiet:
@@ -71,7 +71,8 @@ def _download(name: str) -> Path:
     except Exception as error:  # the hub client's errors share no base class
         cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise TokenmillError(
-            f"Tokenizer {name} is not a file or folder here, and the hub did not give it ({cause}). "
+            f"Tokenizer {name} is not a file or folder here, and the hub did not give it "
+            f"({cause}). "
             "Check --tokenizer; for a gated model, run `hf auth login`."
         ) from None
     finally:

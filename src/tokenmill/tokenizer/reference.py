@@ -178,7 +178,7 @@ class SentencePieceReference:
 
         try:
             self.backend: Any = sentencepiece.SentencePieceProcessor(model_proto=data)
-            self.proto: Any = schema.ModelProto.FromString(data)
+            self.proto: Any = schema.ModelProto.FromString(data)  # type: ignore[attr-defined]
         except (RuntimeError, ValueError, OSError):
             raise TokenmillError(
                 "not a SentencePiece model. If it holds tiktoken ranks, as Llama 3's "
@@ -285,7 +285,7 @@ class ReferenceEngine:
         return [done[i] if i in done else self._between(t, spans) for i, t in enumerate(texts)]
 
     def _narrowed(self, located: Located, text: Marked) -> Located:
-        """Take the whitespace that a token swallowed out of its span, so it is not trained for it."""
+        """Take swallowed whitespace out of a token's span, lest it be trained for that."""
         if self._greedy and located.spans is not None:
             for start, end, id_ in text.controls:
                 if id_ in self._greedy:

@@ -1,6 +1,7 @@
 """A tokenizer: its file's bytes, its settings, and what they say about control tokens."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -95,7 +96,9 @@ class Tokenizer:
     def controls(self) -> dict[str, int]:
         """The special tokens, by spelling."""
         special = {t.content: t.id for t in self.reference.added.values() if t.special}
-        return special | {self.spelling(id_): id_ for id_ in self.named.values()}
+        named = {self.spelling(id_): id_ for id_ in self.named.values()}
+        # An ordinary token can serve as EOS, such as a newline, and must stay ordinary in text.
+        return special | {s: id_ for s, id_ in named.items() if re.fullmatch(r"<.+>|\[.+\]", s)}
 
     @property
     def vocab_size(self) -> int:

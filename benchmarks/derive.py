@@ -1,0 +1,61 @@
+"""Make a benchmark input from a corpus: derive.py OUTPUT HOW CORPUS [ARGUMENT]."""
+
+import gzip
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def texts(corpus: Path) -> Iterator[str]:
+    with corpus.open(encoding="utf-8", newline="\n") as lines:
+        yield from (json.loads(line)["text"] for line in lines)
+
+
+def head(output: Path, corpus: Path, size: str) -> None:
+    with corpus.open("rb") as lines:
+        output.write_bytes(b"".join(lines.readlines(int(size))))
+
+
+def halves(output: Path, corpus: Path) -> None:
+    """datatrove gives each file to one worker."""
+    output.mkdir()
+    with corpus.open("rb") as lines:
+        for name in ("0.jsonl", "1.jsonl"):
+            (output / name).write_bytes(b"".join(lines.readlines(corpus.stat().st_size // 2 + 1)))
+
+
+def gzipped(output: Path, corpus: Path) -> None:
+    with corpus.open("rb") as plain, gzip.open(output, "wb", compresslevel=6) as packed:
+        shutil.copyfileobj(plain, packed)
+
+
+def parquet(output: Path, corpus: Path) -> None:
+    """With pyarrow's defaults, which put it all in one row group."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"text": list(texts(corpus))}), output)
+
+
+def one_text(output: Path, corpus: Path, size: str) -> None:
+    text = "\n\n".join(texts(corpus)).encode()[: int(size)].decode(errors="ignore")
+    output.write_text(text, encoding="utf-8")
+
+
+def small_files(output: Path, corpus: Path, count: str) -> None:
+    """Also writes the same documents as one file, OUTPUT.jsonl."""
+    text = "\n\n".join(texts(corpus))
+    with output.with_suffix(".jsonl").open("w", encoding="utf-8") as lines:
+        for i in range(int(count)):
+            piece = text[len(text) * i // int(count) : len(text) * (i + 1) // int(count)]
+            path = output / f"{i // 1000:02}" / f"{i:05}.txt"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(piece, encoding="utf-8")
+            lines.write(json.dumps({"text": piece}, ensure_ascii=False) + "\n")
+
+
+if __name__ == "__main__":
+    output, how, corpus, *rest = sys.argv[1:]
+    globals()[how](Path(output), Path(corpus), *rest)

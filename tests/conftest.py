@@ -1,0 +1,153 @@
+"""Tiny tokenizers trained on the spot, so that the core tests run offline; and the real ones."""
+
+import fcntl
+import functools
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from types import SimpleNamespace
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+_datasets_cache = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
+os.environ["HF_DATASETS_CACHE"] = _datasets_cache.name
+
+import pytest
+import sentencepiece
+from support import EOT, ROOT, prose, public_data, unavailable, write_jsonl
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+import tokenmill
+from tokenmill.cli.main import main
+from tokenmill.report.statistics import statistics
+
+HUB = {
+    "gpt2": "openai-community/gpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "bert": "google-bert/bert-base-uncased",
+    "t5": "google-t5/t5-small",
+    "roberta": "FacebookAI/roberta-base",
+}
+
+
+@pytest.fixture(scope="session")
+def bpe_json():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=520,
+        special_tokens=[EOT, "<bos>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([*prose(200), "a" * 64, " " * 40, "1234567890" * 9], trainer)
+    return tokenizer.to_str()
+
+
+@pytest.fixture
+def live(bpe_json):
+    """A `tokenizers` byte-level BPE that a test may change."""
+    return Tokenizer.from_str(bpe_json)
+
+
+@pytest.fixture(scope="session")
+def bpe(bpe_json, tmp_path_factory):
+    """The same, as a folder."""
+    folder = tmp_path_factory.mktemp("bpe")
+    (folder / "tokenizer.json").write_text(bpe_json, "utf-8")
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": EOT}))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def spm(tmp_path_factory):
+    """A Llama-style SentencePiece model."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*prose(200), *["a    b        c"] * 30]),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=460,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        minloglevel=2,
+    )
+    path = tmp_path_factory.mktemp("spm") / "tiny.model"
+    path.write_bytes(model.getvalue())
+    return path
+
+
+@functools.cache
+def _real(name):
+    if name == "mistral":
+        return public_data("tokenizers/mistral_v1.model")
+    cache = ROOT / ".cache" / "tokenizers"
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if name in HUB:
+            from huggingface_hub import snapshot_download
+
+            wanted = ["tokenizer*.json", "config.json", "vocab.*", "merges.txt"]
+            try:
+                return ROOT / snapshot_download(HUB[name], allow_patterns=wanted)
+            except Exception as error:
+                unavailable(f"the model hub did not give {HUB[name]}: {error!r}")
+        if not (cache / "qwen3" / "chat_template.jinja").exists():
+            script = ROOT / "tests" / "make_tokenizers.py"
+            made = subprocess.run([sys.executable, script, cache], capture_output=True, text=True)
+            if made.returncode:
+                unavailable(f"{name} could not be assembled: {made.stderr[-300:]}")
+    return cache / name
+
+
+@pytest.fixture(scope="session")
+def real():
+    """The path of a real tokenizer, by a short name."""
+    return _real
+
+
+@pytest.fixture
+def build(bpe, tmp_path):
+    """Builds paths, or a list of records, into `tmp_path / "out"` with the tiny BPE."""
+
+    def build(inputs, output="out", tokenizer=bpe, *, records=False, **options):
+        if records:
+            inputs = write_jsonl(tmp_path / "records.jsonl", inputs)
+        return tokenmill.build(inputs, tmp_path / output, tokenizer=tokenizer, **options)
+
+    return build
+
+
+@pytest.fixture
+def corpus_of(build):
+    return functools.partial(build, records=True)
+
+
+@pytest.fixture
+def found():
+    return statistics
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, from `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+
+    def cli(*arguments, fails=False):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            status = exit.code
+        out, err = capsys.readouterr()
+        assert bool(status) == fails, err
+        assert "Traceback" not in err
+        return SimpleNamespace(out=out, err=err, status=status)
+
+    return cli

@@ -1,0 +1,75 @@
+import argparse
+import json
+
+from support import EOT, prose, texts_of, write_jsonl
+
+from tokenmill import Corpus
+from tokenmill.cli.main import parser
+
+
+def test_the_main_job(cli, bpe, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [*prose(20), "", f"see {EOT} here"])
+    done = cli("build", "a.jsonl", "-o", "out", "--tokenizer", bpe)
+    for words in ("22 records", "21 documents", "1 empty", "1 control-token", "gigatoken"):
+        assert words in done.out
+    assert "100%" in done.err and "\x1b" not in done.err
+    found = json.loads(cli("inspect", "out", "--json", "--seq-len", 64).out)
+    assert found["tokens"] == Corpus("out").lengths.sum()
+    assert found["packing"][0]["rows"] == len(Corpus("out").pack(64))
+    assert "concat" in cli("inspect", "out", "--seq-len", 64).out
+    assert not cli(
+        "build", "a.jsonl", "-o", "out", "--tokenizer", bpe, "--overwrite", "--log-level", "ERROR"
+    ).err
+
+
+def test_a_shells_backslash_n_is_a_newline(cli, bpe, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"a": "x\\n", "b": "y"}])
+    cli(
+        "build",
+        "a.jsonl",
+        "-o",
+        "out",
+        "--tokenizer",
+        bpe,
+        "--template",
+        r"{a}\n\n{b}\\n",
+        "--rich",
+    )
+    assert texts_of(Corpus("out")) == ["x\\n\n\ny\\n"]
+
+
+def test_users_text_cannot_act_on_the_terminal(cli, bpe, tmp_path):
+    write_jsonl(tmp_path / "a\x1b[2J.jsonl", ["\x1b[31m[bold]red[/bold]\r\u202e"])
+    outputs = [cli("build", ".", "-o", "out", "--tokenizer", bpe), cli("inspect", "out")]
+    outputs += [cli("build", ".", "-o", "out2", "--tokenizer", bpe, "--field", "x", fails=True)]
+    outputs += [cli("inspect", "out", "--show", 1)]
+    assert not any("\x1b" in done.out + done.err for done in outputs)
+    assert r"\x1b[31m[bold]red[/bold]\r\u202e" + EOT in outputs[-1].out
+
+
+def test_a_mistake_is_one_line_and_a_failing_status(cli, bpe, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", ["a"])
+    for arguments, words in [
+        (["build", "a.jsonl", "-o", "out"], "--tokenizer"),
+        (["build", "a.jsonl", "--tokenizer", bpe], "-o"),
+        (["build", "a.jsonl", "--tokenizer", bpe, "-o", "a.jsonl"], "is a file"),
+        (["build", "a.jsonl", "--tokenizer", bpe, "-o", "a.jsonl/x"], "Cannot"),
+        (["build", "a.jsonl", "--tokenizer", bpe, "-o", "out", "--workers", 0], "--workers"),
+        (["build", "a.jsonl", "--tokenizer", bpe, "-o", "out", "--encoding", "hex"], "--encoding"),
+        (["build", "a.jsonl", "--nonsense"], "--help"),
+        (["inspect", "nowhere"], "no corpus"),
+    ]:
+        done = cli(*arguments, fails=True)
+        (line,) = done.err.splitlines()
+        assert words in line and not done.out
+
+
+def test_every_help_shows_an_example():
+    def parsers(root):
+        yield root
+        for action in root._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                for child in action.choices.values():
+                    yield from parsers(child)
+
+    assert all("example:\n  tokenmill " in each.format_help() for each in parsers(parser()))

@@ -1,0 +1,124 @@
+"""Hugging Face datasets, through the real loading code, on local folders."""
+
+import os
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import EOT, prose, texts_of, write_jsonl
+from tokenizers import processors
+
+from tokenmill import Source, TokenmillError, hf
+
+datasets = pytest.importorskip("datasets")
+transformers = pytest.importorskip("transformers")
+TEXTS = prose(37)
+
+
+def write(path, texts):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".parquet":
+        pq.write_table(pa.table({"text": texts}), path, row_group_size=4)
+    elif path.suffix == ".csv":
+        path.write_text("\n".join(["text", *texts]), "utf-8")
+    else:
+        write_jsonl(path, texts)
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "csv"])
+def test_splits_and_slices_equal_load_dataset(kind, build, tmp_path):
+    folder = tmp_path / "ds"
+    for name, texts in [("train-0", TEXTS[:20]), ("train-1", TEXTS[20:30]), ("test-0", TEXTS[30:])]:
+        write(folder / f"{name}.{kind}", texts)
+    cached = set(Path(os.environ["HF_DATASETS_CACHE"]).rglob("*.arrow"))
+    splits = [None, "test", "train[:10%]", "train[15:25]", "train[-33%:]+test[:2]", "train+test"]
+    ours = [texts_of(build(f"hf:{folder}", split=split, part_bytes=900)) for split in splits]
+    converted = set(Path(os.environ["HF_DATASETS_CACHE"]).rglob("*.arrow")) - cached
+    assert bool(converted) == (kind == "csv")
+    assert ours == [
+        list(datasets.load_dataset(str(folder), split=s or "train")["text"]) for s in splits
+    ]
+    with pytest.raises(TokenmillError, match="no split 'tests'. Did you mean 'test'"):
+        build(f"hf:{folder}", split="tests")
+
+
+def test_configs_data_files_and_saved_datasets(build, tmp_path, bpe):
+    folder = tmp_path / "ds"
+    for name in ("one", "two"):
+        write(folder / name / "x.jsonl", [name])
+    configs = "".join(f"- config_name: {n}\n  data_files: {n}/x.jsonl\n" for n in ("one", "two"))
+    (folder / "README.md").write_text(f"---\nconfigs:\n{configs}---\n")
+    assert texts_of(build(Source(f"hf:{folder}", name="two", keep_in_memory=True, num_proc=2))) == [
+        "two"
+    ]
+    (tmp_path / "r.toml").write_text('[[sources]]\nname = "label"\npath = "hf:ds"\nconfig = "one"')
+    corpus = build(tmp_path / "r.toml")
+    assert (texts_of(corpus), corpus[0].origin) == (["one"], ("label", f"{folder}/one/x.jsonl", 1))
+    with pytest.raises(TokenmillError, match=r"Cannot load dataset.*three"):
+        build(f"hf:{folder}", config="three")
+    (folder / "README.md").unlink()
+    assert texts_of(build(f"hf:{folder}", data_dir="two")) == ["two"]
+    assert texts_of(build(f"hf:{folder}", data_files=["one/*.jsonl"])) == ["one"]
+    datasets.Dataset.from_dict({"text": TEXTS}).save_to_disk(tmp_path / "saved")
+    assert texts_of(build(f"hf:{tmp_path}/saved", split="train[:3]")) == TEXTS[:3]
+    assert texts_of(build(tmp_path / "saved")) == TEXTS
+
+
+def test_a_loading_script_is_never_run(build, tmp_path):
+    (tmp_path / "ds").mkdir()
+    (tmp_path / "ds" / "ds.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(TokenmillError, match="script"):
+        build(f"hf:{tmp_path}/ds")
+    assert not (tmp_path / "ran").exists()
+
+
+def wrapped(live, single="$A"):
+    live.post_processor = processors.TemplateProcessing(
+        single, special_tokens=[(EOT, 0), ("<bos>", 1)]
+    )
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=live, eos_token=EOT)
+
+
+def test_tokenize_gives_full_rows_with_offsets(live):
+    for tokenizer in (wrapped(live), live):
+        rows = hf.tokenize({"text": ["###", "#" * 7]}, tokenizer, 8, return_offsets=True)
+        assert rows == {"input_ids": [live.encode("#" * 8).ids], "offsets": [[0, 3, 8]]}
+        rows = hf.tokenize({"text": ["#" * 9]}, tokenizer, 8, ctx_len=3, return_offsets=True)
+        assert rows["offsets"] == [[0, 3, 6, 8]]
+        assert hf.tokenize({"text": ["#"]}, tokenizer, 8) == {"input_ids": []}
+
+
+@pytest.mark.parametrize("single", ["$A", "<bos> $A", f"$A {EOT}"])
+def test_the_text_loader_feeds_tokenize_with_one_eos_a_document(single, live, tmp_path):
+    tokenizer = wrapped(live, single)
+    write_jsonl(
+        tmp_path / "ds" / "train.jsonl",
+        [{"a": text, "n": 1} for text in [*TEXTS, "", None, f"x{EOT}"]],
+    )
+    dataset = hf.load_text_dataset(tokenizer, path=str(tmp_path / "ds"), format="{a}")
+    texts = [*TEXTS, "[NONE]", "[NONE]", "x"]
+    assert dataset.column_names == ["a", "n", "text"]
+    assert list(dataset["text"]) == [text + ("" if EOT in single else EOT) for text in texts]
+    rows = dataset.map(
+        hf.tokenize,
+        batched=True,
+        remove_columns=dataset.column_names,
+        fn_kwargs={"tokenizer": tokenizer, "seq_len": 16},
+    )
+    bos = [1] if "<bos>" in single else []
+    flat = [
+        id_ for text in texts for id_ in [*bos, *live.encode(text, add_special_tokens=False).ids, 0]
+    ]
+    assert [id_ for row in rows["input_ids"] for id_ in row] == flat[: len(flat) // 16 * 16]
+
+
+def test_the_text_loader_takes_a_function_and_names_a_bad_row(bpe, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", ["a", "b"])
+    options = {"path": "json", "data_files": str(path)}
+    dataset = hf.load_text_dataset(
+        bpe, **options, format=lambda row: row["text"] * 2, split="train[1:]"
+    )
+    assert list(dataset["text"]) == [f"bb{EOT}"]
+    with pytest.raises(TokenmillError, match="Row 0 .* no field 'body'"):
+        hf.load_text_dataset(bpe, **options, format="{body}")
