@@ -1,7 +1,9 @@
 """Make a benchmark input from a corpus: derive.py OUTPUT HOW CORPUS [ARGUMENT]."""
 
 import gzip
+import itertools
 import json
+import random
 import shutil
 import sys
 from collections.abc import Iterator
@@ -54,6 +56,25 @@ def small_files(output: Path, corpus: Path, count: str) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(piece, encoding="utf-8")
             lines.write(json.dumps({"text": piece}, ensure_ascii=False) + "\n")
+
+
+def chats(output: Path, corpus: Path, count: str) -> None:
+    """Conversations of one to four exchanges, made of prose that is never used twice."""
+    rng = random.Random(0)
+    words = (word for text in texts(corpus) for word in text.split(" ") if word)
+
+    def message(role: str, most: int) -> dict[str, str]:
+        return {"role": role, "content": " ".join(itertools.islice(words, rng.randint(5, most)))}
+
+    with output.open("w", encoding="utf-8") as lines:
+        for _ in range(int(count)):
+            messages = [
+                {"role": "system", "content": "You are a careful assistant."}
+            ] * rng.randint(0, 1)
+            for _ in range(rng.randint(1, 4)):
+                messages += message("user", 40), message("assistant", 130)
+            assert messages[-1]["content"], "the corpus is too small"
+            lines.write(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,29 @@ class BadRecord(TokenmillError):
         return self.message
 
 
+class LeftOut(Exception):
+    """A sound record gives no document. The arguments: the count that it joins, then maybe why."""
+
+
+UNDECODABLE = "\udfff"
+"""Stands for bytes that the encoding rejects, so that only the record that holds them fails."""
+
+
+def utf8_of(string: str) -> bytes:
+    try:
+        return string.encode()
+    except UnicodeEncodeError as error:
+        before = string[max(0, error.start - 20) : error.start]
+        if string[error.start] == UNDECODABLE:
+            problem = (
+                f"the bytes after {before!r} are not valid text. If the file is not UTF-8, pass "
+                "--encoding"
+            )
+        else:
+            problem = f"a lone surrogate, U+{ord(string[error.start]):04X}, follows {before!r}"
+        raise BadRecord("invalid_text", problem) from None
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest of `known`, or lists them when none is close."""
     names = list(known)

@@ -1,19 +1,21 @@
 """For code built on Hugging Face `datasets`."""
 
+import datetime
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenmill.errors import BadRecord, TokenmillError, check_choice, require
+from tokenmill.errors import BadRecord, LeftOut, TokenmillError, check_choice, require
 from tokenmill.packing.planner import plan_rows
 from tokenmill.render.content import Contents
 from tokenmill.sources.datasets import loading
 from tokenmill.sources.source import Source
+from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.tokenizer import Tokenizer
-from tokenmill.tokens import offsets_of
+from tokenmill.tokens import Text, offsets_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -101,8 +103,57 @@ def load_text_dataset(
     adds_its_own = bool(ours.reference.suffix)
 
     def text_of(row: Mapping[str, Any]) -> str:
-        text = contents.of(row).string.removesuffix(eos)
+        content, _ = contents.of(row)
+        assert isinstance(content, Text)  # a source with a template holds no chats
+        text = content.string.removesuffix(eos)
         return text if adds_its_own else text + eos
+
+    dataset = _load(path, name, data_dir, data_files, keep_in_memory, revision, split, num_proc)
+    return _with_text(dataset, text_of, keep_in_memory, num_proc)
+
+
+def load_chat_dataset(
+    tokenizer: Any,
+    kind: str = "instruct",
+    path: str = "",
+    name: str | None = None,
+    data_dir: str | None = None,
+    data_files: str | Sequence[str] | Mapping[str, Any] | None = None,
+    keep_in_memory: bool = False,
+    revision: str | None = None,
+    split: str = "train",
+    num_proc: int | None = None,
+    field: str | None = None,
+    transform: Callable[[Any], Any] | None = None,
+) -> "Dataset":
+    """Load a dataset of conversations, and set `text` to each one's rendering.
+
+    `field` is the column that holds the messages, and `transform` a function over that column, or
+    over the whole row. EOS is added only where the template gives no terminator. A BOS or EOS that
+    `tokenizer(text)` adds by itself is left out of `text`, so that the ids have one.
+    """
+    from tokenmill.render.chat.templates import ChatFormats
+
+    check_choice("kind", kind, ("instruct",))
+    contents = Contents(Source(path, field=field, transform=transform))
+    ours, today = read_tokenizer(tokenizer), datetime.date.today().isoformat()
+    eos = ours.named_spellings.get("eos_token", "")
+    prefix, suffix = (
+        "".join(map(ours.spelling, ids)) for ids in (ours.reference.prefix, ours.reference.suffix)
+    )
+    formats = ChatFormats(ours, {}, today)
+
+    def text_of(row: Mapping[str, Any]) -> str:
+        content, dialect = contents.of(ColumnarRecord(row))
+        if dialect == "text":
+            raise BadRecord(
+                "invalid_chat", "it holds no conversation. Name the column with `field`"
+            )
+        if isinstance(content, Text):
+            text = content.string.removesuffix(eos) + eos
+        else:
+            text = formats.of(content).as_printed(content, eos)
+        return text.removeprefix(prefix).removesuffix(suffix)
 
     dataset = _load(path, name, data_dir, data_files, keep_in_memory, revision, split, num_proc)
     return _with_text(dataset, text_of, keep_in_memory, num_proc)
@@ -145,8 +196,9 @@ def _with_text(
     def add(row: Mapping[str, Any], index: int) -> dict[str, str]:
         try:
             return {"text": text_of(dict(row))}
-        except BadRecord as problem:
-            raise TokenmillError(f"Row {index} of the dataset: {problem}.") from problem.__cause__
+        except (BadRecord, LeftOut) as problem:
+            why = problem.args[-1].replace("_", " ") if len(problem.args) == 1 else problem.args[-1]
+            raise TokenmillError(f"Row {index} of the dataset: {why}.") from problem.__cause__
 
     features = datasets.Features({**dataset.features, "text": datasets.Value("string")})
     return dataset.map(

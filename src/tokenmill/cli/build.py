@@ -9,6 +9,7 @@ from tokenmill.cli.parsing import (
     add_progress,
     amount,
     command,
+    in_colour,
     progress_style,
     say,
 )
@@ -21,7 +22,7 @@ def add_to(commands: Any) -> None:
         "build",
         run,
         "INPUT... -o DIR --tokenizer NAME",
-        "tokenize text into a corpus; running it again resumes",
+        "tokenize text or chats into a corpus; running it again resumes",
         "tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\ntokenmill "
         "build recipe.toml",
     )
@@ -38,6 +39,7 @@ def add_to(commands: Any) -> None:
     )
     add_progress(parser)
     source_flags.add_inputs(parser)
+    source_flags.add_chats(parser, rendered=True)
     add = parser.add_argument_group("tokens").add_argument
     add(
         "--bos", action=Switch, help="start each document with BOS (default: if the tokenizer does)"
@@ -60,9 +62,10 @@ def add_to(commands: Any) -> None:
 
 
 def run(options: Options) -> None:
+    from tokenmill.corpus.corpus import Corpus
     from tokenmill.pipeline.build import run_build
+    from tokenmill.report.samples import first_chat, shown
     from tokenmill.report.statistics import of_build
-    from tokenmill.store.manifest import read_manifest
 
     style = progress_style(options)
     done = run_build(options.pop("inputs"), options, style)
@@ -77,4 +80,7 @@ def run(options: Options) -> None:
             else "every part was already built"
         )
     say([f"Built {done.output} in {done.seconds:,.1f} s ({work})"])
-    say(terminal.summary(of_build(read_manifest(done.output))))
+    corpus = Corpus(done.output)
+    say(terminal.summary(of_build(corpus.manifest)))
+    if chat := first_chat(corpus):
+        say(["", *shown(chat, corpus.tokenizer, in_colour(), limit=400)])

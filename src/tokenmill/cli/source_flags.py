@@ -1,6 +1,8 @@
 """The flags that are a source's fields, for every command that reads inputs."""
 
 import argparse
+import json
+from typing import Any
 
 from tokenmill.cli.parsing import Switch, byte_amount, escaped
 
@@ -69,3 +71,73 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         type=escaped,
         help="stands for an empty record (default: leave it out)",
     )
+
+
+def add_chats(parser: argparse.ArgumentParser, *, rendered: bool) -> None:
+    """`rendered` adds the flags that matter only when a chat template is applied."""
+    add = parser.add_argument_group("chats").add_argument
+    add(
+        "--dialect",
+        metavar="NAME",
+        type=str.lower,
+        help="text, openai, sharegpt, alpaca or prompt-completion (default: by shape)",
+    )
+    add(
+        "--role",
+        dest="roles",
+        metavar="THEIRS=OURS",
+        action=_Pairs,
+        help="such as customer=user; repeatable",
+    )
+    add(
+        "--user",
+        metavar="STRING",
+        type=escaped,
+        help="make a chat from fields, such as '{question}'",
+    )
+    add("--assistant", metavar="STRING", type=escaped, help="such as '{answer}'")
+    add("--system", metavar="STRING", type=escaped, help="for the chats that have no system prompt")
+    if not rendered:
+        return
+    add(
+        "--chat-template",
+        metavar="FILE",
+        help="a Jinja file, or `chatml` (default: the tokenizer's)",
+    )
+    add(
+        "--var",
+        dest="variables",
+        metavar="NAME=VALUE",
+        action=_Pairs,
+        help="for the template, such as enable_thinking=false; repeatable",
+    )
+    add(
+        "--add-token",
+        metavar="TOKEN",
+        action="append",
+        nargs="?",
+        const=True,
+        help="add a special token; alone, the markers that the template needs",
+    )
+    add("--train-on", choices=("assistant", "last", "all"), help="default: assistant")
+    add("--per-turn", action="store_true", help="one document for each assistant turn")
+    add(
+        "--date",
+        metavar="YYYY-MM-DD",
+        help="for a template that prints it (default: the first run's)",
+    )
+
+
+class _Pairs(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, text: Any, flag: str | None = None) -> None:
+        name, equals, value = text.partition("=")
+        if not equals:
+            parser.error(f"{flag} takes {self.metavar}, not {text!r}")
+        if self.dest == "variables":
+            try:
+                value = json.loads(
+                    {"True": "true", "False": "false", "None": "null"}.get(value, value)
+                )
+            except ValueError:
+                value = escaped(value)
+        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | {name: value})

@@ -63,7 +63,11 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) ->
     if options.output is None:
         raise TokenmillError("Say where the corpus goes with -o.")
     output = storage.location(options.output)
-    job = Job(storage.absolute(output), options.read_tokenizer(), sources, options)
+    folder, tokenizer = storage.absolute(output), options.read_tokenizer()
+    date = options.date_for(tokenizer, None)
+    if date and not options.overwrite:
+        date = options.date_for(tokenizer, Workspace(folder).previous.get("date"))
+    job = Job(folder, tokenizer, sources, options, date)
     parts = plan(sources, output)
     run = Run(output, len(parts))
     with ExitStack() as held:
@@ -73,7 +77,7 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) ->
         except EngineMismatch as mismatch:
             why = f"the fast engine differed from it on {mismatch}, so all of its work was redone"
             log.warning("Using the reference library: %s.", why)
-            job = Job(job.output, job.tokenizer, sources, replace(options, engine="reference"))
+            job = Job(folder, tokenizer, sources, replace(options, engine="reference"), date)
             facts, receipts = builder.build(job)
             facts.engine["why"] = why
         builder.commit(job, facts, receipts)
@@ -116,7 +120,7 @@ class _Builder:
             facts = executor.prepare()
             self._lock(job.output)
             if todo or self._overwrite:
-                workspace.begin(None)
+                workspace.begin(job.date)
             if self._overwrite:
                 workspace.clear()
                 self._overwrite = False
@@ -146,7 +150,7 @@ class _Builder:
             dtype=facts.dtype,
             tokenizer=facts.tokenizer,
             engine=engine,
-            date=None,
+            date=job.date,
             sources=[_source_info(source) for source in job.sources],
             parts=_part_infos(self._parts, receipts),
         )

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from tokenmill import storage
-from tokenmill.errors import BadRecord, TokenmillError
-from tokenmill.render.content import LeftOut
+from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.sources.datasets import dataset_files
 from tokenmill.sources.files import list_files
 from tokenmill.sources.parts import Part, plan_parts
@@ -20,7 +19,7 @@ Advance = Callable[[int], None]
 
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_RECORDS = 4096
-_PROBLEMS_KEPT = 3
+_PROBLEMS_KEPT = 2  # of each kind
 
 
 def plan(sources: Sequence[Source], output: str | None = None) -> list[Part]:
@@ -68,7 +67,7 @@ class Batches(Generic[T]):
                     raise record
                 converted, characters = self._convert(record, tally.notes)
             except LeftOut as reason:
-                tally.left_out[reason.args[0]] += 1
+                self._leave_out(file, line, *reason.args)
                 continue
             except BadRecord as problem:
                 self._bad(file, line, problem)
@@ -92,10 +91,14 @@ class Batches(Generic[T]):
                 f"{self.reader.place(file, line)}: {str(problem).rstrip('.')}. "
                 "To leave such records out and count them, pass --on-error skip."
             ) from problem.__cause__
-        self.tally.left_out[problem.reason] += 1
-        if len(self.tally.problems) < _PROBLEMS_KEPT:
-            message = str(problem)[:300].encode(errors="backslashreplace").decode()
-            self.tally.problems.append((file, line, message))
+        self._leave_out(file, line, problem.reason, str(problem))
+
+    def _leave_out(self, file: int, line: int, reason: str, why: str = "") -> None:
+        self.tally.left_out[reason] += 1
+        if why and self.tally.left_out[reason] <= _PROBLEMS_KEPT:
+            self.tally.problems.append(
+                (file, line, why[:300].encode(errors="backslashreplace").decode())
+            )
 
     def _check_unchanged(self) -> None:
         for file in (piece.file for piece in self._part.pieces):

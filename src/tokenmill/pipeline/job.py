@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import orjson
@@ -13,7 +14,7 @@ from tokenmill.errors import BadRecord
 from tokenmill.pipeline.fingerprint import fingerprint
 from tokenmill.pipeline.inputs import Advance, Batches
 from tokenmill.pipeline.options import Options
-from tokenmill.render.content import Contents, utf8_of
+from tokenmill.render.renderer import NO_DATE, Rendered, Renderer
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source
 from tokenmill.store.manifest import VERSION, Receipt, TokenizerInfo
@@ -22,7 +23,6 @@ from tokenmill.store.workspace import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
 from tokenmill.tokenizer.guard import Sample
 from tokenmill.tokenizer.tokenizer import Tokenizer
-from tokenmill.tokens import Text
 
 # Raise this whenever a change makes the same inputs and settings give other shards.
 _BEHAVIOUR = 1
@@ -46,17 +46,26 @@ class Facts:
 
 class Job:
     def __init__(
-        self, output: str, tokenizer: Tokenizer, sources: list[Source], options: Options
+        self,
+        output: str,
+        tokenizer: Tokenizer,
+        sources: list[Source],
+        options: Options,
+        date: str | None,
     ) -> None:
         self.output, self.tokenizer, self.sources = output, tokenizer, sources
         self.options = replace(options, tokenizer=None)
         self.threads = False
         """Whether cores are idle, so that the engine should use threads."""
-        self.contents = [Contents(source) for source in sources]
+        self.date = date
+        """What the chat template takes for today, if it asks."""
+        self.renderers = [Renderer(source, tokenizer, date or NO_DATE) for source in sources]
+        self._encoders: dict[frozenset[str], Encoder] = {}
         shared = [
             VERSION,
             _BEHAVIOUR,
             tokenizer.fingerprint,
+            date,
             options.shard_tokens,
             self._framing_options,
         ]
@@ -93,9 +102,10 @@ class Job:
     def _framing(self) -> Framing:
         return framing_of(self.tokenizer, *self._framing_options)
 
-    @cached_property
-    def _encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.options.engine)
+    def _encoder(self, markers: frozenset[str] = frozenset()) -> Encoder:
+        if markers not in self._encoders:
+            self._encoders[markers] = Encoder(self.tokenizer, self.options.engine, sorted(markers))
+        return self._encoders[markers]
 
     def prepare(self) -> Facts:
         """Load and check everything, writing nothing."""
@@ -112,34 +122,37 @@ class Job:
             suffix=list(framing.suffix),
             files={name: xxhash.xxh3_128_hexdigest(data) for name, data in files.items()},
         )
-        engine = {"name": self._encoder.name, "why": self._encoder.why}
+        engine = {"name": self._encoder().name, "why": self._encoder().why}
         return Facts(id_type(tokenizer.vocab_size), info, side_files, engine)
 
     def run(self, part: Part, advance: Advance) -> Receipt:
-        source, contents, encoder = (
-            self.sources[part.source],
-            self.contents[part.source],
-            self._encoder,
-        )
-        encoder.parallel = self.threads and part.size >= _THREADS_PAY_FROM
+        source, renderer = self.sources[part.source], self.renderers[part.source]
 
-        def convert(record: Any, notes: Counter[str]) -> tuple[tuple[Text, int, bytes], int]:
-            text = contents.of(record)
-            record_hash = xxhash.xxh3_64_intdigest(utf8_of(text.string))
-            kept = _json_line(contents.kept(record)) if source.keep else b""
-            return (text, record_hash, kept), len(text.string) + len(kept)
+        def convert(record: Any, notes: Counter[str]) -> tuple[tuple[Rendered, bytes], int]:
+            kept = _json_line(renderer.contents.kept(record)) if source.keep else b""
+            rendered = renderer.render(record, notes)
+            return (rendered, kept), sum(len(text.string) + len(kept) for text in rendered.texts)
 
         key, sample = self.key(part), Sample(part.size)
-        batches = Batches(part, source, contents.wanted, convert, advance)
+        batches = Batches(part, source, renderer.contents.wanted, convert, advance)
         tally = batches.tally
         with ShardWriter(self.output, key, self.options.shard_tokens) as writer:
             for batch in batches:
-                files, lines, converted = zip(*batch, strict=True)
-                texts, record_hashes, kept = zip(*converted, strict=True)
-                tokens = encoder.documents(texts, self._framing, tally.notes, sample)
-                table = table_of(tokens, [0] * len(texts), record_hashes, files, lines)
-                writer.add(tokens, table, kept if source.keep else ())
+                for markers, records in groupby(batch, lambda record: record[2][0].markers):
+                    encoder = self._encoder(markers)
+                    encoder.parallel = self.threads and part.size >= _THREADS_PAY_FROM
+                    documents = [
+                        (text, rendered.record_hash, file, line, kept)
+                        for file, line, (rendered, kept) in records
+                        for text in rendered.texts
+                    ]
+                    texts, record_hashes, files, lines, kept = zip(*documents, strict=True)
+                    tokens = encoder.documents(texts, self._framing, tally.notes, sample)
+                    kinds = [text.trained is not None for text in texts]
+                    table = table_of(tokens, kinds, record_hashes, files, lines)
+                    writer.add(tokens, table, kept if source.keep else ())
             shards = writer.finish()
+        encoder = self._encoder()
         receipt = Receipt(
             key=key,
             engine=encoder.name,

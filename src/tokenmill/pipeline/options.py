@@ -1,17 +1,22 @@
 """The options of a build that are not a source's, and resolving them with a recipe."""
 
+import datetime
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_type_hints
 
 from tokenmill.errors import TokenmillError, check_at_least, check_choice
 from tokenmill.pipeline.recipe import read_recipe, recipe_in
+from tokenmill.render.renderer import NO_DATE
 from tokenmill.sources.source import KEYS, Inputs, Source, as_sources, check_keys, check_type
 from tokenmill.store.shard import SHARD_TOKENS
 from tokenmill.tokenizer.encoder import ENGINES
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.tokenizer import Tokenizer
+
+log = logging.getLogger("tokenmill")
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ class Options:
     eos: bool = True
     bos_token: str | None = None
     eos_token: str | None = None
+    chat_template: str | os.PathLike[str] | None = None
+    add_token: bool | str | Sequence[str | bool] = False
+    """Special tokens to add. True stands for the markers that the chat template needs."""
+    date: str | None = None
     engine: str = "auto"
     shard_tokens: int = SHARD_TOKENS
     workers: int | None = None
@@ -29,8 +38,12 @@ class Options:
 
     def __post_init__(self) -> None:
         for key, hint in get_type_hints(Options).items():
-            if key != "tokenizer":
+            if key not in ("tokenizer", "add_token"):
                 check_type(key, getattr(self, key), hint)
+        try:
+            datetime.date.fromisoformat(self.date or NO_DATE)
+        except ValueError:
+            raise TokenmillError(f"--date must be like 2025-01-31, not {self.date!r}.") from None
         check_choice("--engine", self.engine, ENGINES)
         check_at_least("--shard-tokens", self.shard_tokens, 1)
 
@@ -39,10 +52,43 @@ class Options:
         if self.tokenizer is None:
             raise TokenmillError("Name a tokenizer with --tokenizer: a hub id, a folder or a file.")
         tokenizer = read_tokenizer(self.tokenizer)
+        if self.chat_template is not None:
+            from tokenmill.render.chat.templates import read_template
+
+            tokenizer = tokenizer.changed(chat_template=read_template(self.chat_template))
+        if self.add_token:
+            tokenizer = self._with_added(tokenizer)
         named = {key: token for key in ("bos_token", "eos_token") if (token := getattr(self, key))}
         for key, token in named.items():
             tokenizer.id_of("--" + key.replace("_", "-"), token)
         return tokenizer.changed(**named) if named else tokenizer
+
+    def _with_added(self, tokenizer: Tokenizer) -> Tokenizer:
+        from tokenmill.render.chat.templates import missing_markers
+
+        asked = self.add_token if isinstance(self.add_token, list | tuple) else [self.add_token]
+        if not all(token is True or (isinstance(token, str) and token) for token in asked):
+            raise TokenmillError(
+                f"add_token must be true or a list of tokens, not {self.add_token!r}."
+            )
+        grown = tokenizer.with_tokens([token for token in asked if isinstance(token, str)])
+        if True in asked:
+            grown = grown.with_tokens(missing_markers(grown, NO_DATE))
+        if grown.vocab_size > tokenizer.vocab_size:
+            log.warning(
+                "Added %s to the corpus's tokenizer. The model's embeddings must grow from %d to "
+                "%d "
+                "before training: model.resize_token_embeddings(%d).",
+                ", ".join(map(grown.spelling, range(tokenizer.vocab_size, grown.vocab_size))),
+                *(tokenizer.vocab_size, grown.vocab_size, grown.vocab_size),
+            )
+        return grown
+
+    def date_for(self, tokenizer: Tokenizer, pinned: str | None) -> str | None:
+        """Today's date for a template that prints it, unless an earlier run `pinned` one."""
+        if "strftime_now" not in str(tokenizer.settings.get("chat_template")):
+            return None
+        return self.date or pinned or datetime.date.today().isoformat()
 
 
 BUILD_KEYS = tuple(field.name for field in fields(Options))

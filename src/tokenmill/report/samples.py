@@ -5,6 +5,7 @@ from os.path import commonprefix
 
 import numpy as np
 
+from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.documents import Document
 from tokenmill.report.terminal import inert, plural
 from tokenmill.tokenizer.tokenizer import Tokenizer
@@ -45,3 +46,14 @@ def shown(document: Document, tokenizer: Tokenizer, colour: bool, limit: int = 2
         marked(tokenizer, ids[end], None if mask is None else mask[end], colour) for end in ends
     ]
     return [inert(heading), f"\n[... {len(ids) - limit:,} tokens ...]\n".join(texts)]
+
+
+def first_chat(corpus: Corpus) -> Document | None:
+    """Found by the manifest's counts, so that a large corpus is not read through."""
+    start = 0
+    for shard in (shard for part in corpus.manifest["parts"] for shard in part["shards"]):
+        if shard["chats"]:
+            documents = map(corpus.__getitem__, range(start, start + shard["documents"]))
+            return next(document for document in documents if document.kind == "chat")
+        start += shard["documents"]
+    return None

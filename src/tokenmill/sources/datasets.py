@@ -1,4 +1,4 @@
-"""Hugging Face datasets: `datasets` says which files a split has, and we read them as any others."""
+"""Hugging Face datasets: `datasets` says which files a split has, and we read those."""
 
 import os
 import re

@@ -17,10 +17,17 @@ CHOICES = {
     "split_on": ("line", "paragraph"),
     "on_error": ("fail", "skip"),
     "control_tokens": ("escape", "parse"),
+    "dialect": ("text", "openai", "sharegpt", "alpaca", "prompt-completion"),
+    "train_on": ("assistant", "last", "all"),
 }
 _POSITIVE = ("max_record_bytes", "part_bytes", "num_proc")
 _DATASET_ONLY = ("config", "data_dir", "data_files", "revision", "split")
-_EXCLUSIVE = (("split_on", "separator"), ("field", "template"))
+_EXCLUSIVE = (
+    ("split_on", "separator"),
+    ("field", "template"),
+    ("template", "user"),
+    ("field", "user"),
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,15 @@ class Source:
     control_tokens: str = "escape"
     keep: Sequence[str] = ()
 
+    dialect: str | None = None
+    roles: Mapping[str, str] | None = None
+    system: str | None = None
+    user: str | None = None
+    assistant: str | None = None
+    train_on: str = "assistant"
+    per_turn: bool = False
+    variables: Mapping[str, Any] | None = None
+
     def __post_init__(self) -> None:
         for key, hint in _hints().items():
             check_type(key, getattr(self, key), hint)
@@ -71,6 +87,14 @@ class Source:
         for one, other in _EXCLUSIVE:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise TokenmillError(f"Give {flag(one)} or {flag(other)}, not both.")
+        if (self.user is None) != (self.assistant is None):
+            raise TokenmillError("--user and --assistant go together.")
+        if self.per_turn and self.train_on == "all":
+            raise TokenmillError(
+                "--per-turn trains one turn a document, so it excludes --train-on all."
+            )
+        for role in (self.roles or {}).values():
+            check_choice("A role", role, ("system", "user", "assistant", "tool", "function_call"))
         if self.separator == "":
             raise TokenmillError("--separator cannot be empty.")
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import IO, Any, AnyStr
 
 from tokenmill import storage
-from tokenmill.errors import BadRecord, TokenmillError
+from tokenmill.errors import UNDECODABLE, BadRecord, TokenmillError
 from tokenmill.sources.files import File
 
 if sys.version_info >= (3, 14):
@@ -23,8 +23,6 @@ else:
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 """What decompressors raise. The storage's own failures arrive as StorageError instead."""
 
-UNDECODABLE = "\udfff"
-"""Stands for bytes that the encoding rejects, so that only the record that holds them fails."""
 codecs.register_error("tokenmill", lambda error: (UNDECODABLE, error.end))
 
 _NOT_UTF8 = {
@@ -41,6 +39,10 @@ _NOT_UTF8 = {
 Line = int
 Item = tuple[Line, Any]
 """A record and the line or row at which it starts. The record is a BadRecord if it is broken."""
+
+
+class ColumnarRecord(dict[str, Any]):
+    """A record whose nested objects have been given, as nulls, the keys of every other row's."""
 
 
 class Raw(io.RawIOBase):

@@ -100,10 +100,6 @@ def _batches(source: Any, file: File, first: int, columns: Collection[str] | Non
         yield from parquet.iter_batches(rows, [index], names, use_threads=False)
 
 
-class ColumnarRecord(dict[str, Any]):
-    """A record whose nested objects have been given, as nulls, the keys of every other row's."""
-
-
 def read_table(
     file: File,
     start: int,
@@ -135,7 +131,7 @@ def read_table(
 def _records(batch: Any, limit: int) -> list[Any]:
     if batch.nbytes <= limit:
         try:
-            return list(map(ColumnarRecord, batch.to_pylist()))
+            return list(map(streams.ColumnarRecord, batch.to_pylist()))
         except (ValueError, OverflowError) as error:
             reason = "invalid_text" if isinstance(error, UnicodeError) else "wrong_type"
             problem = BadRecord(reason, f"a value cannot be read ({error})")

@@ -16,17 +16,48 @@ REASONS = {
     "function_failed": "the function raised an error",
     "too_large": "over --max-record-bytes",
     "damaged_file": "the unreadable rest of a damaged file",
+    "invalid_chat": "not a well-formed conversation",
+    "preference_pair": "preference data",
+    "not_text": "with an image or another part that is not text",
+    "nothing_to_train": "with nothing to train on",
+    "template_refused": "refused by the chat template",
+    "tool_calls_unsupported": "with tool calls that the chat template cannot print",
+    "tool_arguments_not_json": "with tool arguments that are not JSON",
+    "message_dropped": "with a message that the chat template drops",
+    "turns_not_found": "whose turns cannot be found in the rendering",
 }
 NOTES = {
+    "read_as_openai": "records were read as OpenAI messages",
+    "read_as_sharegpt": "records were read as ShareGPT conversations",
+    "read_as_alpaca": "records were read as Alpaca instructions",
+    "read_as_prompt-completion": "records were read as a prompt and a completion",
+    "read_as_templates": "records were made into chats by --user and --assistant",
     "control_tokens_escaped": "control-token spellings in the data were kept as text",
     "end_markers": "end markers typed at a record's end were taken as its EOS",
     "encoded_by_reference": "documents went to the reference, as the fast engine may err on them",
+}
+WARNINGS = {
     "control_tokens_unescapable": (
         "control-token spellings in the data became control tokens, which this tokenizer cannot "
         "avoid"
     ),
+    "reasoning_dropped": (
+        "turns lost their reasoning to the chat template. If it keeps the last turn's, --per-turn "
+        "trains on all of it"
+    ),
+    "system_dropped": "system prompts were dropped by the chat template",
+    "tools_dropped": "chats lost their list of tools to the chat template",
+    "text_beside_call_dropped": "turns lost the text beside a tool call to the chat template",
+    "stop_appended": "chats got a stop token at the end, as the chat template prints none",
+    "generation_prompt_differs": (
+        "chats have a turn that lacks the end of the generation prompt, such as an opened think tag"
+    ),
+    "markers_not_tokens": (
+        "chats have turn markers that are not tokens of this tokenizer, so data could spell them. "
+        "--add-token adds them"
+    ),
 }
-WARNING_NOTES = {"control_tokens_unescapable"}
+NOTES |= WARNINGS
 _PROBLEMS_SHOWN = 5
 
 
@@ -74,13 +105,13 @@ def reasons(left_out: Counter[str]) -> str:
 
 
 def warnings(account: Account) -> list[str]:
-    found = [f"{n:,} {NOTES[note]}." for note, n in account.notes.items() if note in WARNING_NOTES]
+    found = [f"{n:,} {NOTES[note]}." for note, n in account.notes.items() if note in WARNINGS]
     serious = Counter({reason: n for reason, n in account.left_out.items() if reason != "empty"})
     if serious:
         found.append(
             f"{serious.total():,} of {account.records:,} records were left out: {reasons(serious)}."
         )
-    return found + [f"Skipped {problem}." for problem in account.problems]
+    return found + [f"Left out {problem.rstrip('.')}." for problem in account.problems]
 
 
 def explain_nothing(account: Account) -> str:

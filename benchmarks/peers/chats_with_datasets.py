@@ -1,0 +1,15 @@
+"""chats_with_datasets.py JSONL TOKENIZER: `apply_chat_template` in a batched `map`. No masks."""
+
+import sys
+
+from datasets import load_dataset
+from transformers import AutoTokenizer
+
+if __name__ == "__main__":
+    tokenizer = AutoTokenizer.from_pretrained(sys.argv[2])
+    dataset = load_dataset("json", data_files=sys.argv[1], split="train")
+
+    def encode(batch: dict[str, list[object]]) -> dict[str, list[list[int]]]:
+        return {"input_ids": tokenizer.apply_chat_template(batch["messages"], return_dict=False)}
+
+    dataset.map(encode, batched=True, num_proc=2, remove_columns=dataset.column_names)

@@ -1,0 +1,1 @@
+"""Conversations to Text, by any model's own chat template."""

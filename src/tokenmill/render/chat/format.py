@@ -1,0 +1,174 @@
+"""One template, ready to turn conversations into Text with their trained spans."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from tokenmill.errors import LeftOut
+from tokenmill.render.chat import marks
+from tokenmill.render.chat.conversation import Conversation, Message, content_of
+from tokenmill.render.chat.habits import ASK, ASK_2, REPLY, REPLY_2, Habits, said
+from tokenmill.render.chat.layout import Layout, is_think_tag, unusable
+from tokenmill.render.chat.sandbox import Refused, Template
+from tokenmill.render.chat.turns import Turns, end_of
+from tokenmill.tokenizer.controls import any_of
+from tokenmill.tokenizer.tokenizer import END_OF_TEXT, Tokenizer
+from tokenmill.tokens import Span, Text
+
+_SYSTEM = ("system", "developer")
+
+
+class ChatFormat:
+    def __init__(
+        self, source: str, tokenizer: Tokenizer, variables: Mapping[str, Any], date: str
+    ) -> None:
+        named = {
+            k: v
+            for k, v in tokenizer.settings.items()
+            if k.endswith("_token") and isinstance(v, str)
+        }
+        self._template = Template(source, named | tokenizer.named_spellings | dict(variables), date)
+        self._habits = Habits(self._template)
+        tokens = {*tokenizer.reference.added, *tokenizer.controls}
+        eos = tokenizer.named_spellings.get("eos_token")
+        self.layout = layout = Layout(self._habits, tokens, eos)
+        self.markers = frozenset(m for m in layout.markers & tokens if m not in tokenizer.controls)
+        """Added tokens that frame turns, though the tokenizer does not flag them special."""
+        self.absent = sorted(
+            m for m in layout.markers - tokens if tokenizer.reference.token_to_id(m) is None
+        )
+        """Markers that the tokenizer spells in pieces."""
+        spellings = {*tokenizer.controls, *layout.markers}
+        self._spelled = any_of(spellings)
+        as_json = any_of(orjson.dumps(spelling)[1:-1].decode() for spelling in spellings)
+        self._spelled_in_json = re.compile(as_json.pattern.encode())
+        self._think_tags = set(filter(is_think_tag, spellings))
+        self._end_markers = tuple(
+            s for s in (eos, *END_OF_TEXT, *layout.stops) if s and s in spellings
+        )
+        self._check()
+
+    def _check(self) -> None:
+        chat = [
+            said("user", ASK),
+            said("assistant", REPLY),
+            said("user", ASK_2),
+            said("assistant", REPLY_2),
+        ]
+        chat = chat if ASK_2 in self._habits.attempt(chat) else chat[:2]
+        try:
+            text, spans = self._locate(Conversation(chat, []), Counter())
+        except LeftOut as problem:
+            raise unusable(problem.args[-1]) from None
+        if any(word in text[start:end] for start, end in spans.values() for word in (ASK, ASK_2)):
+            raise unusable("it prints the user's words inside them")
+        for index, (start, _) in spans.items():
+            prompt = self._habits.attempt(chat[:index], prompt=True)
+            if text.startswith(prompt) and start < len(prompt):
+                raise unusable("what it prints before a reply changes from turn to turn")
+
+    def render(
+        self, conversation: Conversation, serialized: bytes, train_all: bool, notes: Counter[str]
+    ) -> Text:
+        """Two renderings, however many turns there are. Raises LeftOut with the reason."""
+        hidden = None
+        mine: Counter[str] = Counter()
+        has_parts = any(type(message["content"]) is list for message in conversation.messages)
+        if has_parts or self._spelled_in_json.search(serialized):
+            hidden = marks.Hidden(self._spelled)
+            messages = [self._hide(message, hidden, mine) for message in conversation.messages]
+            conversation = replace(
+                conversation, messages=messages, tools=hidden.hide(conversation.tools)
+            )
+        string, turns = self._locate(conversation, mine)
+        spans = [span for index, span in turns.items() if conversation.trained[index]]
+        data: list[Span] = []
+        if hidden:
+            string, spans, data = hidden.restore(string, spans)
+        if self.absent:
+            mine["markers_not_tokens"] = 1
+        if mine:
+            notes.update(mine)
+        return Text(string, [(0, len(string))] if train_all else spans, data, framed=True)
+
+    def as_printed(self, conversation: Conversation, eos: str) -> str:
+        """The rendering alone, with `eos` after it if the template gives the last turn no end."""
+        text = self._render(self._habits.adapt(conversation.messages), conversation.tools)
+        is_open = self.layout.plain.missing_at_end and not text.rstrip().endswith(eos)
+        return text + eos if is_open else text
+
+    def _hide(self, message: Message, hidden: marks.Hidden, notes: Counter[str]) -> Message:
+        content = content_of(message)
+        if self._spelled.search(content):  # as one string, lest a spelling lie across two parts
+            if message["role"] == "assistant" and content.rstrip().endswith(self._end_markers):
+                marker = max(
+                    (m for m in self._end_markers if content.rstrip().endswith(m)), key=len
+                )
+                content = content.rstrip().removesuffix(marker)
+                notes["end_markers"] += 1
+            message = message | {"content": content}
+        own = self._think_tags if message["role"] == "assistant" else ()
+        result: Message = hidden.hide(message, own)
+        return result
+
+    def _render(self, messages: list[Message], tools: Any) -> str:
+        try:
+            return self._template.render(messages, tools)
+        except Refused as error:
+            raise LeftOut("template_refused", f"the template says: {error}") from None
+
+    def _locate(
+        self, conversation: Conversation, notes: Counter[str]
+    ) -> tuple[str, dict[int, Span]]:
+        messages, tools = conversation.messages, conversation.tools
+        adapted = self._habits.adapt(messages)
+        text = self._render(adapted, tools)
+        # A system prompt before a user needs no anchor, and templates often edit its text.
+        leads = (
+            messages[0]["role"] in _SYSTEM and len(messages) > 1 and messages[1]["role"] == "user"
+        )
+        marked = [
+            m if m["role"] == "assistant" or (leads and not i) else marks.anchored(m, i)
+            for i, m in enumerate(adapted)
+        ]
+        without, ends, starts = marks.take_anchors(self._render(marked, tools))
+        if without != text:
+            raise LeftOut(
+                "turns_not_found", "what the template prints depends on a message's wording"
+            )
+        if len(ends) + leads < sum(message["role"] != "assistant" for message in messages):
+            self._count_dropped(messages[leads:], {i - leads for i in ends}, notes)
+        rest = self.layout.after_user.rest
+        if leads:
+            system = content_of(messages[0])
+            rest = self.layout.after_system(system)
+            if (
+                end_of(re.sub(r"/\w+", "", system).strip(), text, 0, len(text)) < 0
+                and system.strip() not in text
+            ):
+                notes["system_dropped"] += 1
+        if tools and not _mentions_any(tools, text, starts[-1] if starts else len(text)):
+            notes["tools_dropped"] = 1
+        turns = Turns(self.layout, text, notes, conversation.context)
+        spans = turns.find(messages, ends, starts, rest)
+        return turns.text, spans
+
+    @staticmethod
+    def _count_dropped(messages: list[Message], present: set[int], notes: Counter[str]) -> None:
+        for index, message in enumerate(messages):
+            if message["role"] in _SYSTEM and index not in present:
+                notes["system_dropped"] += 1
+            elif message["role"] != "assistant" and index not in present:
+                raise LeftOut(
+                    "message_dropped", f"the template dropped a {message['role']} message"
+                )
+
+
+def _mentions_any(tools: list[Any], text: str, limit: int) -> bool:
+    functions = (tool.get("function", tool) for tool in tools)
+    names = [f["name"] for f in functions if isinstance(f, dict) and isinstance(f.get("name"), str)]
+    return not names or any(text.find(name, 0, limit) >= 0 for name in names)

@@ -1,0 +1,72 @@
+"""Where a chat template comes from, and which one a conversation gets."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.render.chat.conversation import Conversation
+from tokenmill.render.chat.format import ChatFormat
+from tokenmill.render.chat.sandbox import CHATML
+from tokenmill.tokenizer.tokenizer import Tokenizer
+
+
+def read_template(given: str | os.PathLike[str]) -> str:
+    """`chatml`, a file of Jinja, a JSON file with a `chat_template` key, or Jinja itself."""
+    name = storage.location(given)
+    if "{%" in name or "{{" in name:
+        return os.fspath(given)
+    if name.lower() == "chatml" and not os.path.isfile(name):
+        return CHATML
+    try:
+        text = storage.read(name).decode("utf-8-sig")
+        template = orjson.loads(text)["chat_template"] if name.lower().endswith(".json") else text
+    except (ValueError, LookupError, TypeError) as error:
+        detail = error if isinstance(error, TokenmillError) else f"{name} holds no template."
+        raise TokenmillError(f"--chat-template takes a Jinja file or `chatml`. {detail}") from None
+    return re.sub(r"\r\n?", "\n", template) if isinstance(template, str) else template
+
+
+def templates_of(tokenizer: Tokenizer) -> dict[str, str]:
+    """By name. Some tokenizers have one for conversations with tools, and a default."""
+    saved = tokenizer.settings.get("chat_template") or []
+    if isinstance(saved, str):
+        return {"default": saved}
+    return {entry["name"]: entry["template"] for entry in saved}
+
+
+class ChatFormats:
+    """A ChatFormat for each template and set of variables, made when first needed."""
+
+    def __init__(self, tokenizer: Tokenizer, variables: Mapping[str, Any], date: str) -> None:
+        self._tokenizer, self._variables, self._date = tokenizer, dict(variables), date
+        self._templates = templates_of(tokenizer)
+        self._made = lru_cache(32)(self._make)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChatFormats, (self._tokenizer, self._variables, self._date)
+
+    def of(self, conversation: Conversation) -> ChatFormat:
+        name = "tool_use" if conversation.tools and "tool_use" in self._templates else "default"
+        own = conversation.variables
+        return self._made(name, orjson.dumps(own) if own else b"{}")
+
+    def _make(self, name: str, variables: bytes) -> ChatFormat:
+        if name not in self._templates:
+            raise TokenmillError(
+                f"The input holds conversations, but tokenizer {self._tokenizer.name} has no chat "
+                "template. Give one with --chat-template FILE, or use the built-in ChatML with "
+                "--chat-template chatml --add-token."
+            )
+        merged = self._variables | orjson.loads(variables)
+        return ChatFormat(self._templates[name], self._tokenizer, merged, self._date)
+
+
+def missing_markers(tokenizer: Tokenizer, date: str) -> list[str]:
+    """The markers that the tokenizer's template frames turns with, and its vocabulary lacks."""
+    return ChatFormats(tokenizer, {}, date).of(Conversation([], [])).absent

@@ -1,0 +1,84 @@
+"""From a record to the Texts of its documents."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import xxhash
+
+from tokenmill.errors import LeftOut, utf8_of
+from tokenmill.render.chat.conversation import Conversation, says_something
+from tokenmill.render.content import Contents
+from tokenmill.sources.source import Source
+from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokens import Text
+
+if TYPE_CHECKING:
+    from tokenmill.render.chat.templates import ChatFormats
+
+
+NO_DATE = "2000-01-01"
+"""For a template that does not print the date, or a rendering that is not kept."""
+
+
+class Rendered(NamedTuple):
+    texts: list[Text]
+    record_hash: int
+    markers: frozenset[str] = frozenset()
+    """Added tokens that must stay text in these Texts' data, as special ones do."""
+
+
+class Renderer:
+    def __init__(self, source: Source, tokenizer: Tokenizer, date: str) -> None:
+        self._source, self._tokenizer, self._date = source, tokenizer, date
+        self.contents = Contents(source)
+
+    @cached_property
+    def _formats(self) -> "ChatFormats":
+        from tokenmill.render.chat.templates import ChatFormats  # plain text has no use for Jinja
+
+        return ChatFormats(self._tokenizer, self._source.variables or {}, self._date)
+
+    def render(self, record: Any, notes: Counter[str]) -> Rendered:
+        """Raises LeftOut or BadRecord."""
+        content, dialect = self.contents.of(record)
+        if isinstance(content, Text):
+            rendered = Rendered([content], xxhash.xxh3_64_intdigest(utf8_of(content.string)))
+        else:
+            rendered = self._chat(content, notes)
+        if dialect != "text":
+            notes[f"read_as_{dialect}"] += 1
+        if self._source.control_tokens == "parse":
+            for text in rendered.texts:
+                text.data = ()
+        return rendered
+
+    def _chat(self, conversation: Conversation, notes: Counter[str]) -> Rendered:
+        serialized, chat_format = conversation.serialized(), self._formats.of(conversation)
+        train_all = self._source.train_on == "all"
+        mine: Counter[str] = Counter() if self._source.per_turn else notes
+        texts = [
+            chat_format.render(c, serialized, train_all, mine)
+            for c in self._documents(conversation)
+        ]
+        if mine is not notes:
+            notes.update(mine)
+        return Rendered(texts, xxhash.xxh3_64_intdigest(serialized), chat_format.markers)
+
+    def _documents(self, conversation: Conversation) -> Iterator[Conversation]:
+        source, messages = self._source, conversation.messages
+        turns = [index for index, trained in enumerate(conversation.trained) if trained]
+        turns = turns[-1:] if source.train_on == "last" else turns
+        candidates = messages if source.train_on == "all" else [messages[index] for index in turns]
+        if not any(map(says_something, candidates)):
+            raise LeftOut("nothing_to_train")
+        if source.train_on != "last" and not source.per_turn:
+            yield conversation
+            return
+        for turn in turns:
+            count = turn + 1 if source.per_turn else len(messages)
+            trained = [index == turn for index in range(count)]
+            context = turn if source.per_turn else 0
+            yield replace(conversation, messages=messages[:count], trained=trained, context=context)

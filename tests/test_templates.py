@@ -1,0 +1,262 @@
+"""Every stock template in trl, and some written here, against transformers' own rendering."""
+
+import copy
+import datetime
+import itertools
+import json
+import os
+import re
+from collections import Counter
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from tokenizers import Tokenizer
+
+import tokenmill
+from tokenmill.errors import LeftOut
+from tokenmill.render.chat.sandbox import Template
+from tokenmill.render.renderer import Renderer
+from tokenmill.tokenizer.encoder import Encoder
+
+transformers = pytest.importorskip("transformers")
+if not find_spec("trl"):
+    pytest.skip("needs the templates that come with trl", allow_module_level=True)
+
+FOLDERS = [Path(find_spec("trl").origin).parent / "chat_templates"]
+FOLDERS += map(Path, os.environ.get("TOKENMILL_TEST_TEMPLATES", "").split())  # any others at hand
+TEMPLATES = {
+    f"{number}-{path.stem}" if number else path.stem: path.read_text("utf-8")
+    for number, folder in enumerate(FOLDERS)
+    for path in sorted(folder.glob("*.jinja"))
+    if not path.stem.endswith("_training")
+}
+LOOP = "{%% for m in messages %%}%s{%% endfor %%}{%% if add_generation_prompt %%}%s{%% endif %%}"
+EOS_AFTER_REPLY = "{% if m.role == 'assistant' %}{{ eos_token }}{% endif %}"
+TEMPLATES |= {
+    "own-words": LOOP
+    % ("{{ m.role | upper }}: {{ m.content }}" + EOS_AFTER_REPLY + " ", "ASSISTANT:"),
+    "own-numbered": LOOP
+    % ("<|{{ m.role }}|>{{ m.content }}<|end|>#{{ loop.index }} ", "<|assistant|>"),
+    "own-json": LOOP % ("<|{{ m.role }}|>{{ m.content | tojson(true) }}<|end|>", "<|assistant|>"),
+    "own-reminder": LOOP
+    % (
+        "{% if m.role == 'user' and not loop.first %}<|note|>Sy9<|end|>{% endif %}"
+        "<|{{ m.role }}|>{{ m.content | replace('\\n\\n', '\\n') }}<|end|>",
+        "<|assistant|>",
+    ),
+}
+MARKER = (
+    r"<\|[^<>\n'\"{}]+>|<｜[^<>｜]+｜>|</?(?:s|think|assistant|user|\w+_of_\w+)>|<\w+\|>"
+    r"|\[/?[A-Z_]{4,}\]|\[\|\w+\|\]"
+)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def reply(text, **more):
+    return {"role": "assistant", "content": text, **more}
+
+
+def call(*values, content=None, name="lookup"):
+    functions = [{"name": name, "arguments": {"key": value}} for value in values]
+    calls = [
+        {"id": f"id{f['arguments']['key']:0>7}", "type": "function", "function": f}
+        for f in functions
+    ]
+    return reply(content, tool_calls=calls)
+
+
+def result(text, value):
+    return {"role": "tool", "content": text, "name": "lookup", "tool_call_id": f"id{value:0>7}"}
+
+
+PARAMETERS = {
+    "type": "object",
+    "properties": {"key": {"type": "string", "description": "Sy3"}},
+    "required": ["key"],
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "lookup", "description": "Sy2", "parameters": PARAMETERS},
+    }
+]
+# As: said by the assistant; Th: its reasoning; Us, Sy and To: the user, system and tools.
+CASES = {
+    "plain": [user("Us1"), reply("As1"), user("Us2"), reply("As2")],
+    "system": [{"role": "system", "content": "Sy1"}, user("Us1"), reply("As1")],
+    "ends with the user": [user("Us1"), reply("As1"), user("Us2")],
+    "tool": [
+        user("Us1"),
+        call("As1"),
+        result("To1", "As1"),
+        reply("As2"),
+        user("Us2"),
+        reply("As3"),
+    ],
+    "tool last": [user("Us1"), call("As1")],
+    "tools at once": [
+        user("Us1"),
+        call("As1", "As2"),
+        result("To1", "As1"),
+        result("To2", "As2"),
+        reply("As3"),
+    ],
+    "tools in turn": [
+        user("Us1"),
+        call("As1"),
+        result("To1\n", "As1"),
+        call("As2"),
+        result("", "As2"),
+        reply("As3"),
+    ],
+    "tool with text": [user("Us1"), call("As1", content="As2"), result("To1", "As1"), reply("As3")],
+    "reasoning": [
+        user("Us1"),
+        reply("As1", reasoning_content="Th1"),
+        user("Us2"),
+        reply("As2", reasoning_content="Th2"),
+    ],
+    "inline reasoning": [
+        user("Us1"),
+        reply("<think>\nTh1\n</think>\n\nAs1"),
+        user("Us2"),
+        reply("<think>Th2</think>As2"),
+    ],
+    "empty": [user("Us1"), reply(""), user("Us2"), reply("As2")],
+    "repeated": [
+        user("Us1 same"),
+        reply("same"),
+        user("same"),
+        reply("same"),
+        user("Us2"),
+        reply("As1"),
+    ],
+    "padded": [user("\n Us1 \n"), reply(" \nAs1 é\n\nAs3\n "), user("Us2\n\n"), reply("\n\nAs2\n")],
+    "quoted": [
+        user("Us1 assistant\nAssistant: x"),
+        reply('user\nUSER: "As1" assistant'),
+        user("Us2"),
+        reply("assistant"),
+    ],
+    "opens with the assistant": [reply("As1"), user("Us1"), reply("As2")],
+    "two replies in a row": [user("Us1"), reply("As1"), reply("As2"), user("Us2"), reply("As3")],
+}
+MUST_WORK = ["plain", "ends with the user", "repeated", "padded", "quoted", "reasoning"]
+
+
+def forms(messages):
+    """The ways of writing the same messages that templates differ on."""
+    for parts, as_string, blank, key in itertools.product(
+        (False, True), (False, True), (None, ""), ("reasoning_content", "reasoning", "thinking")
+    ):
+        form = copy.deepcopy(messages)
+        for message in form:
+            if "reasoning_content" in message:
+                message[key] = message.pop("reasoning_content")
+            for function in (c["function"] for c in message.get("tool_calls", ()) if as_string):
+                function["arguments"] = json.dumps(function["arguments"])
+            message["content"] = blank if message["content"] is None else message["content"]
+            if parts and message["content"] is not None:
+                message["content"] = [{"type": "text", "text": message["content"]}]
+        yield form
+
+
+class Subject:
+    def __init__(self, source, bpe_json):
+        live = Tokenizer.from_str(bpe_json)
+        self.markers = sorted(
+            {"<eos>", "<bos>", *re.findall(MARKER, source), "<|user|>", "<|assistant|>"}
+        )
+        live.add_special_tokens(self.markers)
+        self.theirs = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=live, bos_token="<bos>", eos_token="<eos>", chat_template=source
+        )
+        tokenizer = tokenmill.load_tokenizer(self.theirs)
+        self.renderer = Renderer(
+            tokenmill.Source("-"), tokenizer, datetime.date.today().isoformat()
+        )
+        self.encoder = Encoder(tokenizer)
+
+    def rendering(self, messages, tools, prompt=False):
+        try:
+            return self.theirs.apply_chat_template(
+                messages, tools=tools, tokenize=False, add_generation_prompt=prompt
+            )
+        except Exception:
+            return None
+
+    def check(self, case, messages):
+        tools, notes = TOOLS if "tool" in case else None, Counter()
+        (text,) = self.renderer.render({"messages": messages, "tools": tools}, notes).texts
+        string, spans = text.string, text.trained
+        printed = (
+            string.removesuffix(re.findall(MARKER + "|<eos>", string)[-1])
+            if notes["stop_appended"]
+            else string
+        )
+        form = next((f for f in forms(messages) if self.rendering(f, tools) == printed), None)
+        assert form, f"the text is not transformers': {printed!r}"
+        assert "None" not in string.partition("Us1")[2]
+
+        ((ids, mask),) = self.encoder.encode([text])
+        assert ids.tolist() == self.theirs(string, add_special_tokens=False)["input_ids"]
+        trained, untrained = (self.theirs.decode(ids[mask == side]) for side in (True, False))
+        assert not re.findall(r"(?:Us|Sy|To)\d", trained)
+        assert not re.findall(r"(?<!id0000)(?:As|Th)\d", untrained)
+        for word in set(re.findall(r"(?:As|Th|Us|Sy|To)\d", json.dumps(messages))):
+            if word not in string:
+                counted = {
+                    "Th": "reasoning_dropped",
+                    "Sy": "system_dropped",
+                    "As": "text_beside_call_dropped",
+                }
+                assert notes[counted[word[:2]]], f"{word} was lost silently"
+        assert notes["reasoning_dropped"] == sum(
+            w in str(messages) and w not in string for w in ("Th1", "Th2")
+        )
+
+        turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        assert len(spans) == len(turns)
+        for turn, (start, end) in zip(turns, spans, strict=True):
+            assert re.search(rf"(?:{MARKER}|<eos>|<\|\w+\|>|USER:)$", string[start:end]), (
+                "no stop marker"
+            )
+            if turn and messages[turn - 1]["role"] != "assistant":
+                prompt = self.rendering(form[:turn], tools, prompt=True)
+                if prompt and string.startswith(prompt):
+                    assert start == len(prompt), "the span does not start where the prompt ends"
+        if messages[-1]["role"] == "assistant":  # at most an extra EOS or header is left over
+            left = string[spans[-1][1] :].strip()
+            assert left in ("", "<eos>") or re.search("assistant|CHATBOT|^#", left), left
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_no_template_is_silently_wrong(name, bpe_json):
+    subject, refused = Subject(TEMPLATES[name], bpe_json), {}
+    for case, messages in CASES.items():
+        try:
+            subject.check(case, messages)
+        except LeftOut as reason:
+            refused[case] = reason.args
+        except AssertionError as error:
+            raise AssertionError(f"in the case {case!r}: {error}") from error
+    assert not set(refused) & set(MUST_WORK), refused
+    if "tool" in refused:  # then the template really cannot print the call and its result
+        for form in forms(CASES["tool"]):
+            text = (subject.rendering(form, TOOLS) or "").replace("id0000As1", "")
+            assert not ("As1" in text and "To1" in text), refused["tool"]
+
+
+def test_rendering_takes_two_passes_however_many_turns(bpe_json, monkeypatch):
+    subject = Subject(TEMPLATES["qwen3"], bpe_json)
+    subject.check("plain", CASES["plain"])
+    render, passes = Template.render, []
+    monkeypatch.setattr(
+        Template, "render", lambda *arguments: passes.append(1) or render(*arguments)
+    )
+    (text,) = subject.renderer.render({"messages": CASES["plain"] * 200}, Counter()).texts
+    assert (len(passes), len(text.trained)) == (2, 400)
