@@ -48,7 +48,7 @@ def layouts(bench: Bench) -> None:
 
 
 def one_document(bench: Bench) -> None:
-    source = bench.derived("prose-100mb.txt", "one_text", bench.data / "prose.jsonl", 100_000_000)
+    source = bench.derived("one_text-100.txt", "one_text", bench.data / "prose.jsonl", 100_000_000)
     header("100 MB as one document", "time, largest process")
     for name in ("gpt2", "smollm2", "llama3", "qwen3", "mistral", "bert", "t5"):
         row(name, bench.once(bench.build(source, bench.tokenizer(name))))

@@ -46,6 +46,12 @@ def one_text(output: Path, corpus: Path, size: str) -> None:
     output.write_text(text, encoding="utf-8")
 
 
+def no_stops(output: Path, corpus: Path, size: str) -> None:
+    one_text(output, corpus, size)
+    text = output.read_text(encoding="utf-8")
+    output.write_text(text.translate(dict.fromkeys(map(ord, ".!?。！？\n"), " ")), encoding="utf-8")
+
+
 def small_files(output: Path, corpus: Path, count: str) -> None:
     """Also writes the same documents as one file, OUTPUT.jsonl."""
     text = "\n\n".join(texts(corpus))

@@ -11,7 +11,7 @@ from support import EOT, ids_of, odd_strings, prose, public_data, write_jsonl
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
 import tokenmill
-from tokenmill.tokenizer import fast
+from tokenmill.tokenizer import core
 from tokenmill.tokenizer.controls import any_of
 from tokenmill.tokenizer.convert import bpe_model
 from tokenmill.tokenizer.encoder import Encoder, Framing
@@ -113,9 +113,14 @@ FALLBACK = {
 }
 
 
-@pytest.fixture(params=[*BYTE_LEVEL, *FALLBACK])
+@pytest.fixture(params=[*BYTE_LEVEL, *FALLBACK, "as most chat models"])
 def variant(request, live, spm):
     """Each kind of pipeline that the fast engine runs, with each kind of added token."""
+    if request.param == "as most chat models":
+        live.normalizer = normalizers.NFC()
+        live.add_special_tokens(["<turn>", "<greedy>"])
+        live.add_tokens([AddedToken("<think>", normalized=False)])
+        return live
     if request.param in FALLBACK:
         live = sentencepiece_json(spm, **FALLBACK[request.param])
     else:
@@ -235,13 +240,13 @@ def test_the_pattern_takes_the_leftmost_longest_spelling():
 
 
 def break_the_engine(monkeypatch, on):
-    encode = fast.Core.encode
+    encode = core.Core.encode
 
     def wrong(self, runs, parallel):
         results = encode(self, runs, parallel)
         return [ids[::-1] if on in run else ids for run, ids in zip(runs, results, strict=True)]
 
-    monkeypatch.setattr(fast.Core, "encode", wrong)
+    monkeypatch.setattr(core.Core, "encode", wrong)
 
 
 def test_an_engine_that_is_wrong_at_the_start_is_not_used(monkeypatch, corpus_of, live):

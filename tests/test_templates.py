@@ -9,12 +9,14 @@ import re
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from tokenizers import Tokenizer
 
 import tokenmill
 from tokenmill.errors import LeftOut
+from tokenmill.render.chat.format import ChatFormat
 from tokenmill.render.chat.sandbox import Template
 from tokenmill.render.renderer import Renderer
 from tokenmill.tokenizer.encoder import Encoder
@@ -191,7 +193,8 @@ class Subject:
 
     def check(self, case, messages):
         tools, notes = TOOLS if "tool" in case else None, Counter()
-        (text,) = self.renderer.render({"messages": messages, "tools": tools}, notes).texts
+        record = {"messages": messages, "tools": tools}
+        (text,) = self.renderer.render(record, notes).texts
         string, spans = text.string, text.trained
         printed = (
             string.removesuffix(re.findall(MARKER + "|<eos>", string)[-1])
@@ -200,6 +203,9 @@ class Subject:
         )
         form = next((f for f in forms(messages) if self.rendering(f, tools) == printed), None)
         assert form, f"the text is not transformers': {printed!r}"
+        with mock.patch.object(ChatFormat, "_by_skeleton", return_value=None):
+            slow_notes = Counter()
+            assert self.renderer.render(record, slow_notes).texts == [text] and slow_notes == notes
         assert "None" not in string.partition("Us1")[2]
 
         ((ids, mask),) = self.encoder.encode([text])

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tokenmill import hf as hf
+    from tokenmill.chunking.chunker import chunk as chunk
     from tokenmill.corpus.corpus import Corpus as Corpus
     from tokenmill.errors import TokenmillError as TokenmillError
     from tokenmill.pipeline.build import build as build
     from tokenmill.sources.source import Source as Source
     from tokenmill.tokenizer.load import load_tokenizer as load_tokenizer
     from tokenmill.tokenizer.tokenizer import Tokenizer as Tokenizer
+    from tokenmill.training.train import train_tokenizer as train_tokenizer
 
 __version__ = "0.1.0"
 
@@ -21,7 +23,9 @@ _HOMES = {
     "Tokenizer": "tokenizer.tokenizer",
     "TokenmillError": "errors",
     "build": "pipeline.build",
+    "chunk": "chunking.chunker",
     "load_tokenizer": "tokenizer.load",
+    "train_tokenizer": "training.train",
 }
 __all__ = list(_HOMES)
 

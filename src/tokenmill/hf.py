@@ -3,6 +3,8 @@
 import datetime
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from tokenmill.sources.source import Source
 from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.vocabularies import read_merges, read_vocab_json, read_vocab_txt
 from tokenmill.tokens import Text, offsets_of
 
 if TYPE_CHECKING:
@@ -59,21 +62,63 @@ def _ids_of(texts: list[str], tokenizer: Any) -> list[list[int]]:
             if texts
             else []
         )
-    ours = _loaded(tokenizer)
+    ours = _loaded(read_tokenizer(tokenizer))
     prefix, suffix = ours.reference.prefix, ours.reference.suffix
     return [[*prefix, *ours.encode(text, control_tokens="parse"), *suffix] for text in texts]
 
 
-_last: list[Any] = []
+@lru_cache(maxsize=1)
+def _loaded(tokenizer: Tokenizer) -> Tokenizer:
+    """The equal one from the last batch, which has already parsed its vocabulary."""
+    return tokenizer
 
 
-def _loaded(tokenizer: Any) -> Tokenizer:
-    """`map` calls once a batch, and loading takes longer than a batch does."""
-    ours = read_tokenizer(tokenizer)
-    if not _last or _last[0].fingerprint != ours.fingerprint:
-        _last[:] = [ours]
-    cached: Tokenizer = _last[0]
-    return cached
+def get_tokenizer(
+    kind: str,
+    vocab: str | os.PathLike[str] | Mapping[str, int] | None = None,
+    lowercase: bool = False,
+    padding_options: Mapping[str, Any] | None = None,
+    truncation_options: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> Any:
+    """A `tokenizers` BERT WordPiece or byte-level BPE, from a vocabulary or ready to train.
+
+    `kwargs` go to its class. A BPE vocabulary needs `merges` too, as a file or as pairs.
+    """
+    from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
+
+    check_choice("kind", kind.lower(), ("wordpiece", "bpe"))
+    try:
+        if kind.lower() == "wordpiece":
+            entries = read_vocab_txt(Path(vocab)) if isinstance(vocab, str | os.PathLike) else vocab
+            tokenizer: Any = BertWordPieceTokenizer(
+                entries and dict(entries), lowercase=lowercase, **kwargs
+            )
+        else:
+            merges = kwargs.pop("merges", None)
+            if (vocab is None) != (merges is None):
+                raise TokenmillError(
+                    "A BPE vocabulary needs its merges: pass both `vocab` and `merges`."
+                )
+            entries = (
+                read_vocab_json(Path(vocab)) if isinstance(vocab, str | os.PathLike) else vocab
+            )
+            pairs = read_merges(Path(merges)) if isinstance(merges, str | os.PathLike) else merges
+            pairs = pairs and [tuple(p.split(" ") if isinstance(p, str) else p) for p in pairs]
+            options = {"add_prefix_space": True, "trim_offsets": True} | kwargs
+            tokenizer = ByteLevelBPETokenizer(
+                entries and dict(entries), pairs, lowercase=lowercase, **options
+            )
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise TokenmillError(f"Cannot make the {kind} tokenizer: {error}") from None
+    if padding_options is not None:
+        pad_id = tokenizer.token_to_id(padding_options.get("pad_token", "[PAD]"))
+        tokenizer.enable_padding(
+            **({} if pad_id is None else {"pad_id": pad_id}) | dict(padding_options)
+        )
+    if truncation_options is not None:
+        tokenizer.enable_truncation(**truncation_options)
+    return tokenizer
 
 
 def load_text_dataset(

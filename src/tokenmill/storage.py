@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
@@ -213,6 +214,10 @@ class NewFile:
         with failing_as("write", self.path):
             self.file.write(data)
 
+    def flush(self) -> None:
+        with failing_as("write", self.path):
+            self.file.flush()
+
     def commit(self) -> None:
         with failing_as("write", self.path):
             self.file.close()
@@ -237,6 +242,25 @@ class NewFile:
 
     def __exit__(self, *_: object) -> None:
         self.discard()
+
+
+def check_writable(path: str) -> None:
+    """Fail now if a local file could not be written there later. It leaves nothing behind."""
+    if is_url(path):
+        return
+    if os.path.isdir(path):
+        raise TokenmillError(f"Cannot write {path}: it is a folder.")
+    folder = os.path.dirname(absolute(path))
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    with failing_as("write", path), tempfile.TemporaryFile(dir=folder):
+        pass
+
+
+def same_file(one: str, other: str) -> bool:
+    if is_url(one) or is_url(other):
+        return one == other
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
 
 
 def write(path: str, data: bytes) -> None:

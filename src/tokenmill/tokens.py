@@ -24,6 +24,12 @@ class Text:
     framed: bool = False
     """True when a chat template has already written whatever BOS and EOS belong."""
 
+    def slice(self, start: int, end: int) -> "Text":
+        trained, data = (
+            s if s is None else clip_spans(s, start, end) for s in (self.trained, self.data)
+        )
+        return Text(self.string[start:end], trained, data, self.framed)
+
 
 class Encoded(NamedTuple):
     """One text's tokens."""

@@ -1,5 +1,6 @@
 """`tokenmill build`."""
 
+from functools import partial
 from typing import Any
 
 from tokenmill.cli import source_flags
@@ -40,6 +41,7 @@ def add_to(commands: Any) -> None:
     add_progress(parser)
     source_flags.add_inputs(parser)
     source_flags.add_chats(parser, rendered=True)
+    source_flags.add_chunking(parser, limit=True)
     add = parser.add_argument_group("tokens").add_argument
     add(
         "--bos", action=Switch, help="start each document with BOS (default: if the tokenizer does)"
@@ -62,13 +64,13 @@ def add_to(commands: Any) -> None:
 
 
 def run(options: Options) -> None:
-    from tokenmill.corpus.corpus import Corpus
     from tokenmill.pipeline.build import run_build
-    from tokenmill.report.samples import first_chat, shown
+    from tokenmill.report.samples import first_chat
     from tokenmill.report.statistics import of_build
+    from tokenmill.store.manifest import read_manifest
 
     style = progress_style(options)
-    done = run_build(options.pop("inputs"), options, style)
+    done = run_build(options.pop("inputs"), options, style, partial(first_chat, colour=in_colour()))
     work = (
         f"{terminal.plural(done.parts_built, 'part')} on {terminal.plural(done.workers, 'worker')}"
     )
@@ -80,7 +82,6 @@ def run(options: Options) -> None:
             else "every part was already built"
         )
     say([f"Built {done.output} in {done.seconds:,.1f} s ({work})"])
-    corpus = Corpus(done.output)
-    say(terminal.summary(of_build(corpus.manifest)))
-    if chat := first_chat(corpus):
-        say(["", *shown(chat, corpus.tokenizer, in_colour(), limit=400)])
+    say(terminal.summary(of_build(read_manifest(done.output))))
+    if done.preview:
+        say(["", *done.preview])

@@ -73,6 +73,30 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_chunking(parser: argparse.ArgumentParser, limit: bool = False) -> None:
+    add = parser.add_argument_group("chunking").add_argument
+    if limit:
+        add(
+            "--chunk-tokens",
+            metavar="N",
+            type=int,
+            help="cut text at sentences, so that each document fits a row of N",
+        )
+    add(
+        "--min-tokens",
+        metavar="N",
+        type=int,
+        help="a shorter tail is balanced with the chunk before (default: 50)",
+    )
+    add(
+        "--close-early",
+        action="store_true",
+        help="end at the first sentence end from --min-tokens on",
+    )
+    add("--overlap", metavar="N", type=int, help="repeat whole sentences, up to N tokens")
+    add("--language", metavar="CODE", help="for the sentence splitter (default: en)")
+
+
 def add_chats(parser: argparse.ArgumentParser, *, rendered: bool) -> None:
     """`rendered` adds the flags that matter only when a chat template is applied."""
     add = parser.add_argument_group("chats").add_argument

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,8 +23,11 @@ from tokenmill.store.lock import locked
 from tokenmill.store.manifest import FORMAT, VERSION, Manifest, PartInfo, Receipt, SourceInfo
 from tokenmill.store.workspace import Workspace
 from tokenmill.tokenizer.guard import EngineMismatch
+from tokenmill.tokenizer.tokenizer import Tokenizer
 
 log = logging.getLogger("tokenmill")
+Preview = Callable[[Corpus, Tokenizer], Sequence[str]]
+"""Shows a finished corpus that holds chats. A worker runs it, as only workers load a tokenizer."""
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Run:
     bytes_built: int = 0
     workers: int = 1
     seconds: float = 0.0
+    preview: Sequence[str] = ()
 
 
 def build(
@@ -57,7 +61,9 @@ def build(
     )
 
 
-def run_build(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) -> Run:
+def run_build(
+    inputs: Inputs, given: Mapping[str, Any], progress: bool | str, preview: Preview | None = None
+) -> Run:
     started = time.monotonic()
     sources, options = resolve(inputs, given)
     if options.output is None:
@@ -73,14 +79,12 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) ->
     with ExitStack() as held:
         builder = _Builder(options, parts, progress, run, held)
         try:
-            facts, receipts = builder.build(job)
+            builder.build(job, preview)
         except EngineMismatch as mismatch:
             why = f"the fast engine differed from it on {mismatch}, so all of its work was redone"
             log.warning("Using the reference library: %s.", why)
             job = Job(folder, tokenizer, sources, replace(options, engine="reference"), date)
-            facts, receipts = builder.build(job)
-            facts.engine["why"] = why
-        builder.commit(job, facts, receipts)
+            builder.build(job, preview, why)
     run.seconds = time.monotonic() - started
     return run
 
@@ -98,8 +102,8 @@ class _Builder:
             self._held.enter_context(locked(folder))
             self._locked = True
 
-    def build(self, job: Job) -> tuple[Facts, list[Receipt]]:
-        """A receipt for every part, building those that have none."""
+    def build(self, job: Job, preview: Preview | None, why: str | None = None) -> None:
+        """Build the parts that have no receipt, and commit. `why` explains the engine."""
         workspace = Workspace(job.output)
         if workspace.previous:  # a new folder is not made until the settings have proved sound
             self._lock(job.output)
@@ -131,19 +135,25 @@ class _Builder:
                 for index, receipt in executor.map(todo, advance):
                     done[receipt["key"]] = receipt
                     log.debug("Built %s, part %s", todo[index].pieces[0].file.name, receipt["key"])
+            facts.engine["why"] = why or facts.engine["why"]
+            account = self._commit(workspace, job, facts, [done[key] for key in keys])
+            if preview and account.chats:
+                self._run.preview = executor.call(
+                    lambda job: preview(Corpus(job.output), job.tokenizer)
+                )
         self._run.parts_built, self._run.bytes_built = len(todo), size
         self._run.workers = executor.workers
-        self._workspace = workspace
-        return facts, [done[key] for key in keys]
 
-    def commit(self, job: Job, facts: Facts, receipts: list[Receipt]) -> None:
+    def _commit(
+        self, workspace: Workspace, job: Job, facts: Facts, receipts: list[Receipt]
+    ) -> accounts.Account:
         engine = facts.engine
         if receipts and not any(receipt["engine"] == engine["name"] for receipt in receipts):
             earlier = {
                 "name": receipts[0]["engine"],
                 "why": "an earlier run built every part with it",
             }
-            engine = self._workspace.previous.get("engine", earlier)
+            engine = workspace.previous.get("engine", earlier)
         manifest = Manifest(
             format=FORMAT,
             version=VERSION,
@@ -157,11 +167,9 @@ class _Builder:
         account = accounts.of_parts(manifest["parts"])
         if not account.documents:
             raise TokenmillError(accounts.explain_nothing(account))
-        self._workspace.commit(
-            manifest, {job.tokenizer.file: job.tokenizer.data} | facts.side_files
-        )
-        for warning in accounts.warnings(account):
-            log.warning("%s", warning)
+        workspace.commit(manifest, {job.tokenizer.file: job.tokenizer.data} | facts.side_files)
+        accounts.log_warnings(account)
+        return account
 
 
 def _source_info(source: Source) -> SourceInfo:

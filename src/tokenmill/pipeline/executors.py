@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from itertools import islice
@@ -24,6 +24,7 @@ F_co = TypeVar("F_co", covariant=True)
 R_co = TypeVar("R_co", covariant=True)
 F = TypeVar("F")
 R = TypeVar("R")
+T = TypeVar("T")
 
 _POOL_PAYS_FROM = 2 << 20  # bytes of input; less is done before a pool has started
 
@@ -41,6 +42,9 @@ class Executor(Protocol[F_co, R_co]):
     workers: int
 
     def prepare(self) -> F_co: ...
+    def call(self, function: Callable[[Any], T]) -> T:
+        """Run a function of the task in a worker, which has the task's tokenizer loaded."""
+
     def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R_co]]:
         """Each part's index and result, as they finish."""
 
@@ -101,6 +105,9 @@ class _InProcess(Executor[F, R]):
     def prepare(self) -> F:
         return self._task.prepare()
 
+    def call(self, function: Callable[[Any], T]) -> T:
+        return function(self._task)
+
     def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R]]:
         return enumerate(self._task.run(part, advance) for part in parts)
 
@@ -137,6 +144,11 @@ class _Pool(Executor[F, R]):
         done, _ = wait(self._prepared, return_when=FIRST_COMPLETED)
         facts: F = _result(done.pop())
         return facts
+
+    def call(self, function: Callable[[Any], T]) -> T:
+        with _dead_worker_explained():
+            result: T = self._pool.submit(_call, function).result()
+        return result
 
     def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R]]:
         waiting = enumerate(parts)
@@ -230,6 +242,10 @@ def _task() -> Any:
         with open(_worker["path"], "rb") as file:
             _worker["task"] = pickle.load(file)
     return _worker["task"]
+
+
+def _call(function: Callable[[Any], Any]) -> Any:
+    return function(_task())
 
 
 def _prepare() -> Any:

@@ -12,6 +12,7 @@ from tokenmill.sources.files import list_files
 from tokenmill.sources.parts import Part, plan_parts
 from tokenmill.sources.reader import PartReader, Wanted
 from tokenmill.sources.source import Source
+from tokenmill.store.accounts import Account
 
 T = TypeVar("T")
 Advance = Callable[[int], None]
@@ -38,6 +39,30 @@ class Tally:
     left_out: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
     problems: list[tuple[int, int, str]] = field(default_factory=list)
+
+
+class Ledger:
+    """Adds up the tallies of parts, given in order."""
+
+    def __init__(self) -> None:
+        self.account = Account()
+        self._lines, self._ended_at = 0, ("", 0)
+
+    def add(self, part: Part, tally: Tally, lines: int) -> int:
+        """Returns how many lines of its file came before the part."""
+        first, account = part.pieces[0], self.account
+        before = (
+            self._lines
+            if first.is_byte_range and self._ended_at == (first.file.url, first.start)
+            else 0
+        )
+        self._lines, self._ended_at = before + lines, (first.file.url, first.stop or 0)
+        account.bytes += part.size
+        account.records += tally.records
+        account.left_out += tally.left_out
+        account.notes += tally.notes
+        account.add_problems([piece.file.name for piece in part.pieces], before, tally.problems)
+        return before
 
 
 class Batches(Generic[T]):

@@ -10,7 +10,8 @@ import orjson
 import xxhash
 
 from tokenmill import storage
-from tokenmill.errors import BadRecord
+from tokenmill.chunking.chunker import Budget, cuts
+from tokenmill.errors import BadRecord, check_at_least
 from tokenmill.pipeline.fingerprint import fingerprint
 from tokenmill.pipeline.inputs import Advance, Batches
 from tokenmill.pipeline.options import Options
@@ -23,6 +24,7 @@ from tokenmill.store.workspace import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
 from tokenmill.tokenizer.guard import Sample
 from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokens import Text
 
 # Raise this whenever a change makes the same inputs and settings give other shards.
 _BEHAVIOUR = 1
@@ -107,9 +109,32 @@ class Job:
             self._encoders[markers] = Encoder(self.tokenizer, self.options.engine, sorted(markers))
         return self._encoders[markers]
 
+    @cached_property
+    def _budgets(self) -> list[Budget | None]:
+        room = len(self._framing.prefix) + len(self._framing.suffix)
+        for source in self.sources:
+            if source.chunk_tokens is not None:
+                check_at_least(
+                    "--chunk-tokens, with room for BOS and EOS,", source.chunk_tokens, room + 1
+                )
+        return [
+            budget_of(s, s.chunk_tokens - room) if s.chunk_tokens else None for s in self.sources
+        ]
+
+    def _pieces(
+        self, text: Text, encoder: Encoder, budget: Budget | None, notes: Counter[str]
+    ) -> list[Text]:
+        """The text without a typed EOS, in chunks if asked. What has a mask is never chunked."""
+        text = encoder.without_end_marker(text, self._framing, notes)
+        if budget is None or text.trained is not None:
+            return [text]
+        found = list(cuts(text, encoder, budget))
+        notes["chunks_short"] += sum(cut.tokens < budget.least for cut in found)
+        return [text.slice(cut.start, cut.end) for cut in found] or [Text("")]
+
     def prepare(self) -> Facts:
         """Load and check everything, writing nothing."""
-        tokenizer, framing = self.tokenizer, self._framing
+        tokenizer, framing, _ = self.tokenizer, self._framing, self._budgets
         side_files = tokenizer.side_files()
         files = {tokenizer.file: tokenizer.data} | side_files
         info = TokenizerInfo(
@@ -128,6 +153,8 @@ class Job:
     def run(self, part: Part, advance: Advance) -> Receipt:
         source, renderer = self.sources[part.source], self.renderers[part.source]
 
+        chunking = self._budgets[part.source]
+
         def convert(record: Any, notes: Counter[str]) -> tuple[tuple[Rendered, bytes], int]:
             kept = _json_line(renderer.contents.kept(record)) if source.keep else b""
             rendered = renderer.render(record, notes)
@@ -144,10 +171,12 @@ class Job:
                     documents = [
                         (text, rendered.record_hash, file, line, kept)
                         for file, line, (rendered, kept) in records
-                        for text in rendered.texts
+                        for whole in rendered.texts
+                        for text in self._pieces(whole, encoder, chunking, tally.notes)
                     ]
                     texts, record_hashes, files, lines, kept = zip(*documents, strict=True)
-                    tokens = encoder.documents(texts, self._framing, tally.notes, sample)
+                    encoder.check(sample, texts)
+                    tokens = encoder.documents(texts, self._framing, tally.notes)
                     kinds = [text.trained is not None for text in texts]
                     table = table_of(tokens, kinds, record_hashes, files, lines)
                     writer.add(tokens, table, kept if source.keep else ())
@@ -166,6 +195,12 @@ class Job:
         )
         write_receipt(self.output, receipt)
         return receipt
+
+
+def budget_of(source: Source, most: int) -> Budget:
+    return Budget.checked(
+        most, source.min_tokens, source.overlap, source.close_early, source.language
+    )
 
 
 def _json_line(columns: dict[str, Any]) -> bytes:

@@ -3,7 +3,7 @@
 import datetime
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_type_hints
 
@@ -94,10 +94,15 @@ class Options:
 BUILD_KEYS = tuple(field.name for field in fields(Options))
 
 
-def resolve(inputs: Inputs, given: Mapping[str, Any]) -> tuple[list[Source], Options]:
-    """Arguments win over a recipe's top level, and a source's own keys over both."""
+def resolve(
+    inputs: Inputs, given: Mapping[str, Any], also: Iterable[str] = ()
+) -> tuple[list[Source], Options]:
+    """Arguments win over a recipe's top level, and a source's own keys over both.
+
+    `also` are the caller's own options, to suggest for a misspelt one.
+    """
     given = {key: value for key, value in given.items() if value is not None}
-    check_keys(given, (*BUILD_KEYS, *KEYS[1:]), "the options")
+    check_keys(given, (*BUILD_KEYS, *KEYS[1:], *also), "the options")
     if path := recipe_in(inputs):
         inputs, written = read_recipe(path, BUILD_KEYS)
         given = written | given

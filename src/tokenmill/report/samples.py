@@ -48,12 +48,12 @@ def shown(document: Document, tokenizer: Tokenizer, colour: bool, limit: int = 2
     return [inert(heading), f"\n[... {len(ids) - limit:,} tokens ...]\n".join(texts)]
 
 
-def first_chat(corpus: Corpus) -> Document | None:
+def first_chat(corpus: Corpus, tokenizer: Tokenizer, colour: bool) -> list[str]:
     """Found by the manifest's counts, so that a large corpus is not read through."""
     start = 0
     for shard in (shard for part in corpus.manifest["parts"] for shard in part["shards"]):
         if shard["chats"]:
             documents = map(corpus.__getitem__, range(start, start + shard["documents"]))
-            return next(document for document in documents if document.kind == "chat")
+            return shown(next(d for d in documents if d.kind == "chat"), tokenizer, colour, 400)
         start += shard["documents"]
-    return None
+    return []

@@ -1,7 +1,7 @@
 """Findings as lines for a terminal."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokenmill.store.accounts import NOTES, REASONS
@@ -47,6 +47,11 @@ def labelled(label: str, values: Sequence[str]) -> list[str]:
     return [f"  {'' if i else label:<11}{inert(value)}" for i, value in enumerate(values)]
 
 
+def left_out(counts: Mapping[str, int]) -> list[str]:
+    reasons = [f"{count:,} {REASONS.get(reason, reason)}" for reason, count in counts.items()]
+    return labelled("Left out", reasons or ["nothing"])
+
+
 def summary(found: dict[str, Any]) -> list[str]:
     """What went in, what came out and what was left out."""
     tokenizer, engine, build = found["tokenizer"], found["engine"], found["build"]
@@ -59,7 +64,6 @@ def summary(found: dict[str, Any]) -> list[str]:
             f"; {plural(build['chats'], 'chat')}; {build['trained_tokens'] / build['tokens']:.1%} "
             "of tokens trained"
         )
-    left_out = [f"{n:,} {REASONS.get(reason, reason)}" for reason, n in found["left_out"].items()]
     return [
         *labelled(
             "In",
@@ -71,7 +75,7 @@ def summary(found: dict[str, Any]) -> list[str]:
             ],
         ),
         *labelled("Out", [out]),
-        *labelled("Left out", left_out or ["nothing"]),
+        *left_out(found["left_out"]),
         *labelled(
             "Noted", [f"{n:,} {NOTES.get(note, note)}" for note, n in found["notes"].items()]
         ),

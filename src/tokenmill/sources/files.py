@@ -112,9 +112,7 @@ def _expand(path: str, forced: str | None, output: str | None) -> list[File]:
     below = {entry.path.removeprefix(root): entry for entry in entries}
     if output and storage.absolute(output) != storage.absolute(root):
         inside = storage.absolute(output) + "/"
-        below = {
-            r: e for r, e in below.items() if not f"{storage.absolute(e.path)}/".startswith(inside)
-        }
+        below = {r: e for r, e in below.items() if not storage.absolute(e.path).startswith(inside)}
     names = _data_among(
         below, forced, storage.public(path), exact=bool(wildcard) and path[-1] not in "*/"
     )

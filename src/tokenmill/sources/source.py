@@ -75,6 +75,12 @@ class Source:
     per_turn: bool = False
     variables: Mapping[str, Any] | None = None
 
+    chunk_tokens: int | None = None
+    min_tokens: int | None = None
+    overlap: int = 0
+    close_early: bool = False
+    language: str = "en"
+
     def __post_init__(self) -> None:
         for key, hint in _hints().items():
             check_type(key, getattr(self, key), hint)

@@ -1,7 +1,8 @@
 """What went in, what came out, and what was left out and why, in numbers and in words."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tokenmill.store.manifest import PartInfo
@@ -19,6 +20,7 @@ REASONS = {
     "invalid_chat": "not a well-formed conversation",
     "preference_pair": "preference data",
     "not_text": "with an image or another part that is not text",
+    "conversation": "conversations, which are not chunked",
     "nothing_to_train": "with nothing to train on",
     "template_refused": "refused by the chat template",
     "tool_calls_unsupported": "with tool calls that the chat template cannot print",
@@ -45,6 +47,7 @@ WARNINGS = {
         "turns lost their reasoning to the chat template. If it keeps the last turn's, --per-turn "
         "trains on all of it"
     ),
+    "chunks_short": "chunks are under --min-tokens, and were kept",
     "system_dropped": "system prompts were dropped by the chat template",
     "tools_dropped": "chats lost their list of tools to the chat template",
     "text_beside_call_dropped": "turns lost the text beside a tool call to the chat template",
@@ -79,6 +82,12 @@ class Account:
     def records_used(self) -> int:
         return self.records - self.left_out.total()
 
+    def add_problems(
+        self, files: Sequence[str], lines_before: int, problems: Sequence[tuple[int, int, str]]
+    ) -> None:
+        for file, line, message in problems[: _PROBLEMS_SHOWN - len(self.problems)]:
+            self.problems.append(f"{files[file]}:{lines_before + line}: {message}")
+
 
 def of_parts(parts: Iterable[PartInfo]) -> Account:
     account = Account()
@@ -88,10 +97,7 @@ def of_parts(parts: Iterable[PartInfo]) -> Account:
         if part["left_out"] or part["notes"]:
             account.left_out.update(part["left_out"])
             account.notes.update(part["notes"])
-        for file, line, message in part["problems"][: _PROBLEMS_SHOWN - len(account.problems)]:
-            account.problems.append(
-                f"{part['files'][file]}:{part['lines_before'] + line}: {message}"
-            )
+        account.add_problems(part["files"], part["lines_before"], part["problems"])
         for shard in part["shards"]:
             account.documents += shard["documents"]
             account.chats += shard["chats"]
@@ -112,6 +118,11 @@ def warnings(account: Account) -> list[str]:
             f"{serious.total():,} of {account.records:,} records were left out: {reasons(serious)}."
         )
     return found + [f"Left out {problem.rstrip('.')}." for problem in account.problems]
+
+
+def log_warnings(account: Account) -> None:
+    for warning in warnings(account):
+        logging.getLogger("tokenmill").warning("%s", warning)
 
 
 def explain_nothing(account: Account) -> str:

@@ -17,10 +17,17 @@ class Marked:
     """A string whose real control tokens are known. Every other spelling in it is ordinary text."""
 
     string: str
-    controls: Sequence[Control] = ()
+    found: "Sequence[Control] | Controls" = ()
+    """Where all are real, as in most chats, they are not listed until someone asks."""
     escaped: int = 0
     """How many control-token spellings are to stay text."""
     trained: Sequence[Span] | None = None
+
+    @property
+    def controls(self) -> Sequence[Control]:
+        if isinstance(self.found, Controls):
+            self.found = self.found.find(self.string)
+        return self.found
 
     def slice(self, start: int, end: int) -> "Marked":
         first = bisect_right(self.controls, (start,))
@@ -61,20 +68,23 @@ class Controls:
         self.pattern = any_of(ids)
         self._stem = commonprefix(list(ids))
 
+    def find(self, string: str) -> list[Control]:
+        return [(m.start(), m.end(), self.ids[m[0]]) for m in self.pattern.finditer(string)]
+
     def mark(self, text: Text) -> Marked:
         """A spelling is real unless it overlaps the user's data."""
         string, data = text.string, text.data
         if not self.ids or self._stem not in string:  # several times faster than the pattern
             return Marked(string, (), 0, text.trained)
-        found = [(m.start(), m.end(), self.ids[m[0]]) for m in self.pattern.finditer(string)]
+        if data is not None and not data:
+            return Marked(string, self, 0, text.trained)
+        found = self.find(string)
         if data is None:
             return Marked(string, (), len(found), text.trained)
-        real = found
-        if data:
-            ends = [end for _, end in data]
-            real = [
-                control
-                for control in found
-                if (i := bisect_right(ends, control[0])) == len(data) or data[i][0] >= control[1]
-            ]
+        ends = [end for _, end in data]
+        real = [
+            control
+            for control in found
+            if (i := bisect_right(ends, control[0])) == len(data) or data[i][0] >= control[1]
+        ]
         return Marked(string, real, len(found) - len(real), text.trained)

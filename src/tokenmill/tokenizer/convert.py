@@ -1,6 +1,9 @@
 """A SentencePiece model restated as a `tokenizer.json` model that gives the same ids."""
 
+import json
 from typing import Any
+
+from tokenizers import Tokenizer, decoders, normalizers, processors
 
 SPACE = "\u2581"
 
@@ -27,3 +30,43 @@ def bpe_model(proto: Any) -> dict[str, Any]:
         "vocab": {piece.piece: id_ for id_, piece in enumerate(proto.pieces)},
         "merges": [[left, right] for *_, left, right in ranked],
     }
+
+
+def unigram_model(proto: Any) -> dict[str, Any]:
+    """Control and byte tokens get a score so low that no text is ever read as one."""
+    return {
+        "type": "Unigram",
+        "unk_id": proto.trainer_spec.unk_id,
+        "byte_fallback": proto.trainer_spec.byte_fallback,
+        "vocab": [[p.piece, p.score if p.type == p.NORMAL else -1e6] for p in proto.pieces],
+    }
+
+
+def tokenizer_json(proto: Any) -> dict[str, Any]:
+    """For a model with identity normalization, a dummy prefix and byte fallback.
+
+    There is no pre-tokenizer. The usual conversion has one, which breaks up runs of spaces.
+    """
+    trainer = proto.trainer_spec
+    model = bpe_model(proto) if trainer.model_type == trainer.BPE else unigram_model(proto)
+    tokenizer = Tokenizer.from_str(json.dumps({"model": model}))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)]
+    )
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace(SPACE, " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1, 0),
+        ]
+    )
+    tokenizer.add_special_tokens(
+        [p.piece for p in proto.pieces if p.type in (p.CONTROL, p.UNKNOWN)]
+    )
+    bos = trainer.bos_piece
+    tokenizer.post_processor = processors.TemplateProcessing(
+        f"{bos} $A", f"{bos} $A {bos}:1 $B:1", [(bos, trainer.bos_id)]
+    )
+    description: dict[str, Any] = json.loads(tokenizer.to_str())
+    return description

@@ -10,6 +10,7 @@ import numpy as np
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import fast, guard
 from tokenmill.tokenizer.controls import Controls, Marked
+from tokenmill.tokenizer.core import NAME, Core
 from tokenmill.tokenizer.reference import ReferenceEngine
 from tokenmill.tokenizer.restate import Unsupported
 from tokenmill.tokenizer.tokenizer import END_OF_TEXT, Tokenizer
@@ -59,8 +60,8 @@ def id_type(vocab_size: int) -> str:
 
 
 @lru_cache(maxsize=2)
-def _core(tokenizer: Tokenizer) -> fast.Core:
-    return fast.Core(tokenizer)
+def _core(tokenizer: Tokenizer) -> Core:
+    return Core(tokenizer)
 
 
 class Encoder:
@@ -94,9 +95,9 @@ class Encoder:
         except Unsupported as reason:
             self.why = str(reason)
         except guard.EngineMismatch as mismatch:
-            self.why = f"{fast.NAME} differed from it on {mismatch}"
+            self.why = f"{NAME} differed from it on {mismatch}"
         else:
-            self.fast, self.name = candidate, fast.NAME
+            self.fast, self.name = candidate, NAME
             self.why = f"it equalled {reference.library} at the start and on a sample of each part"
 
     def _probes(self) -> list[Marked]:
@@ -109,29 +110,35 @@ class Encoder:
         """Each text's tokens, with nothing added."""
         return self._encode([self.controls.mark(text) for text in texts], Counter())
 
-    def documents(
-        self,
-        texts: Sequence[Text],
-        framing: Framing,
-        notes: Counter[str],
-        sample: guard.Sample | None = None,
-    ) -> Tokens:
-        """The texts as documents, counting in `notes` what the user should hear of.
+    def token_ends(self, text: Text) -> Ints:
+        """Where in the string each of its tokens ends. Inside a character counts as before it."""
+        marked = self.controls.mark(text)
+        ends = self.fast.character_ends(marked) if self.fast else None
+        if ends is None:
+            ((_, spans),) = self.reference.locate([marked], spans=True)
+            assert spans is not None
+            ends = np.maximum.accumulate(spans[:, 1])
+        return ends
 
-        Raises EngineMismatch if the fast engine fails the check on `sample`.
-        """
+    def check(self, sample: guard.Sample, texts: Sequence[Text]) -> None:
+        """Raises EngineMismatch if the fast engine is wrong on the sample's share of the texts."""
+        if self.fast:
+            guard.compare(
+                self.fast, self.reference, list(map(self.controls.mark, sample.take(texts)))
+            )
+
+    def documents(self, texts: Sequence[Text], framing: Framing, notes: Counter[str]) -> Tokens:
+        """The texts as documents, counting in `notes` what the user should hear of."""
         prefix, suffix = np.array(framing.prefix, np.uint32), np.array(framing.suffix, np.uint32)
         nothing = prefix[:0]
-        marked = [self.controls.mark(self._ended(text, framing, notes)) for text in texts]
-        if sample and self.fast:
-            guard.compare(self.fast, self.reference, sample.take(marked))
+        marked = list(map(self.controls.mark, texts))
         masked = any(text.trained is not None for text in texts)
         arrays: list[Ints] = []
         masks: list[Mask] = []
         lengths = []
         for text, mark, (ids, mask) in zip(texts, marked, self._encode(marked, notes), strict=True):
             before, after = (nothing, nothing) if text.framed else (prefix, suffix)
-            if mark.controls and not text.framed:  # a template may have typed them already
+            if not text.framed and mark.controls:  # a template may have typed them already
                 before = nothing if np.array_equal(ids[: len(prefix)], prefix) else prefix
                 after = nothing if np.array_equal(ids[len(ids) - len(suffix) :], suffix) else suffix
             if mark.escaped:
@@ -153,7 +160,7 @@ class Encoder:
         )
         return Tokens(flat, offsets_of(lengths), np.concatenate(masks) if masked else None)
 
-    def _ended(self, text: Text, framing: Framing, notes: Counter[str]) -> Text:
+    def without_end_marker(self, text: Text, framing: Framing, notes: Counter[str]) -> Text:
         """An end marker at the record's very end is its one EOS, not text."""
         tail = text.string[-64:]
         if text.framed or not (stripped := tail.rstrip()).endswith(self.end_markers):

@@ -1,122 +1,33 @@
-"""The fast engine, gigatoken, and the rules for which texts it may be given."""
+"""Everything around the fast engine: added tokens, normalizing, the leading space, and masks."""
 
 import re
-import unicodedata
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
-import tokenizers
 
 from tokenmill.tokenizer.controls import Marked, any_of
 from tokenmill.tokenizer.convert import SPACE
+from tokenmill.tokenizer.core import Core
 from tokenmill.tokenizer.reference import Added
-from tokenmill.tokenizer.restate import Unsupported, restate
-from tokenmill.tokenizer.tokenizer import Tokenizer
-from tokenmill.tokens import Encoded, Ints, Span
-
-NAME = "gigatoken"
-_ASCII = bytes(range(128))
-_UNSEEN, _SAFE, _RISKY = 0, 1, 2
-# The engine caches every distinct word. Starting afresh after this much text bounds its memory.
-_BYTES_PER_LOAD = 2 << 30
-
-Piece = bytes | Ints  # text for the engine, or an added token's id
+from tokenmill.tokenizer.restate import Unsupported
+from tokenmill.tokens import Encoded, Ints, Span, offsets_of
 
 
 class _Declined(Exception):
     """This text is the reference's to encode."""
 
 
-class Core:
-    """The loaded engine, which knows nothing of added tokens, and what it must not be given."""
+class _Layout(NamedTuple):
+    """A text as runs for the engine, with added tokens between each two."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        restated = restate(tokenizer)
-        self._json = restated.for_engine()
-        self._load()
-        self.byte_level, self.space = restated.byte_level, restated.space
-        self.normalizers, self.frozen = restated.normalizers, restated.frozen
-        self._size = tokenizer.vocab_size
-        self._tokenizer = tokenizer
-        self._normalizer = tokenizers.normalizers.Sequence(
-            [getattr(tokenizers.normalizers, name)() for name in self.normalizers]
-        )
-        self._absent = restated.absent_bytes
-        self._absent_ascii = [bytes([byte]) for byte in self._absent if byte < 128]
-        self._verdicts = np.full(0x110000, _UNSEEN, np.uint8)
-        # The engine's Unicode tables are newer than the reference's, so they disagree on what the
-        # reference holds to be unassigned, and on U+0295, which stopped being lowercase.
-        risky = r"\p{Cn}\x{295}" + (r"\p{N}" if restated.digits else "")
-        self._keep_risky = tokenizers.normalizers.Replace(tokenizers.Regex(f"[^{risky}]"), "")
-
-    def _load(self) -> None:
-        import gigatoken
-
-        try:
-            self._engine: Any = gigatoken.Tokenizer.from_json(self._json).backend
-        except (ValueError, RuntimeError) as error:
-            raise Unsupported(f"{NAME} refuses it ({str(error)[:80]})") from None
-        self._encoded = 0
-
-    def normalize(self, string: str) -> str:
-        if string.isascii():
-            return string.lower() if "Lowercase" in self.normalizers else string
-        if self.normalizers == ["NFC"] and unicodedata.is_normalized("NFC", string):
-            return string
-        return str(self._normalizer.normalize_str(string))
-
-    def is_safe(self, utf8: bytes, is_ascii: bool) -> bool:
-        """Whether the engine is known to treat every character as the reference does."""
-        for byte in self._absent_ascii:
-            if byte in utf8:
-                return False
-        if is_ascii or not self.byte_level:
-            return True
-        codes = np.frombuffer(utf8.translate(None, _ASCII).decode().encode("utf-32-le"), np.uint32)
-        verdicts = self._verdicts[codes]
-        if not verdicts.all():
-            self._judge(np.unique(codes[verdicts == _UNSEEN]))
-            verdicts = self._verdicts[codes]
-        return bool(verdicts.max(initial=_SAFE) == _SAFE)
-
-    def _judge(self, codes: Ints) -> None:
-        characters = "".join(map(chr, codes.tolist()))
-        risky = self._keep_risky.normalize_str(characters)
-        if self._absent:
-            risky += "".join(c for c in characters if any(b in self._absent for b in c.encode()))
-        self._verdicts[codes] = _SAFE
-        self._verdicts[[ord(character) for character in risky]] = _RISKY
-
-    def encode(self, runs: list[bytes], parallel: bool) -> list[Ints]:
-        if self._encoded > _BYTES_PER_LOAD:
-            self._load()
-        self._encoded += sum(map(len, runs))
-        if not parallel or len(runs) < 2:
-            return list(map(self._engine.encode, runs))
-        layout = self._engine.encode_batch(runs, parallel=True).layout
-        ids, offsets = np.asarray(layout.content.data), np.asarray(layout.offsets).tolist()
-        return [ids[start:end] for start, end in pairwise(offsets)]
-
-    @cached_property
-    def widths(self) -> Ints:
-        """How many bytes of text each id stands for."""
-        widths = np.zeros(self._size, np.int64)
-        if self.byte_level:
-            vocab = {
-                id_: len(piece) for id_, piece in self._engine.vocab.items() if id_ < self._size
-            }
-            widths[list(vocab)] = list(vocab.values())
-        else:
-            pieces = map(self._tokenizer.spelling, range(self._size))
-            byte = re.compile(r"<0x[0-9A-F]{2}>")
-            widths[:] = [len(byte.sub("b", p).replace(SPACE, " ").encode()) for p in pieces]
-        for token in self._tokenizer.reference.added.values():
-            widths[token.id] = len(token.content.encode())
-        return widths
+    runs: list[bytes]
+    tokens: list[Ints]
+    spaces: list[int]
+    """The positions in the string at which a space was put in."""
 
 
 class FastEngine:
@@ -136,10 +47,10 @@ class FastEngine:
                 and (core.space == "always" or core.normalize(token.content) != token.content)
             )
         ]
-        self._awkward = {token.id for token in awkward}
         ids = {token.content: token.id for token in added.values()} | dict(controls)
+        unusual = {token.id for token in awkward}
         self._ids = ids
-        self._arrays = {id_: np.array([id_], np.uint32) for id_ in ids.values()}
+        self._arrays = {id_: np.array([id_], np.uint32) for id_ in set(ids.values()) - unusual}
         others = [token for token in added.values() if token.content not in controls]
         holds_control = any_of(controls).search
         if any(holds_control(token.content) for token in others):
@@ -151,74 +62,90 @@ class FastEngine:
             raise Unsupported("its added tokens are matched with a space put before them")
         self._passes = [any_of(spellings) for spellings in (raw, late) if spellings]
         self._late = any_of(map(core.normalize, late)) if late and rewrites else None
+        # With nothing to tell apart or put in, one split finds every added token. It takes a whole
+        # frame such as `<|eot_id|><|start_header_id|>user<|end_header_id|>`, whose ids are kept.
+        simple = not late and not unusual and core.space == "never"
+        token = any_of(ids).pattern
+        filler = "" if any(re.match(r"[a-z\n]", spelling) for spelling in ids) else r"[a-z\n]{0,10}"
+        self._split = (
+            re.compile(f"({token}(?:{filler}{token})*)".encode()).split if simple else None
+        )
+        self._split_frame = re.compile(f"({token})").split
+        self._frame = lru_cache(1024)(self._encode_frame)
         self._frozen = any_of(core.frozen) if core.frozen else None
         self._spaces = " " if core.byte_level else " " + SPACE
 
     def encode(self, texts: Sequence[Marked], parallel: bool = False) -> list[Encoded | None]:
-        layouts = [self._lay_out(text) for text in texts]
-        runs = [p for layout in layouts if layout for p in layout[0] if isinstance(p, bytes)]
-        encoded = iter(self._core.encode(runs, parallel))
+        layouts = list(map(self._lay_out, texts))
+        runs = [run for layout in layouts if layout for run in layout.runs]
+        encoded, at = self._core.encode(runs, parallel), 0
         results: list[Encoded | None] = []
+        masked = []
         for text, layout in zip(texts, layouts, strict=True):
             if layout is None:
                 results.append(None)
                 continue
-            pieces, spaces = layout
-            arrays = [next(encoded) if isinstance(p, bytes) else p for p in pieces]
-            ids = (
-                arrays[0]
-                if len(arrays) == 1
-                else np.concatenate(arrays or [np.empty(0, np.uint32)])
-            )
-            results.append(
-                Encoded(ids) if text.trained is None else self._masked(ids, text, spaces)
-            )
+            ids, count = encoded[at], len(layout.runs)
+            if count > 1:
+                arrays = [ids] * (2 * count - 1)
+                arrays[::2], arrays[1::2] = encoded[at : at + count], layout.tokens
+                ids = np.concatenate(arrays)
+            at += count
+            if text.trained is not None:
+                masked.append(
+                    (len(results), ids, _in_bytes(text.string, text.trained, layout.spaces))
+                )
+            results.append(Encoded(ids))
+        if masked:
+            indices, arrays_, bounds = zip(*masked, strict=True)
+            for index, result in zip(indices, self._with_masks(arrays_, bounds), strict=True):
+                results[index] = result
         return results
 
-    def _lay_out(self, text: Marked) -> tuple[list[Piece], list[int]] | None:
-        """The text as runs and added tokens, and the positions at which a space was put in."""
-        pieces: list[Piece] = []
-        spaces: list[int] = []
-        position = 0
+    def _lay_out(self, text: Marked) -> _Layout | None:
+        core, string = self._core, text.string
+        if self._frozen and self._frozen.search(string):
+            return None
+        if text.found and self._split and not text.escaped and core.keeps(string):
+            utf8 = string.encode()
+            if not core.is_safe(utf8, string.isascii()):
+                return None
+            pieces = self._split(utf8)
+            return _Layout(pieces[::2], list(map(self._frame, pieces[1::2])), [])
+        layout, position = _Layout([], [], []), 0
+        passes = [p for p in self._passes if p.search(string)] if self._passes else []
         try:
-            if self._frozen and self._frozen.search(text.string):
-                raise _Declined
-            passes = [p for p in self._passes if p.search(text.string)] if self._passes else []
             for start, end, id_ in text.controls:
-                if id_ in self._awkward:
-                    raise _Declined
-                if position < start:
-                    self._add(text, position, start, passes, pieces, spaces)
-                pieces.append(self._arrays[id_])
+                self._add(text, position, start, passes, layout)
+                layout.tokens.append(self._array(id_))
                 position = end
-            if position < len(text.string):
-                self._add(text, position, len(text.string), passes, pieces, spaces)
+            self._add(text, position, len(string), passes, layout)
         except _Declined:
             return None
-        return pieces, spaces
+        return layout
+
+    def _encode_frame(self, frame: bytes) -> Ints:
+        pieces = self._split_frame(frame.decode())
+        arrays = self._core.encode([piece.encode() for piece in pieces], False)
+        arrays[1::2] = [self._arrays[self._ids[token]] for token in pieces[1::2]]
+        return np.concatenate(arrays)
+
+    def _array(self, id_: int) -> Ints:
+        if id_ not in self._arrays:  # it swallows whitespace, or matches in some other way
+            raise _Declined
+        return self._arrays[id_]
 
     def _add(
-        self,
-        text: Marked,
-        start: int,
-        end: int,
-        passes: Sequence[re.Pattern[str]],
-        pieces: list[Piece],
-        spaces: list[int],
+        self, text: Marked, start: int, end: int, passes: Sequence[re.Pattern[str]], layout: _Layout
     ) -> None:
         """Lay out `text.string[start:end]`, which holds no real control token."""
         core = self._core
         if passes:
             for match in passes[0].finditer(text.string, start, end):
-                id_ = self._ids[match[0]]
-                if id_ in self._awkward:
-                    raise _Declined
-                if start < match.start():
-                    self._add(text, start, match.start(), passes[1:], pieces, spaces)
-                pieces.append(self._arrays[id_])
+                self._add(text, start, match.start(), passes[1:], layout)
+                layout.tokens.append(self._array(self._ids[match[0]]))
                 start = match.end()
-            if start < end:
-                self._add(text, start, end, passes[1:], pieces, spaces)
+            self._add(text, start, end, passes[1:], layout)
             return
         run = text.string[start:end]
         if core.normalizers:
@@ -227,35 +154,63 @@ class FastEngine:
                 raise _Declined  # positions may have moved, and only the reference tracks them
             if self._late and self._late.search(run):
                 raise _Declined
-        if core.space != "never" and (
-            core.space == "always"
-            or (run[0] not in self._spaces and (start == 0 or core.space == "if missing"))
+        if (
+            core.space != "never"
+            and run
+            and (
+                core.space == "always"
+                or (run[0] not in self._spaces and (start == 0 or core.space == "if missing"))
+            )
         ):
             run = " " + run
-            spaces.append(start)
+            layout.spaces.append(start)
         utf8 = run.encode()
         if not core.is_safe(utf8, run.isascii()):
             raise _Declined
-        pieces.append(utf8)
+        layout.runs.append(utf8)
 
-    def token_ends(self, ids: Ints) -> Ints:
-        """Where each token ends, in bytes of the text as the engine saw it."""
-        return self._core.widths[ids].cumsum()
-
-    def _masked(self, ids: Ints, text: Marked, spaces: list[int]) -> Encoded | None:
-        ends = self.token_ends(ids)
-        *bounds, size = _in_bytes(text.string, text.trained or (), spaces)
-        if size != (ends[-1] if len(ends) else 0):  # as when the text itself holds U+2581
+    def character_ends(self, text: Marked) -> Ints | None:
+        """Where in the string each token ends, unless normalizing or a put-in space hides that."""
+        (encoded,) = self.encode([text])
+        if encoded is None or not len(encoded.ids):
             return None
-        mask = np.zeros(len(ids), bool)
-        tokens = ends.searchsorted(bounds, "right").tolist()
-        for first, last in zip(tokens[::2], tokens[1::2], strict=True):
-            mask[first : last + 1] = True
-        return Encoded(ids, mask)
+        ends, utf8 = self._core.widths[encoded.ids].cumsum(), text.string.encode()
+        surplus = int(ends[-1]) - len(utf8)
+        if not 0 <= surplus <= (self._core.space != "never"):
+            return None
+        ends -= surplus
+        if len(utf8) == len(text.string):
+            return ends
+        continuations = np.flatnonzero(np.frombuffer(utf8, np.uint8) & 0xC0 == 0x80)
+        return np.asarray(ends - continuations.searchsorted(ends, "right"))
+
+    def _with_masks(
+        self, arrays: Sequence[Ints], bounds: Sequence[list[int]]
+    ) -> Iterator[Encoded | None]:
+        """`bounds` are each text's, from `_in_bytes`. The whole batch is searched at once."""
+        offsets = offsets_of(list(map(len, arrays)))
+        starts = offsets_of(self._core.widths.take(np.concatenate(arrays)))  # of tokens, in bytes
+        counts = [len(own) for own in bounds]
+        wanted = np.fromiter(chain.from_iterable(bounds), np.int64) + np.repeat(
+            starts[offsets[:-1]], counts
+        )
+        tokens = starts.searchsorted(wanted).tolist()
+        on_edge = (starts.take(tokens, mode="clip") == wanted).tolist()
+        mask, at = np.zeros(offsets[-1], bool), 0
+        for ids, count, (first, last) in zip(
+            arrays, counts, pairwise(offsets.tolist()), strict=True
+        ):
+            at += count
+            if tokens[at - 1] != last or not on_edge[at - 1]:  # as when the text holds U+2581
+                yield None
+                continue
+            for i in range(at - count, at - 1, 2):
+                mask[tokens[i] - (not on_edge[i]) : tokens[i + 1]] = True
+            yield Encoded(ids, mask[first:last])
 
 
 def _in_bytes(string: str, spans: Sequence[Span], spaces: list[int]) -> list[int]:
-    """Each span's first and last byte, then the string's size, counting the spaces put in."""
+    """Each span's start and end, then the string's size, in bytes with the spaces put in."""
     positions = [position for span in spans for position in span] + [len(string)]
     sizes = positions
     if not string.isascii():
@@ -266,4 +221,4 @@ def _in_bytes(string: str, spans: Sequence[Span], spaces: list[int]) -> list[int
             previous = position
     if spaces:
         sizes = [s + bisect_left(spaces, p) for s, p in zip(sizes, positions, strict=True)]
-    return [size - (i & 1) for i, size in enumerate(sizes)]
+    return sizes

@@ -7,6 +7,7 @@ import numpy as np
 from tokenmill.tokenizer.controls import Marked
 from tokenmill.tokenizer.fast import FastEngine
 from tokenmill.tokenizer.reference import ReferenceEngine
+from tokenmill.tokens import Text
 
 PROBES = (
     "Hello, world! It's what THEY'LL say; we've 12345678 of 3.14159, don't we?",
@@ -47,7 +48,7 @@ class Sample:
         self._stride = max(expected_characters // self.SLICES, self.CHARACTERS)
         self._next = 0
 
-    def take(self, texts: Sequence[Marked]) -> list[Marked]:
+    def take(self, texts: Sequence[Text]) -> list[Text]:
         slices = []
         for text in texts if self._left else ():
             while self._left and self._next < len(text.string):

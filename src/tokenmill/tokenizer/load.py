@@ -18,6 +18,8 @@ from tokenmill.tokenizer.tokenizer import (
 )
 from tokenmill.tokenizer.vocabularies import from_vocab_files
 
+TRAINING_KEY = "tokenmill"
+"""Kept in the `decoder` object, where `tokenizers` allows a key that it does not know."""
 _MODEL_NAMES = (MODEL_FILE, "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model")
 _CONFIGS = ("config.json", "special_tokens_map.json", CONFIG_FILE, "chat_template.json")
 _SIDE_FILES = (*_CONFIGS, TEMPLATE_FILE, "additional_chat_templates/*.jinja")
@@ -107,7 +109,22 @@ def _from_file(name: str, path: Path) -> Tokenizer:
         return Tokenizer(name, MODEL_FILE, path.read_bytes(), {})
     # The configs in a folder speak of its tokenizer.json, not of any other file there.
     config = _read_configs(path.parent) if path.name == JSON_FILE else {}
-    return Tokenizer(name, JSON_FILE, _json_bytes(path), _settings(config))
+    data = _json_bytes(path)
+    return Tokenizer(
+        name, JSON_FILE, data, _settings(training_record(data).get("named", {}) | config)
+    )
+
+
+def training_record(data: bytes) -> dict[str, Any]:
+    """What tokenmill noted in a tokenizer.json that it trained, or nothing."""
+    try:
+        return (
+            json.loads(data)["decoder"][TRAINING_KEY]
+            if b'"%s": {' % TRAINING_KEY.encode() in data
+            else {}
+        )
+    except (ValueError, LookupError, TypeError):
+        return {}
 
 
 def _from_object(live: Any) -> Tokenizer:

@@ -98,7 +98,7 @@ class JsonReference:
         """One more than the largest id, which is more than the count if ids have gaps."""
         count = self.backend.get_vocab_size(with_added_tokens=False)
         ids = [token.id for token in self.added.values()] + self.prefix + self.suffix
-        if any(self.backend.model.id_to_token(id_) is None for id_ in range(count)):
+        if None in map(self.backend.model.id_to_token, range(count)):
             ids += self.backend.get_vocab().values()
         return int(max([count - 1, *ids])) + 1
 

@@ -79,8 +79,21 @@ def _lines(path: Path) -> list[str]:
     return path.read_text("utf-8-sig").removesuffix("\n").split("\n")
 
 
+def read_vocab_txt(path: Path) -> dict[str, int]:
+    return {token: id_ for id_, token in enumerate(_lines(path))}
+
+
+def read_vocab_json(path: Path) -> dict[str, int]:
+    return dict(json.loads(path.read_text("utf-8-sig")))
+
+
+def read_merges(path: Path) -> list[tuple[str, str]]:
+    lines = [line for line in _lines(path) if line and not line.startswith("#version")]
+    return [(left, right) for left, right in (line.split(" ") for line in lines)]
+
+
 def _read_wordpiece(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
-    vocab = {token: id_ for id_, token in enumerate(_lines(folder / "vocab.txt"))}
+    vocab = read_vocab_txt(folder / "vocab.txt")
     if "[UNK]" not in vocab:
         raise ValueError("vocab.txt has no [UNK]")
     # An uncased vocabulary cannot hold a capital, so the vocabulary says what a config does not.
@@ -94,13 +107,10 @@ def _read_wordpiece(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
 
 
 def _read_bpe(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
-    vocab = json.loads((folder / "vocab.json").read_text("utf-8-sig"))
+    vocab = read_vocab_json(folder / "vocab.json")
     if "Ġ" not in vocab or "a</w>" in vocab:
         raise ValueError("it is not GPT-2's kind of byte-level BPE, so it needs its tokenizer.json")
-    lines = [
-        line for line in _lines(folder / "merges.txt") if line and not line.startswith("#version")
-    ]
-    merges = [(left, right) for left, right in (line.split(" ") for line in lines)]
+    merges = read_merges(folder / "merges.txt")
     prefix_space = config.get("add_prefix_space", False)
     tokenizer = byte_level_bpe(vocab, merges, add_prefix_space=prefix_space)
     special = [*_BPE_TOKENS, *(config.get(key) for key in NAMED_TOKENS)]

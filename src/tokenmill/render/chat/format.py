@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -14,12 +15,17 @@ from tokenmill.render.chat.conversation import Conversation, Message, content_of
 from tokenmill.render.chat.habits import ASK, ASK_2, REPLY, REPLY_2, Habits, said
 from tokenmill.render.chat.layout import Layout, is_think_tag, unusable
 from tokenmill.render.chat.sandbox import Refused, Template
+from tokenmill.render.chat.skeleton import Skeleton, stand_in
 from tokenmill.render.chat.turns import Turns, end_of
 from tokenmill.tokenizer.controls import any_of
 from tokenmill.tokenizer.tokenizer import END_OF_TEXT, Tokenizer
 from tokenmill.tokens import Span, Text
 
 _SYSTEM = ("system", "developer")
+_LONGEST_SKELETON = 64  # messages; longer conversations seldom share their sequence of roles
+
+Located = tuple[str, dict[int, Span], Counter[str]]
+"""A rendering, the span of each assistant message by its index, and what to tell the user."""
 
 
 class ChatFormat:
@@ -50,6 +56,7 @@ class ChatFormat:
         self._end_markers = tuple(
             s for s in (eos, *END_OF_TEXT, *layout.stops) if s and s in spellings
         )
+        self._skeleton = lru_cache(256)(self._make_skeleton)
         self._check()
 
     def _check(self) -> None:
@@ -61,7 +68,7 @@ class ChatFormat:
         ]
         chat = chat if ASK_2 in self._habits.attempt(chat) else chat[:2]
         try:
-            text, spans = self._locate(Conversation(chat, []), Counter())
+            text, spans, _ = self._locate(chat)
         except LeftOut as problem:
             raise unusable(problem.args[-1]) from None
         if any(word in text[start:end] for start, end in spans.values() for word in (ASK, ASK_2)):
@@ -74,25 +81,29 @@ class ChatFormat:
     def render(
         self, conversation: Conversation, serialized: bytes, train_all: bool, notes: Counter[str]
     ) -> Text:
-        """Two renderings, however many turns there are. Raises LeftOut with the reason."""
+        """At most two renderings, however many turns there are. Raises LeftOut with the reason."""
         hidden = None
-        mine: Counter[str] = Counter()
-        has_parts = any(type(message["content"]) is list for message in conversation.messages)
-        if has_parts or self._spelled_in_json.search(serialized):
+        if self._spelled_in_json.search(serialized) or not all(
+            type(message["content"]) is not list for message in conversation.messages
+        ):
             hidden = marks.Hidden(self._spelled)
-            messages = [self._hide(message, hidden, mine) for message in conversation.messages]
+            messages = [self._hide(message, hidden, notes) for message in conversation.messages]
             conversation = replace(
                 conversation, messages=messages, tools=hidden.hide(conversation.tools)
             )
-        string, turns = self._locate(conversation, mine)
+        adapted = self._habits.adapt(conversation.messages)
+        string = self._render(adapted, conversation.tools)
+        string, turns, found = self._by_skeleton(conversation, string) or self._by_anchors(
+            conversation, adapted, string
+        )
         spans = [span for index, span in turns.items() if conversation.trained[index]]
         data: list[Span] = []
         if hidden:
             string, spans, data = hidden.restore(string, spans)
         if self.absent:
-            mine["markers_not_tokens"] = 1
-        if mine:
-            notes.update(mine)
+            notes["markers_not_tokens"] += 1
+        if found:
+            notes.update(found)
         return Text(string, [(0, len(string))] if train_all else spans, data, framed=True)
 
     def as_printed(self, conversation: Conversation, eos: str) -> str:
@@ -121,12 +132,39 @@ class ChatFormat:
         except Refused as error:
             raise LeftOut("template_refused", f"the template says: {error}") from None
 
-    def _locate(
-        self, conversation: Conversation, notes: Counter[str]
-    ) -> tuple[str, dict[int, Span]]:
-        messages, tools = conversation.messages, conversation.tools
+    def _locate(self, messages: list[Message]) -> Located:
         adapted = self._habits.adapt(messages)
-        text = self._render(adapted, tools)
+        return self._by_anchors(Conversation(messages, []), adapted, self._render(adapted, None))
+
+    def _make_skeleton(self, roles: tuple[str, ...]) -> Skeleton | None:
+        try:
+            text, turns, notes = self._locate(
+                [said(role, stand_in(i)) for i, role in enumerate(roles)]
+            )
+        except LeftOut:
+            return None
+        return Skeleton.of(text, len(roles), turns, notes)
+
+    def _by_skeleton(self, conversation: Conversation, text: str) -> Located | None:
+        messages, rest = conversation.messages, self.layout.after_user.rest
+        contents = [m["content"] for m in messages if len(m) == 2 and type(m["content"]) is str]
+        if conversation.tools or not len(contents) == len(messages) <= _LONGEST_SKELETON:
+            return None
+        if messages[0]["role"] in _SYSTEM and self.layout.after_system(contents[0]) != rest:
+            return None
+        if rest and any(c.startswith(rest) or c.lstrip().startswith(rest) for c in contents):
+            return None  # a reply that goes on as the generation prompt does moves its own start
+        skeleton = self._skeleton(tuple([message["role"] for message in messages]))
+        if skeleton is None:
+            return None
+        if skeleton.notes["stop_appended"]:
+            text += self.layout.plain.last
+        turns = skeleton.fit(text, contents)
+        return None if turns is None else (text, turns, skeleton.notes)
+
+    def _by_anchors(self, conversation: Conversation, adapted: list[Message], text: str) -> Located:
+        messages, tools = conversation.messages, conversation.tools
+        notes: Counter[str] = Counter()
         # A system prompt before a user needs no anchor, and templates often edit its text.
         leads = (
             messages[0]["role"] in _SYSTEM and len(messages) > 1 and messages[1]["role"] == "user"
@@ -155,7 +193,7 @@ class ChatFormat:
             notes["tools_dropped"] = 1
         turns = Turns(self.layout, text, notes, conversation.context)
         spans = turns.find(messages, ends, starts, rest)
-        return turns.text, spans
+        return turns.text, spans, notes
 
     @staticmethod
     def _count_dropped(messages: list[Message], present: set[int], notes: Counter[str]) -> None:

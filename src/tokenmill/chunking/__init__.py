@@ -1,0 +1,1 @@
+"""Cutting text at sentence ends, under a budget of tokens."""

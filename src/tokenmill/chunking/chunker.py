@@ -1,0 +1,254 @@
+"""Choosing the cuts. One encoding of a stretch of text estimates them, and each is then checked."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tokenmill.chunking.boundaries import Boundaries, Tier, language_code
+from tokenmill.errors import TokenmillError, check_at_least, utf8_of
+from tokenmill.tokenizer.encoder import Encoder
+from tokenmill.tokenizer.load import read_tokenizer
+from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokens import Text
+
+MIN_TOKENS = 50
+_SLACK = 4  # a chunk alone can take a few tokens fewer than it does in place
+_MARGIN = 300  # characters at a view's end, where sentences and tokens are cut short
+_NOT_SPACE = re.compile(r"\S")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`text` is `source[start:end]`, and has `tokens` tokens when encoded on its own."""
+
+    text: str
+    start: int
+    end: int
+    tokens: int
+
+
+class Cut(NamedTuple):
+    start: int
+    end: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Budget:
+    most: int
+    least: int
+    overlap: int = 0
+    close_early: bool = False
+    language: str = "en"
+
+    @staticmethod
+    def checked(
+        most: int, least: int | None, overlap: int, close_early: bool, language: str
+    ) -> "Budget":
+        check_at_least("--max-tokens", most, 1)
+        least = min(MIN_TOKENS, most // 2) if least is None else least
+        check_at_least("--min-tokens", least, 0)
+        check_at_least("--overlap", overlap, 0)
+        if least > most:
+            raise TokenmillError(
+                f"--min-tokens {least} is above the limit of {most} tokens. Lower it."
+            )
+        if overlap >= most:
+            raise TokenmillError(
+                f"--overlap {overlap} leaves no room under the limit of {most} tokens."
+            )
+        if not re.fullmatch(r"[a-z]{2,3}", code := language_code(language)):
+            raise TokenmillError(f"--language takes a code such as en, de or zh, not {language!r}.")
+        return Budget(most, least, overlap, close_early, code)
+
+
+class _View:
+    """A stretch of the text, with a ruler of its tokens. Positions count from its own start."""
+
+    def __init__(self, text: Text, start: int, end: int, encoder: Encoder, budget: Budget) -> None:
+        self.offset, self._encoder, self._budget = start, encoder, budget
+        self._text = text.slice(start, end)
+        self.size = end - start
+        self._ends = encoder.token_ends(self._text)
+        self.tokens = len(self._ends)
+        self.boundaries = Boundaries(self._text.string, budget.language)
+
+    def tokens_before(self, position: int) -> int:
+        return int(self._ends.searchsorted(position, "right"))
+
+    def reach(self, start: int, tokens: int) -> int:
+        """About how far that many tokens go from `start`."""
+        index = self.tokens_before(start) + tokens - 1
+        return self.size if index >= self.tokens else max(start, int(self._ends[max(index, 0)]))
+
+    def next_start(self, position: int) -> int:
+        found = _NOT_SPACE.search(self._text.string, position)
+        return found.start() if found else self.size
+
+    def measured(self, start: int, end: int) -> Cut:
+        return Cut(start, end, len(self._encoder.encode([self._text.slice(start, end)])[0].ids))
+
+    def last_fitting(self, tier: Tier, start: int, after: int, up_to: int) -> Cut | None:
+        most = self._budget.most
+        while (end := next(tier(after, up_to), None)) is not None:
+            cut = self.measured(start, end)
+            if cut.tokens <= most:
+                return cut
+            # Far over means that the ruler is wrong here, so step back by as much.
+            wrong = cut.tokens > most + 4 * _SLACK
+            up_to = start + (end - start) * most // cut.tokens if wrong else end - 1
+        return None
+
+    def at_sentence(self, start: int, after: int, is_end: bool) -> Cut | None:
+        """The chunk from `start` that closes at a sentence end past `after`, if one fits."""
+        budget, sentences = self._budget, self.boundaries.sentences
+        up_to = self.reach(start, budget.most + _SLACK)
+        if budget.close_early:
+            earliest = (
+                max(after, self.reach(start, budget.least - _SLACK) - 1)
+                if budget.least > _SLACK
+                else after
+            )
+            for end in reversed(list(sentences(earliest, up_to))):
+                if (cut := self.measured(start, end)).tokens >= budget.least:
+                    if cut.tokens <= budget.most:
+                        return cut
+                    break
+        if (
+            is_end
+            and up_to == self.size
+            and (cut := self.measured(start, up_to)).tokens <= budget.most
+        ):
+            return cut
+        return self.last_fitting(sentences, start, after, up_to)
+
+    def elsewhere(self, start: int) -> Cut:
+        boundaries = self.boundaries
+        up_to = max(self.reach(start, self._budget.most), start + 1)
+        body = boundaries.past_headings(start, up_to)
+        for after in dict.fromkeys((body, start)):
+            for tier in (*boundaries.fallbacks, boundaries.characters):
+                if cut := self.last_fitting(tier, start, after, up_to):
+                    return cut
+        cut = self.measured(start, start + 1)
+        if cut.tokens > self._budget.most:
+            raise TokenmillError(
+                f"A limit of {self._budget.most} token(s) is too small: the character "
+                f"{self._text.string[start]!r} alone takes {cut.tokens}. Raise the limit."
+            )
+        return cut
+
+    def overlapping_starts(self, previous: Cut) -> Iterator[int]:
+        """Where a chunk's last whole sentences start, from the most that the overlap allows."""
+        overlap = self._budget.overlap
+        ends = list(self.boundaries.sentences(previous.start, previous.end)) if overlap else []
+        if ends[:1] == [previous.end]:
+            last = self.tokens_before(previous.end)
+            for start in map(self.next_start, reversed(ends[1:])):
+                is_near = last - self.tokens_before(start) <= overlap + _SLACK
+                if is_near and self.measured(start, previous.end).tokens <= overlap:
+                    yield start
+
+    def following(self, previous: Cut | None, position: int, is_end: bool) -> Cut:
+        """The next chunk, whose new text starts at `position`."""
+        starts = self.overlapping_starts(previous) if previous else ()
+        for start in (*starts, position):
+            if cut := self.at_sentence(start, position, is_end):
+                return cut
+        return self.elsewhere(position)
+
+    def balanced(self, before: Cut, tail: Cut, fresh: int) -> list[Cut]:
+        """The last two chunks, cut again near their middle. Up to `fresh` is overlap."""
+        budget, boundaries = self._budget, self.boundaries
+        whole = self.measured(before.start, tail.end)
+        if whole.tokens <= budget.most:
+            return [whole]
+        middle = self.reach(before.start, whole.tokens // 2)
+        for tier in (boundaries.sentences, *boundaries.fallbacks, boundaries.characters):
+            ends = list(tier(fresh, before.end))
+            for end in sorted(ends, key=lambda end: abs(end - middle))[:8]:
+                first = self.measured(before.start, end)
+                for start in (*self.overlapping_starts(first), self.next_start(end)):
+                    second = self.measured(start, tail.end)
+                    sizes = first.tokens, second.tokens
+                    if max(sizes) <= budget.most and min(sizes) > tail.tokens:
+                        return [first, second]
+            if before.end in ends:  # never trade the cut for a worse kind
+                break
+        return [before, tail]
+
+
+def _shifted(cut: Cut, by: int) -> Cut:
+    return Cut(cut.start + by, cut.end + by, cut.tokens)
+
+
+def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
+    """Time is linear in the text, and memory bounded by the budget."""
+    string, last = text.string, len(text.string)
+    while last and string[last - 1].isspace():  # rstrip would copy the text
+        last -= 1
+    held: list[tuple[Cut, int]] = []  # the last two, and where the new text of each starts
+    view, width = None, max(1 << 15, 48 * budget.most)
+    found = _NOT_SPACE.search(string)
+    while found:
+        position = found.start()
+        previous = held[-1][0] if held else None
+        size = width
+        while view is None or not _covers(view, position, last, budget):
+            start = previous.start if previous and budget.overlap else position
+            view, size = _View(text, start, min(position + size, last), encoder, budget), size * 2
+        offset, is_end = view.offset, view.offset + view.size == last
+        if not held and is_end and view.tokens <= budget.most and not budget.close_early:
+            yield Cut(position, last, view.tokens)
+            return
+        local = _shifted(previous, -offset) if previous and budget.overlap else None
+        cut = _shifted(view.following(local, position - offset, is_end), offset)
+        held.append((cut, position))
+        if len(held) > 2:
+            yield held.pop(0)[0]
+        found = _NOT_SPACE.search(string, cut.end)
+    if view and len(held) == 2 and held[1][0].tokens < budget.least:
+        (before, fresh), (tail, _) = held
+        if view.offset > before.start:
+            view = _View(text, before.start, last, encoder, budget)
+        offset = view.offset
+        pair = view.balanced(_shifted(before, -offset), _shifted(tail, -offset), fresh - offset)
+        yield from (_shifted(cut, offset) for cut in pair)
+    else:
+        yield from (cut for cut, _ in held)
+
+
+def _covers(view: _View, position: int, last: int, budget: Budget) -> bool:
+    reach = view.reach(position - view.offset, budget.most + _SLACK)
+    return view.offset + view.size == last or reach + _MARGIN < view.size
+
+
+@lru_cache(maxsize=2)
+def _encoder(tokenizer: Tokenizer) -> Encoder:
+    return Encoder(tokenizer)
+
+
+def chunk(
+    text: str,
+    tokenizer: Any,
+    max_tokens: int = 1024,
+    min_tokens: int | None = None,
+    *,
+    overlap: int = 0,
+    close_early: bool = False,
+    language: str = "en",
+) -> list[Chunk]:
+    """Cut text into slices that end at sentence ends and have at most `max_tokens` tokens.
+
+    The limit counts no BOS or EOS. `min_tokens` is 50, or half of a limit under 100.
+    """
+    budget = Budget.checked(max_tokens, min_tokens, overlap, close_early, language)
+    if not isinstance(text, str):
+        raise TokenmillError(f"chunk takes a string, not {type(text).__name__}.")
+    utf8_of(text)
+    encoder = _encoder(read_tokenizer(tokenizer))
+    return [
+        Chunk(text[start:end], start, end, n) for start, end, n in cuts(Text(text), encoder, budget)
+    ]

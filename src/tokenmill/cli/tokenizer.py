@@ -1,0 +1,180 @@
+"""`tokenmill tokenizer train`, `compare` and `check`."""
+
+import json
+import signal
+import threading
+from typing import Any
+
+from tokenmill.cli import source_flags
+from tokenmill.cli.parsing import (
+    Options,
+    add_progress,
+    amount,
+    byte_amount,
+    command,
+    progress_style,
+    say,
+)
+from tokenmill.report import terminal
+
+
+def add_to(commands: Any) -> None:
+    example = "tokenmill tokenizer train books/ -o tok --kind bpe --size 32000"
+    group = commands.add_parser(
+        "tokenizer", help="train, compare or check tokenizers", epilog=f"example:\n  {example}"
+    )
+    commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    parser = command(commands, "train", train, "INPUT... -o PATH", "train a tokenizer", example)
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        "--output-file",
+        metavar="PATH",
+        required=True,
+        help="a folder, or a .json file",
+    )
+    add(
+        "-t",
+        "--kind",
+        type=str.lower,
+        choices=("wordpiece", "bpe", "sentencepiece", "unigram"),
+        help="default: wordpiece",
+    )
+    add(
+        "-s",
+        "--size",
+        metavar="N",
+        type=amount,
+        help="entries (default: 30522; 4096 for sentencepiece and unigram)",
+    )
+    add(
+        "--special-token",
+        dest="special_tokens",
+        metavar="TOKEN",
+        action="append",
+        help="beside those that the kind needs; repeatable",
+    )
+    add("--min-frequency", metavar="N", type=int, help="of a merge, for wordpiece and bpe")
+    add(
+        "--cased",
+        dest="lowercase",
+        action="store_false",
+        help="keep capitals (the default, except for wordpiece)",
+    )
+    add("--uncased", dest="lowercase", action="store_true", help="lowercase, for wordpiece and bpe")
+    add("--add-prefix-space", action="store_true", help="for bpe")
+    add(
+        "--chat-template",
+        metavar="FILE",
+        help="save this Jinja file, or `chatml`, and add its markers",
+    )
+    add(
+        "--sample-bytes",
+        metavar="N",
+        type=byte_amount,
+        help="train on at most this much (default: 200MB; 60MB for sentencepiece and unigram)",
+    )
+    add("--seed", metavar="N", type=int, help="of the sample (default: 0)")
+    add("--retrain", action="store_true", help="replace the tokenizer that is there")
+    add_progress(parser)
+    source_flags.add_inputs(parser)
+    source_flags.add_chats(parser, rendered=False)
+
+    parser = command(
+        commands,
+        "compare",
+        compare,
+        "NAME... --on INPUT...",
+        "compare tokenizers on text",
+        "tokenmill tokenizer compare tok openai-community/gpt2 --on english.txt code.jsonl",
+    )
+    add = parser.add_argument
+    add("names", nargs="+", metavar="NAME", help="hub ids, folders or files")
+    add(
+        "--on",
+        nargs="+",
+        action="extend",
+        metavar="INPUT",
+        required=True,
+        help="each is reported by itself",
+    )
+    add("--sample-bytes", metavar="N", type=byte_amount, help="of each input (default: 2MB)")
+    add("--json", action="store_true", help="print the figures for a script")
+    source_flags.add_reading(parser)
+    source_flags.add_chats(parser, rendered=False)
+
+    parser = command(
+        commands,
+        "check",
+        check,
+        "NAME",
+        "report what people trip over in a tokenizer",
+        "tokenmill tokenizer check HuggingFaceTB/SmolLM2-135M-Instruct",
+    )
+    parser.add_argument("name", metavar="NAME", help="a hub id, folder or file")
+
+
+def train(options: Options) -> None:
+    from tokenmill.training.train import run_training
+
+    style, output = progress_style(options), options.pop("output")
+    # The trainers never look up from their work, so Python could not act on Ctrl-C until they end.
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGINT, signal.SIG_DFL) if is_main else None
+    try:
+        done = run_training(options.pop("inputs"), output, options, style)
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGINT, before)
+    size = terminal.size_of
+    judged = (
+        f"{size(done['held_out_bytes'])} of held-out text"
+        if done["held_out_bytes"]
+        else "the training text, too short to hold any out"
+    )
+    records, used = terminal.plural(done["records"], "record"), done["trained_bytes"]
+    verb = "Reused" if done["reused"] else "Trained"
+    say([f"{verb} {terminal.inert(output)}: {done['kind']}, {done['size']:,} entries"])
+    say(terminal.labelled("In", [f"{records}, {size(done['text_bytes'])} of text"]))
+    say(terminal.left_out(done["left_out"]))
+    say(terminal.labelled("Used", [f"{size(used)} ({used / done['text_bytes']:.0%})"]))
+    say(terminal.labelled("Result", [f"{done['bytes_per_token']:.2f} bytes per token on {judged}"]))
+
+
+def compare(options: Options) -> None:
+    from tokenmill.report import tokenizers
+
+    as_json = options.pop("json", False)
+    results = tokenizers.compare(**options)
+    if as_json:
+        print(json.dumps(results, indent=2))
+        return
+    for name in dict.fromkeys(result["input"] for result in results):
+        own = [result for result in results if result["input"] == name]
+        rows = [
+            (
+                r["tokenizer"],
+                f"{r['bytes_per_token']:.2f}",
+                f"{r['tokens_per_word']:.2f}",
+                f"{r['unknown_rate']:.2%}",
+                "yes" if r["round_trips"] else "no",
+            )
+            for r in own
+        ]
+        say([terminal.inert(f"{name} ({terminal.size_of(own[0]['bytes'])})")])
+        say(
+            terminal.table(
+                ("tokenizer", "bytes per token", "tokens per word", "unknown", "round-trips"), rows
+            )
+        )
+
+
+def check(options: Options) -> None:
+    from tokenmill.report import tokenizers
+
+    say(
+        terminal.inert(f"{label:<14}{finding}")
+        for label, finding in tokenizers.check(options["name"])
+    )

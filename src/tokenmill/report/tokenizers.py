@@ -1,0 +1,173 @@
+"""Comparing tokenizers on text, and checking one for what people trip over."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tokenmill.errors import LeftOut, TokenmillError, check_at_least
+from tokenmill.pipeline.options import resolve
+from tokenmill.pipeline.recipe import recipe_in
+from tokenmill.render.renderer import NO_DATE, Renderer
+from tokenmill.report.samples import marked
+from tokenmill.sources.source import Source
+from tokenmill.store import accounts
+from tokenmill.tokenizer.encoder import Encoder, framing_of
+from tokenmill.tokenizer.guard import PROBES
+from tokenmill.tokenizer.load import load_tokenizer
+from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokens import Text
+from tokenmill.training.sample import draw
+
+_CHAT = [
+    ("system", "Be brief."),
+    ("user", "2+2?"),
+    ("assistant", "4."),
+    ("user", "3+3?"),
+    ("assistant", "6."),
+]
+
+
+def compare(
+    names: Sequence[str], on: Sequence[str], sample_bytes: int = 2_000_000, **options: Any
+) -> list[dict[str, Any]]:
+    """One entry for each input and tokenizer. A word is a run between whitespace."""
+    check_at_least("--sample-bytes", sample_bytes, 1)
+    encoders = [Encoder(load_tokenizer(name)) for name in names]
+    inputs = list(on) if recipe_in(on) else [Source(path) for path in on]
+    results = []
+    for source in resolve(inputs, options)[0]:
+        sample = draw([source], sample_bytes, seed=0)
+        if not sample.pieces:
+            raise TokenmillError(f"{source.name}: {accounts.explain_nothing(sample.account)}")
+        accounts.log_warnings(sample.account)
+        texts = [piece.decode() for piece in sample.pieces]
+        size, words = sum(map(len, sample.pieces)), sum(len(text.split()) for text in texts)
+        for name, encoder in zip(names, encoders, strict=True):
+            tokenizer, tokens, unknown, round_trips = encoder.tokenizer, 0, 0, True
+            for start in range(0, len(texts), 256):
+                batch = texts[start : start + 256]
+                for text, (ids, _) in zip(
+                    batch, encoder.encode(list(map(Text, batch))), strict=True
+                ):
+                    tokens += len(ids)
+                    unknown += int((ids == tokenizer.unk_id).sum())
+                    round_trips = round_trips and tokenizer.decode(ids) == text
+            results.append(
+                {
+                    "input": source.name,
+                    "tokenizer": name,
+                    "bytes": size,
+                    "tokens": tokens,
+                    "bytes_per_token": size / max(tokens, 1),
+                    "tokens_per_word": tokens / max(words, 1),
+                    "unknown_rate": unknown / max(tokens, 1),
+                    "round_trips": round_trips,
+                }
+            )
+    return results
+
+
+def check(name: str) -> list[tuple[str, str]]:
+    """Findings, as a label and a sentence. Those labelled "Warning" come last."""
+    tokenizer = load_tokenizer(name)
+    reference, warnings = tokenizer.reference, []
+    found = [
+        (
+            "Vocabulary",
+            f"{tokenizer.vocab_size:,} ids, {len(tokenizer.controls):,} of them control tokens",
+        )
+    ]
+    for label in ("BOS", "EOS", "Pad"):
+        id_ = tokenizer.named.get(f"{label.lower()}_token")
+        found.append((label, "none" if id_ is None else f"{tokenizer.spelling(id_)} ({id_})"))
+    if tokenizer.pad_id is not None and tokenizer.pad_id == tokenizer.eos_id:
+        warnings.append(
+            "Pad is EOS. A collator that masks padding by its id never trains EOS; tokenmill "
+            "masks by position."
+        )
+
+    def around(prefix: Sequence[int], suffix: Sequence[int]) -> str:
+        return " ".join(
+            [*map(tokenizer.spelling, prefix), "text", *map(tokenizer.spelling, suffix)]
+        )
+
+    found.append(("By itself", around(reference.prefix, reference.suffix)))
+    try:
+        framing = framing_of(tokenizer)
+        found.append(("In a corpus", around(framing.prefix, framing.suffix)))
+    except TokenmillError as error:
+        warnings.append(str(error))
+    truncation = reference.saved_truncation
+    found.append(
+        (
+            "Truncation",
+            f"saved, at {truncation['max_length']} tokens" if truncation else "none saved",
+        )
+    )
+    if truncation or reference.saved_padding:
+        warnings.append(
+            "The file has truncation or padding saved, which `tokenizers` applies silently. "
+            "tokenmill ignores them."
+        )
+    found.append(("Chat", _what_is_trained(tokenizer, warnings)))
+    encoder = Encoder(tokenizer)
+    found.append(("Engine", f"{encoder.name}: {'the fast one' if encoder.fast else encoder.why}"))
+    found.append(("transformers", _against_transformers(name, tokenizer, warnings)))
+    return found + [("Warning", warning) for warning in warnings]
+
+
+def _what_is_trained(tokenizer: Tokenizer, warnings: list[str]) -> str:
+    if not tokenizer.settings.get("chat_template"):
+        return "no template"
+    renderer, problem = Renderer(Source("-"), tokenizer, NO_DATE), ""
+    for chat in (_CHAT, _CHAT[1:]):
+        notes: Counter[str] = Counter()
+        try:
+            rendered = renderer.render([{"role": r, "content": c} for r, c in chat], notes)
+        except (LeftOut, TokenmillError) as error:
+            problem = error.args[-1]
+            continue
+        if problem:
+            warnings.append(f"With a system prompt, {problem}.")
+        warnings += [
+            f"Some {accounts.WARNINGS[note]}." for note in notes if note in accounts.WARNINGS
+        ]
+        ((ids, mask),) = Encoder(tokenizer, "reference", rendered.markers).encode(rendered.texts)
+        return "trains " + marked(tokenizer, ids, mask, colour=False).replace("\n", "\\n")
+    warnings.append(problem)
+    return "the template cannot be used"
+
+
+def _against_transformers(name: str, tokenizer: Tokenizer, warnings: list[str]) -> str:
+    if not find_spec("transformers"):
+        return "not installed, so not compared"
+    from transformers import AutoTokenizer
+
+    path = Path(name)
+    if path.is_file() and path.name != "tokenizer.json":
+        return "AutoTokenizer does not load a lone file, so not compared"
+    logging.getLogger("transformers").setLevel(logging.ERROR)
+    try:
+        theirs = AutoTokenizer.from_pretrained(
+            path.parent if path.is_file() else name, trust_remote_code=False
+        )
+    except Exception as error:  # it raises anything from KeyError to OSError
+        return f"AutoTokenizer cannot load it ({str(error).strip().splitlines()[0][:100]})"
+    prefix, suffix = tokenizer.reference.prefix, tokenizer.reference.suffix
+    probes = [*PROBES, "a  1"]
+    differing = [
+        text
+        for text in probes
+        if theirs(text)["input_ids"] != [*prefix, *tokenizer.encode(text), *suffix]
+    ]
+    if not differing:
+        return f"AutoTokenizer gives the same ids on {len(probes)} awkward texts"
+    warnings.append(
+        f"AutoTokenizer gives other ids than {tokenizer.file}, as on "
+        f"{min(differing, key=len)[:40]!r}. "
+        "To build with its ids, pass the loaded object to tokenmill.build."
+    )
+    return f"AutoTokenizer gives other ids on {len(differing)} of {len(probes)} awkward texts"

@@ -1,0 +1,1 @@
+"""Training tokenizers, on the real trainers."""

@@ -1,0 +1,209 @@
+"""The kinds of tokenizer, each trained by its own library."""
+
+import io
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tokenizers import pre_tokenizers, trainers
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
+from tokenmill.pipeline.executors import cores
+from tokenmill.tokenizer.convert import tokenizer_json
+from tokenmill.tokenizer.tokenizer import JSON_FILE, MODEL_FILE
+from tokenmill.tokenizer.vocabularies import BERT_TOKENS, byte_level_bpe, wordpiece
+
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Settings:
+    size: int
+    special_tokens: tuple[str, ...]
+    """Those that the kind needs come first."""
+    min_frequency: int
+    lowercase: bool
+    add_prefix_space: bool
+
+
+@dataclass(frozen=True)
+class Kind:
+    train: Callable[[Sequence[bytes], Settings], Files]
+    size: int
+    sample_bytes: int
+    """The default, which keeps training under 2 GB."""
+    named: dict[str, str]
+    """The tokens that it needs, by the names that transformers gives them."""
+    options: tuple[str, ...] = ()
+
+
+def _check_size(reached: int, settings: Settings) -> None:
+    if reached < settings.size:
+        also = " or lower --min-frequency," if settings.min_frequency > 1 else ""
+        raise TokenmillError(
+            f"This text cannot fill {settings.size:,} entries. The largest size that works is "
+            f"{reached}. Give more text,{also} or pass --size {reached}."
+        )
+    if reached > settings.size:
+        raise TokenmillError(
+            f"{settings.size:,} entries cannot hold the alphabet and the special tokens. "
+            f"The smallest size that works is {reached}."
+        )
+
+
+def train_wordpiece(pieces: Sequence[bytes], settings: Settings) -> Files:
+    options = {"lowercase": settings.lowercase}
+    learner = wordpiece({}, **options)
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=settings.size,
+        min_frequency=settings.min_frequency,
+        special_tokens=list(settings.special_tokens),
+        limit_alphabet=max(1000, settings.size // 4),  # each letter may take two entries
+        show_progress=False,
+    )
+    learner.train_from_iterator((piece.decode() for piece in pieces), trainer)
+    _check_size(learner.get_vocab_size(), settings)
+    tokenizer = wordpiece(learner.get_vocab(), **options)
+    tokenizer.add_special_tokens(list(settings.special_tokens))
+    return {JSON_FILE: tokenizer.to_str().encode()}
+
+
+# gigabpe splits its files into lines, so it would never see "\n\n" or a newline before an indent.
+# So newlines go to it as vertical tabs, which the split pattern treats alike, and are put back.
+_HIDE_NEWLINES = bytes.maketrans(b"\n\v", b"\v\f")
+_NEWLINE, _VERTICAL_TAB = "\u010a", "\u010b"  # as a byte-level vocabulary spells them
+
+
+def train_bpe(pieces: Sequence[bytes], settings: Settings) -> Files:
+    import gigabpe
+
+    entries = [*settings.special_tokens, *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    vocab = {entry: id_ for id_, entry in enumerate(dict.fromkeys(entries))}
+    with (
+        storage.failing_as("write", tempfile.gettempdir()),
+        tempfile.NamedTemporaryFile(prefix="tokenmill-") as file,
+    ):
+        for piece in pieces:
+            text = piece.decode().lower().encode() if settings.lowercase else piece
+            space = b" " if settings.add_prefix_space and not text[:1].isspace() else b""
+            file.write(space + text.translate(_HIDE_NEWLINES) + b"\n")
+        file.flush()
+        _, learned = gigabpe.train_bpe(
+            [file.name],
+            settings.size + 1000,  # some merges will hold the end of a line, and are dropped
+            min_frequency=settings.min_frequency,
+            pretokenizer="bytelevel",
+            threads=cores(),
+        )
+    merges = []
+    for pair in learned:
+        if len(vocab) < settings.size and _NEWLINE not in "".join(pair):
+            left, right = (side.replace(_VERTICAL_TAB, _NEWLINE) for side in pair)
+            if left in vocab and right in vocab and left + right not in settings.special_tokens:
+                vocab.setdefault(left + right, len(vocab))
+                merges.append((left, right))
+    _check_size(len(vocab), settings)
+    tokenizer = byte_level_bpe(
+        vocab, merges, lowercase=settings.lowercase, add_prefix_space=settings.add_prefix_space
+    )
+    tokenizer.add_special_tokens(list(settings.special_tokens))
+    return {JSON_FILE: tokenizer.to_str().encode()}
+
+
+def _lines(pieces: Sequence[bytes]) -> Iterator[bytes]:
+    reserved = "\u2585".encode()  # sentencepiece skips any line that holds it
+    return (line for piece in pieces for line in piece.replace(reserved, b" ").splitlines() if line)
+
+
+def _train_sentencepiece(pieces: Sequence[bytes], settings: Settings, model_type: str) -> Any:
+    import sentencepiece
+    from sentencepiece import sentencepiece_model_pb2 as schema
+
+    # In a tokenizer.json, Unigram would fall back on a control or byte token's own entry for text
+    # that spells it in letters that the vocabulary lacks.
+    letters = set("".join(settings.special_tokens) + "<0x123456789ABCDEF>") - {" "}
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=_lines(pieces),
+            model_writer=model,
+            model_type=model_type,
+            vocab_size=settings.size,
+            hard_vocab_limit=False,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            byte_fallback=True,
+            split_digits=True,
+            split_by_unicode_script=True,
+            split_by_number=True,
+            split_by_whitespace=True,
+            add_dummy_prefix=True,
+            allow_whitespace_only_pieces=True,
+            character_coverage=0.99995,
+            max_sentencepiece_length=16,
+            unk_id=0,
+            bos_id=1,
+            eos_id=2,
+            pad_id=3,
+            control_symbols=list(settings.special_tokens[4:]),
+            required_chars="".join(sorted(letters)) if model_type == "unigram" else "",
+            num_threads=min(cores(), 1024),
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            _check_size(int(needed[1]), settings)
+        if settings.size < 256 + len(settings.special_tokens):  # too small even to say so
+            _train_sentencepiece(
+                pieces,
+                Settings(
+                    256 + len(settings.special_tokens), settings.special_tokens, 0, False, False
+                ),
+                model_type,
+            )
+        raise TokenmillError(f"sentencepiece could not train on this text: {error}") from None
+    proto = schema.ModelProto.FromString(model.getvalue())  # type: ignore[attr-defined]
+    _check_size(len(proto.pieces), settings)
+    proto.trainer_spec.ClearField("num_threads")  # the machine is no part of the result
+    return proto
+
+
+def _sentencepiece_files(proto: Any) -> Files:
+    return {
+        MODEL_FILE: proto.SerializeToString(),
+        "tokenizer.vocab": "".join(f"{p.piece}\t{p.score:g}\n" for p in proto.pieces).encode(),
+        JSON_FILE: json.dumps(tokenizer_json(proto), ensure_ascii=False).encode(),
+    }
+
+
+def train_sentencepiece(pieces: Sequence[bytes], settings: Settings) -> Files:
+    return _sentencepiece_files(_train_sentencepiece(pieces, settings, "bpe"))
+
+
+def train_unigram(pieces: Sequence[bytes], settings: Settings) -> Files:
+    proto = _train_sentencepiece(pieces, settings, "unigram")
+    # sentencepiece sums scores in 32 bits and tokenizers in 64, so they would break ties, as in a
+    # run of spaces, differently. Sums of 64ths are exact in both.
+    for piece in proto.pieces:
+        piece.score = round(piece.score * 64) / 64
+    return _sentencepiece_files(proto)
+
+
+_LLAMA = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+_BERT = {f"{token[1:-1].lower()}_token": token for token in BERT_TOKENS}
+KINDS = {
+    "wordpiece": Kind(train_wordpiece, 30_522, 200_000_000, _BERT, ("lowercase", "min_frequency")),
+    "bpe": Kind(
+        train_bpe,
+        30_522,
+        200_000_000,
+        {"eos_token": "<|endoftext|>"},
+        ("lowercase", "min_frequency", "add_prefix_space"),
+    ),
+    "sentencepiece": Kind(train_sentencepiece, 4096, 60_000_000, _LLAMA),
+    "unigram": Kind(train_unigram, 4096, 60_000_000, _LLAMA),
+}

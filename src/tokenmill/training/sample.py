@@ -1,0 +1,122 @@
+"""A bounded, even sample of the inputs' text."""
+
+import heapq
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from tokenmill.errors import utf8_of
+from tokenmill.pipeline.inputs import Batches, Ledger, plan
+from tokenmill.pipeline.progress import showing_progress
+from tokenmill.render.chat.conversation import Conversation, content_of
+from tokenmill.render.content import Contents
+from tokenmill.sources.parts import Part
+from tokenmill.sources.source import Source
+from tokenmill.store.accounts import Account
+
+_PIECE = 4096  # bytes; sentencepiece skips a line of more than 4,192
+_UNBROKEN = 256  # a trainer's time grows with the square of a word's length
+_PIECE_COST = 32  # so that a sample of tiny records is bounded in memory too
+_READ_AT_MOST = 40  # times the sample; of larger inputs only some parts are read
+
+
+@dataclass
+class Sample:
+    pieces: list[bytes]
+    """UTF-8, in the order of the inputs."""
+    ranks: list[float]
+    """The lowest-ranked pieces are an even sample too."""
+    text_bytes: int
+    """How much text was read."""
+    account: Account
+
+
+def pieces_of(text: bytes) -> Iterator[bytes]:
+    """Cuts before whitespace, where no trainer's words are changed by it."""
+    start = 0
+    while len(text) - start > _PIECE:
+        end = start + _PIECE
+        gap = max(text.rfind(b"\n", start + _PIECE // 2, end), 0) or text.rfind(
+            b" ", start + 1, end
+        )
+        piece = text[start : max(gap, start)].rstrip()
+        if not piece:
+            end = start + _UNBROKEN
+            while text[end] & 0xC0 == 0x80:  # not inside a character
+                end -= 1
+            piece = text[start:end]
+        yield piece
+        start += len(piece)
+    yield text[start:]
+
+
+def _strings(conversation: Conversation) -> Iterator[str]:
+    for message in conversation.messages:
+        yield from (message.get("reasoning_content", ""), content_of(message))
+        for function in (call["function"] for call in message.get("tool_calls", ())):
+            arguments = function["arguments"]
+            as_text = (
+                arguments
+                if isinstance(arguments, str)
+                else orjson.dumps(arguments, default=str).decode()
+            )
+            yield f"{function['name']} {as_text}"
+
+
+def _some_parts(parts: list[Part], most: int, rng: random.Random) -> Iterator[tuple[Part, float]]:
+    """Parts to read, each with the share of its source that is being read."""
+    rate = min(1.0, most / max(1, sum(part.size for part in parts)))
+    for source in sorted({part.source for part in parts}):
+        own = [part for part in parts if part.source == source]
+        chosen = sorted(rng.sample(range(len(own)), max(min(len(own), 16), round(len(own) * rate))))
+        share = max(1, sum(own[i].size for i in chosen)) / max(1, sum(part.size for part in own))
+        yield from ((own[i], share) for i in chosen)
+
+
+def draw(
+    sources: Sequence[Source],
+    budget: int,
+    seed: int,
+    progress: bool | str = False,
+    output: str | None = None,
+) -> Sample:
+    """Every piece of text has the same chance, whichever source, file or place it is in."""
+    rng, ledger = random.Random(seed), Ledger()
+    chosen = list(_some_parts(plan(sources, output), _READ_AT_MOST * max(budget, 25 << 20), rng))
+    kept: list[tuple[float, int, bytes]] = []  # a heap whose top is the first to be dropped
+    size = text_bytes = count = 0
+    bar = 1.0
+    with showing_progress("Reading", sum(part.size for part, _ in chosen), progress) as advance:
+        for part, share in chosen:
+            contents = Contents(sources[part.source])
+
+            def convert(
+                record: Any, _: Counter[str], contents: Contents = contents
+            ) -> tuple[list[bytes], int]:
+                content, _dialect = contents.of(record)
+                strings = (
+                    _strings(content) if isinstance(content, Conversation) else [content.string]
+                )
+                texts = [utf8_of(string) for string in strings if string]
+                return texts, sum(map(len, texts))
+
+            batches = Batches(part, sources[part.source], contents.wanted, convert, advance)
+            for piece in (
+                p for batch in batches for *_, texts in batch for t in texts for p in pieces_of(t)
+            ):
+                text_bytes, count = text_bytes + len(piece), count + 1
+                if (rank := rng.random() * share) < bar:
+                    heapq.heappush(kept, (-rank, count, piece))
+                    size += max(len(piece), _PIECE_COST)
+                    while size > budget and len(kept) > 1:
+                        negated, _, dropped = heapq.heappop(kept)
+                        bar, size = -negated, size - max(len(dropped), _PIECE_COST)
+            ledger.add(part, batches.tally, batches.reader.lines)
+    kept.sort(key=lambda entry: entry[1])
+    return Sample(
+        [piece for *_, piece in kept], [-rank for rank, *_ in kept], text_bytes, ledger.account
+    )

@@ -1,0 +1,171 @@
+"""Training a tokenizer on any input that a build reads."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import xxhash
+
+from tokenmill import storage
+from tokenmill.errors import TokenmillError, check_at_least, check_choice
+from tokenmill.pipeline.options import resolve
+from tokenmill.render.renderer import NO_DATE
+from tokenmill.sources.source import Inputs, flag
+from tokenmill.store import accounts
+from tokenmill.tokenizer.load import load_tokenizer
+from tokenmill.tokenizer.tokenizer import JSON_FILE, Tokenizer
+from tokenmill.tokenizer.vocabularies import byte_level_bpe
+from tokenmill.training.kinds import KINDS, Kind, Settings
+from tokenmill.training.output import Output
+from tokenmill.training.sample import Sample, draw
+
+log = logging.getLogger("tokenmill")
+MAX_SIZE = 1 << 24
+_HELD_OUT_BYTES = 250_000
+_HOLD_OUT_FROM = 100_000  # less text than this is all trained on
+
+
+@dataclass(frozen=True)
+class Request:
+    kind: str = "wordpiece"
+    size: int | None = None
+    special_tokens: Sequence[str] = ()
+    min_frequency: int | None = None
+    lowercase: bool | None = None
+    add_prefix_space: bool | None = None
+    chat_template: str | os.PathLike[str] | None = None
+    sample_bytes: int | None = None
+    seed: int = 0
+    retrain: bool = False
+
+
+def train_tokenizer(
+    sources: Inputs,
+    output: str | os.PathLike[str],
+    kind: str = "wordpiece",
+    size: int | None = None,
+    *,
+    progress: bool = False,
+    **options: Any,
+) -> Tokenizer:
+    """Train a tokenizer into the folder `output`, or into one file if it ends in `.json`.
+
+    `options` are `special_tokens`, `min_frequency`, `lowercase`, `add_prefix_space`,
+    `chat_template`, `sample_bytes`, `seed`, `retrain`, and the fields of a `Source`.
+    """
+    run_training(sources, output, options | {"kind": kind, "size": size}, progress)
+    return load_tokenizer(output)
+
+
+def run_training(
+    inputs: Inputs, path: str | os.PathLike[str], given: Mapping[str, Any], progress: bool | str
+) -> dict[str, Any]:
+    """Returns the summary."""
+    own = {field.name for field in fields(Request)}
+    request = Request(**{key: value for key, value in given.items() if key in own})
+    sources, _ = resolve(
+        inputs, {key: value for key, value in given.items() if key not in own}, also=own
+    )
+    check_choice("--kind", request.kind.lower(), KINDS)
+    kind = KINDS[request.kind.lower()]
+    named: dict[str, Any] = dict(kind.named)
+    if request.chat_template is not None:
+        from tokenmill.render.chat.templates import read_template
+
+        named["chat_template"] = read_template(request.chat_template)
+    settings = _settings(request, kind, named)
+    output = Output(storage.location(path))
+    if output.is_file and request.chat_template is not None:
+        raise TokenmillError(
+            "One .json file cannot hold a chat template. Make the output a folder."
+        )
+    budget = kind.sample_bytes if request.sample_bytes is None else request.sample_bytes
+    check_at_least("--sample-bytes", budget, 1)
+
+    sample = draw(sources, budget, request.seed, progress, output.path)
+    if not sample.pieces:
+        raise TokenmillError(accounts.explain_nothing(sample.account))
+    accounts.log_warnings(sample.account)
+    digest = xxhash.xxh3_128(repr((request.kind.lower(), settings, named)).encode())
+    training, held_out = _split(sample)
+    for piece in training:
+        digest.update(piece)
+        digest.update(b"\xff")
+    read = {
+        "records": sample.account.records,
+        "left_out": sample.account.left_out,
+        "text_bytes": sample.text_bytes,
+    }
+    if not request.retrain and output.holds(digest.hexdigest()):
+        return output.record | read | {"reused": True}
+
+    used = sum(map(len, training))
+    log.info(
+        "Training %s with %s entries on %.1f MB",
+        request.kind.lower(),
+        f"{settings.size:,}",
+        used / 1e6,
+    )
+    files = kind.train(training, settings)
+    tokenizer = Tokenizer(output.path, JSON_FILE, files[JSON_FILE], named)
+    judged = held_out or training
+    tokens = sum(len(tokenizer.encode(piece.decode())) for piece in judged)
+    record = {
+        "key": digest.hexdigest(),
+        "kind": request.kind.lower(),
+        "size": tokenizer.vocab_size,
+        "named": kind.named,
+        "trained_bytes": used,
+        "held_out_bytes": sum(map(len, held_out)),
+        "bytes_per_token": round(sum(map(len, judged)) / max(tokens, 1), 3),
+    }
+    output.write(files | tokenizer.side_files(), record)
+    return record | read | {"reused": False}
+
+
+def _settings(request: Request, kind: Kind, named: Mapping[str, Any]) -> Settings:
+    for option in ("min_frequency", "lowercase", "add_prefix_space"):
+        if getattr(request, option) and option not in kind.options:
+            name = "--uncased" if option == "lowercase" else flag(option)
+            raise TokenmillError(f"{name} does not apply to the kind {request.kind.lower()}.")
+    size = kind.size if request.size is None else request.size
+    check_at_least("--size", size, 1)
+    if size > MAX_SIZE:
+        raise TokenmillError(f"--size can be at most {MAX_SIZE:,}.")
+    check_at_least("--min-frequency", request.min_frequency or 0, 0)
+    asked = (
+        [request.special_tokens]
+        if isinstance(request.special_tokens, str)
+        else request.special_tokens
+    )
+    if not all(isinstance(token, str) and token.strip() for token in asked):
+        raise TokenmillError("A --special-token cannot be blank.")
+    special = [*kind.named.values(), *asked]
+    if "chat_template" in named:
+        from tokenmill.render.chat.templates import missing_markers
+
+        bare = byte_level_bpe({}, [])
+        bare.add_special_tokens(special)
+        special += missing_markers(
+            Tokenizer("the new one", JSON_FILE, bare.to_str().encode(), named), NO_DATE
+        )
+    lowercase = kind is KINDS["wordpiece"] if request.lowercase is None else request.lowercase
+    return Settings(
+        size,
+        tuple(dict.fromkeys(special)),
+        request.min_frequency or 0,
+        lowercase,
+        bool(request.add_prefix_space),
+    )
+
+
+def _split(sample: Sample) -> tuple[list[bytes], list[bytes]]:
+    """The pieces to train on, and about a hundredth to judge the result by."""
+    pieces, total = sample.pieces, sum(map(len, sample.pieces))
+    if total < _HOLD_OUT_FROM:
+        return pieces, []
+    count = max(1, len(pieces) * min(_HELD_OUT_BYTES, total // 100) // total)
+    held = set(sorted(range(len(pieces)), key=sample.ranks.__getitem__)[:count])
+    return [p for i, p in enumerate(pieces) if i not in held], [pieces[i] for i in sorted(held)]
