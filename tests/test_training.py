@@ -63,12 +63,12 @@ def test_the_same_inputs_give_the_same_lossless_tokenizer(kind, text, tmp_path):
 def test_bpe_learns_what_the_reference_trainer_does_newlines_included(tmp_path):
     texts = ["\n\n".join(f"{line}\n    {line}" for line in prose(5, seed)) for seed in range(20)]
     ours = train_tokenizer(
-        write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "tok.json", "bpe", 380
+        write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "tok.json", "bpe", 420
     )
     reference = byte_level_bpe({}, [])
     alphabet = reference.pre_tokenizer.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=380, special_tokens=[EOT], initial_alphabet=alphabet, show_progress=False
+        vocab_size=420, special_tokens=[EOT], initial_alphabet=alphabet, show_progress=False
     )
     reference.train_from_iterator(texts, trainer)
     assert len(ours.encode("\n   ")) == 1

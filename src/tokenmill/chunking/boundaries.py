@@ -4,16 +4,26 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import partial
 
 import sentencex
 
 _CLOSERS = "\"'”’»›“«)]}）」』】》〉*_"
-_TERMINAL = re.compile(rf"[.!?…。！？．｡।॥۔؟።፧։။។\u037e\u203c\u203d][-—{re.escape(_CLOSERS)}]*\Z")
-_UNQUOTE = dict.fromkeys(map(ord, '"“”„‘«»‹›()[]（）「」『』《》'), " ")
-_PARAGRAPH = re.compile(r"\S(?=[^\S\n]*\n[^\S\n]*\n)")
+_STOPS = ".!?…。！？．｡।॥۔؟።፧։။។\u037e\u203c\u203d"
+_TERMINAL = re.compile(rf"[{_STOPS}][-—{re.escape(_CLOSERS)}]*\Z")
+_CLOSING = re.compile(rf"[{re.escape(_CLOSERS)}]*(?=\s|\Z)|[”’」』）》]+")
+# What looks like a sentence's end, whatever follows. A short word could be an abbreviation.
+_STOP = re.compile(rf"[.!?](?:(?<=[^\W\d]{{4}}\.)|(?<=[!?]))[{re.escape(_CLOSERS)}]*(?=\s)")
+_MAY_END = re.compile(f"[{_STOPS}]")
+_QUOTES = '"“”„‘«»‹›()[]（）「」『』《》'
+_QUOTE = re.compile(f"[{re.escape(_QUOTES)}]")
+# Where "the 18th" is written "18.", which the splitter takes for an end before a capital.
+_ORDINAL_DOTS = {"cs", "da", "de", "et", "fi", "hr", "hu", "lv", "nb", "no", "pl", "sk", "sl", "tr"}
+_ORDINAL = re.compile(r"\s\d{1,2}\.\Z")
+_UNQUOTE = dict.fromkeys(map(ord, _QUOTES), " ")
 _LINE = re.compile(r"\S(?=[^\S\n]*\n)")
-_CLAUSE = re.compile(rf"[,;:،؛–—][{re.escape(_CLOSERS)}]*(?=\s)|[，、；：]|—(?=\w)")
+_STRONG_CLAUSE = re.compile(r"[;:؛；：](?:(?<=[；：])|(?=\s))")
+_CLAUSE = re.compile(rf"[,،–—，、](?:[{re.escape(_CLOSERS)}]*(?=\s)|(?<=[，、—]))")
 _WORD = re.compile(r"\S(?=\s)")
 _LINE_END = re.compile(r"[^\S\n]*\n")
 _BLANK_LINE = re.compile(r"[^\S\n]*\n[^\S\n]*\n")
@@ -32,12 +42,20 @@ def language_code(language: str) -> str:
     return re.split("[-_]", language.lower())[0]
 
 
-def _sentence_ends(text: str, language: str) -> list[int]:
-    return [
+def _sentence_ends(text: str, language: str, plain: str | None = None) -> list[int]:
+    """`plain` is the text as the splitter is to see it, if that is another of the same length."""
+    ends = {
         found["start_index"] + len(sentence)
-        for found in sentencex.get_sentence_boundaries(language, text)
+        for found in sentencex.get_sentence_boundaries(language, plain or text)
         if (sentence := found["text"].rstrip())
-    ]
+    }
+    if "。" in text:  # the splitter takes a following digit to continue the sentence
+        ends.update(match.end() for match in re.finditer(r"。(?=[0-9a-z])", text))
+    return sorted(ends)
+
+
+def _could_be_a_title(line: str) -> bool:
+    return len(line) <= _LONGEST_HEADING and not _TERMINAL.search(line[-6:])
 
 
 class Boundaries:
@@ -45,49 +63,84 @@ class Boundaries:
 
     def __init__(self, text: str, language: str) -> None:
         self.text, self._language = text, language
-        self.fallbacks: list[Tier] = [
-            self._quoted_sentences,
-            *(self._matches(pattern) for pattern in (_PARAGRAPH, _LINE, _CLAUSE, _WORD)),
-        ]
+        self._ends: dict[int, list[int]] = {}
 
-    @cached_property
-    def _ends(self) -> list[int]:
-        return _sentence_ends(self.text, self._language)
+    def fallbacks(self) -> Iterator[Tier]:
+        """For when no sentence end fits."""
+        yield self._quoted_sentences
+        yield partial(self._matches, _STOP)
+        yield partial(self._line_ends, True)
+        yield partial(self._line_ends, False)
+        yield from (partial(self._matches, pattern) for pattern in (_STRONG_CLAUSE, _CLAUSE, _WORD))
+        yield self._characters
 
     def sentences(self, after: int, up_to: int) -> Iterator[int]:
-        ends = self._ends
-        for index in range(bisect_right(ends, up_to) - 1, bisect_right(ends, after) - 1, -1):
-            if self._ends_sentence(ends[index]):
-                yield ends[index]
+        """The splitter takes each paragraph by itself, so only those near a cut are given to it."""
+        position = up_to
+        while position > after:
+            start = max(0, self.text.rfind("\n\n", 0, position))
+            for end in reversed(self._ends_in_paragraph(start, after, position)):
+                if (cut := self._sentence_cut(end)) and cut <= up_to:
+                    yield cut
+            position = start
 
-    def _ends_sentence(self, cut: int) -> bool:
-        """The splitter also ends one at each paragraph, and at the end of what it was given."""
-        return bool(_TERMINAL.search(self.text, max(0, cut - 6), cut)) and not self.strands(cut)
+    def _ends_in_paragraph(self, start: int, after: int, up_to: int) -> list[int]:
+        text = self.text
+        if not _MAY_END.search(text, max(start, after), up_to):
+            return []
+        if start not in self._ends:
+            stop = text.find("\n\n", start + 2)
+            paragraph = text[start:] if stop < 0 else text[start:stop]
+            self._ends[start] = [start + end for end in _sentence_ends(paragraph, self._language)]
+        ends = self._ends[start]
+        return ends[bisect_right(ends, after) : bisect_right(ends, up_to)]
+
+    def _sentence_cut(self, end: int) -> int | None:
+        """The splitter also ends one at a paragraph, in a URL, and before a closing quote."""
+        text = self.text
+        if closing := _CLOSING.match(text, end):
+            end = closing.end()
+        elif text[end - 1] in ".!?" and text[end : end + 1].isascii():
+            return None
+        if self._language in _ORDINAL_DOTS and _ORDINAL.search(text, max(0, end - 4), end):
+            return None
+        is_sentence = _TERMINAL.search(text, max(0, end - 6), end) and not self.strands(end)
+        return end if is_sentence else None
 
     def _quoted_sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter keeps a quotation whole, but a long one has sentences inside it."""
         text = self.text[after : up_to + 80]
-        if not re.search(r"[.!?。！？।]", text):
-            return
-        for end in reversed(_sentence_ends(text.translate(_UNQUOTE), self._language)[:-1]):
-            cut = after + end
-            while cut < len(self.text) and self.text[cut] in _CLOSERS:
-                cut += 1
-            if cut <= up_to and self._ends_sentence(cut):
+        if _MAY_END.search(text) and (_QUOTE.search(text) or self._follows_quote(after)):
+            for end in _sentence_ends(text, self._language, text.translate(_UNQUOTE))[-2::-1]:
+                if (cut := self._sentence_cut(after + end)) and cut <= up_to:
+                    yield cut
+
+    def _follows_quote(self, position: int) -> bool:
+        return bool(_QUOTE.search(self.text, self.text.rfind("\n\n", 0, position) + 1, position))
+
+    def _line_ends(self, paragraphs: bool, after: int, up_to: int) -> Iterator[int]:
+        text = self.text
+        beyond = _LINE_END.match(text, up_to)
+        newline = beyond.end() if beyond else up_to
+        while (newline := text.rfind("\n", after, newline)) >= 0:
+            cut = newline
+            while cut > after and text[cut - 1].isspace():
+                cut -= 1
+            if (
+                cut > after
+                and (not paragraphs or _BLANK_LINE.match(text, cut))
+                and not self.strands(cut)
+            ):
                 yield cut
+            newline = cut
 
-    def _matches(self, pattern: re.Pattern[str]) -> Tier:
-        def tier(after: int, up_to: int) -> Iterator[int]:
-            if pattern in (_PARAGRAPH, _LINE) and self.text.find("\n", after, up_to + 80) < 0:
-                return
-            near = max(after, up_to - 200)  # there is usually one close by
-            for start, end in ((near, up_to), (after, near)):
-                cuts = [m.end() for m in pattern.finditer(self.text, start, end + 80)]
-                yield from (cut for cut in reversed(cuts) if cut <= end and not self.strands(cut))
+    def _matches(self, pattern: re.Pattern[str], after: int, up_to: int) -> Iterator[int]:
+        near = max(after, up_to - 100)  # there is often one close by
+        for start, end in ((near, up_to), (after, near)):
+            cuts = [match.end() for match in pattern.finditer(self.text, start, end + 8)]
+            yield from (cut for cut in reversed(cuts) if cut <= end and not self.strands(cut))
 
-        return tier
-
-    def characters(self, after: int, up_to: int) -> Iterator[int]:
+    def _characters(self, after: int, up_to: int) -> Iterator[int]:
         """Keeps a letter with its accents, and an emoji with its parts."""
         text = self.text
         for cut in range(up_to, after, -1):
@@ -110,11 +163,16 @@ class Boundaries:
         line = text[start:cut].strip()
         if _HEADING.fullmatch(line) or _UNDERLINE.match(text, cut):
             return True
-        alone = (
-            _BLANK_LINE.match(text, cut)
-            and not text[text.rfind("\n", 0, max(0, start - 1)) + 1 : start].strip()
-        )
-        return bool(alone and (_NUMBERED_TITLE.fullmatch(line) or not _TERMINAL.search(line[-6:])))
+        if not _BLANK_LINE.match(text, cut) or (
+            _TERMINAL.search(line[-6:]) and not _NUMBERED_TITLE.fullmatch(line)
+        ):
+            return False
+        above = [earlier.strip() for earlier in text[max(0, start - 300) : start].split("\n")[:-1]]
+        if any(above[-1:]):
+            return False
+        above = list(filter(None, above))[-2:]
+        in_a_list = len(above) == 2 and all(map(_could_be_a_title, above))
+        return not in_a_list
 
     def past_headings(self, start: int, up_to: int) -> int:
         """Where the headings that stand at `start` end."""

@@ -129,7 +129,7 @@ class _View:
         up_to = max(self.reach(start, self._budget.most), start + 1)
         body = boundaries.past_headings(start, up_to)
         for after in dict.fromkeys((body, start)):
-            for tier in (*boundaries.fallbacks, boundaries.characters):
+            for tier in boundaries.fallbacks():
                 if cut := self.last_fitting(tier, start, after, up_to):
                     return cut
         cut = self.measured(start, start + 1)
@@ -166,7 +166,7 @@ class _View:
         if whole.tokens <= budget.most:
             return [whole]
         middle = self.reach(before.start, whole.tokens // 2)
-        for tier in (boundaries.sentences, *boundaries.fallbacks, boundaries.characters):
+        for tier in (boundaries.sentences, *boundaries.fallbacks()):
             ends = list(tier(fresh, before.end))
             for end in sorted(ends, key=lambda end: abs(end - middle))[:8]:
                 first = self.measured(before.start, end)
