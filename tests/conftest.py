@@ -13,6 +13,7 @@ from types import SimpleNamespace
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 _datasets_cache = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
 os.environ["HF_DATASETS_CACHE"] = _datasets_cache.name
+os.environ["TOKENMILL_CACHE"] = f"{_datasets_cache.name}/shards"
 
 import pytest
 import sentencepiece
@@ -23,6 +24,7 @@ import tokenmill
 from tokenmill.cli.main import main
 from tokenmill.report.statistics import statistics
 
+collect_ignore = [] if os.environ.get("TOKENMILL_TEST_ISOLATED") else ["isolated"]
 HUB = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",

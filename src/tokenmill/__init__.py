@@ -7,7 +7,11 @@ if TYPE_CHECKING:
     from tokenmill import hf as hf
     from tokenmill.chunking.chunker import chunk as chunk
     from tokenmill.corpus.corpus import Corpus as Corpus
+    from tokenmill.corpus.loader import Loader as Loader
+    from tokenmill.corpus.mixing import mix as mix
     from tokenmill.errors import TokenmillError as TokenmillError
+    from tokenmill.exports.export import export as export
+    from tokenmill.packing.planner import plan_rows as plan_rows
     from tokenmill.pipeline.build import build as build
     from tokenmill.sources.source import Source as Source
     from tokenmill.tokenizer.load import load_tokenizer as load_tokenizer
@@ -19,15 +23,19 @@ __version__ = "0.1.0"
 # Imported when first used, so that `import tokenmill` and `--help` load no heavy library.
 _HOMES = {
     "Corpus": "corpus.corpus",
+    "Loader": "corpus.loader",
     "Source": "sources.source",
     "Tokenizer": "tokenizer.tokenizer",
     "TokenmillError": "errors",
     "build": "pipeline.build",
     "chunk": "chunking.chunker",
+    "export": "exports.export",
     "load_tokenizer": "tokenizer.load",
+    "mix": "corpus.mixing",
+    "plan_rows": "packing.planner",
     "train_tokenizer": "training.train",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "Loader"]  # `import *` must not need torch
 
 
 def __getattr__(name: str) -> Any:
@@ -39,4 +47,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*__all__, "hf"])
+    return sorted([*_HOMES, "hf"])

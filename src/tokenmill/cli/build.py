@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from tokenmill import storage
 from tokenmill.cli import source_flags
 from tokenmill.cli.parsing import (
     Options,
@@ -15,6 +16,7 @@ from tokenmill.cli.parsing import (
     say,
 )
 from tokenmill.report import terminal
+from tokenmill.store import accounts
 
 
 def add_to(commands: Any) -> None:
@@ -37,6 +39,21 @@ def add_to(commands: Any) -> None:
         metavar="FIELD",
         action="append",
         help="store this field with each document; repeatable",
+    )
+    add(
+        "--dry-run",
+        action="store_true",
+        help="show the first document and estimate the rest; write nothing",
+    )
+    add(
+        "--ray",
+        metavar="ADDRESS",
+        help="build on Ray: an address, auto (a running cluster) or local",
+    )
+    add(
+        "--part-of",
+        metavar="I/N",
+        help="build one share, for a job array; a last plain run commits",
     )
     add_progress(parser)
     source_flags.add_inputs(parser)
@@ -70,6 +87,9 @@ def run(options: Options) -> None:
     from tokenmill.store.manifest import read_manifest
 
     style = progress_style(options)
+    if options.pop("dry_run", False):
+        dry_run(options)
+        return
     done = run_build(options.pop("inputs"), options, style, partial(first_chat, colour=in_colour()))
     work = (
         f"{terminal.plural(done.parts_built, 'part')} on {terminal.plural(done.workers, 'worker')}"
@@ -81,7 +101,38 @@ def run(options: Options) -> None:
             if done.parts_built
             else "every part was already built"
         )
-    say([f"Built {done.output} in {done.seconds:,.1f} s ({work})"])
+    name = terminal.inert(storage.public(done.output))
+    if not done.committed:
+        say([f"Built share {options['part_of']} of {name} in {done.seconds:,.1f} s ({work})"])
+        say(["When every share is done, run the command without --part-of to commit the corpus."])
+        return
+    say([f"Built {name} in {done.seconds:,.1f} s ({work})"])
     say(terminal.summary(of_build(read_manifest(done.output))))
     if done.preview:
         say(["", *done.preview])
+
+
+def dry_run(options: Options) -> None:
+    from tokenmill.pipeline.estimate import estimate
+    from tokenmill.report.samples import shown
+
+    found = estimate(options.pop("inputs"), options)
+    documents, tokens, disk, _ = (round(total) for total in found.totals)
+    size, engine = terminal.size_of, found.facts.engine
+    time = f"{found.seconds:,.0f} s" if found.seconds < 600 else f"{found.seconds / 3600:,.1f} h"
+    say([f"Dry run, estimated from {size(found.sampled_bytes)}. Nothing was written."])
+    say(
+        terminal.labelled(
+            "In", [f"{size(found.input_bytes)} in {terminal.plural(found.parts, 'part')}"]
+        )
+    )
+    say(terminal.labelled("Out", [f"about {documents:,} documents, {tokens:,} tokens"]))
+    say(terminal.labelled("Disk", [f"about {size(disk)}"]))
+    say(terminal.labelled("Time", [f"about {time} on {terminal.plural(found.workers, 'worker')}"]))
+    say(terminal.labelled("Engine", [engine["name"]]))
+    counts = [f"{found.sample.records:,} records"] + (
+        [f"left out: {accounts.reasons(found.sample.left_out)}"] if found.sample.left_out else []
+    )
+    say(terminal.labelled("Sample", counts))
+    if found.first:
+        say(["", *shown(found.first, found.tokenizer, in_colour(), 400)])

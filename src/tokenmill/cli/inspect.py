@@ -3,7 +3,9 @@
 import json
 from typing import Any
 
+from tokenmill import storage
 from tokenmill.cli.parsing import Options, command, in_colour, say
+from tokenmill.cli.selection_flags import add_selection
 from tokenmill.errors import TokenmillError
 from tokenmill.report import terminal
 
@@ -13,12 +15,13 @@ def add_to(commands: Any) -> None:
         commands,
         "inspect",
         inspect,
-        "DIR",
+        "DIR...",
         "show what a corpus holds",
         "tokenmill inspect corpus --seq-len 2048\ntokenmill inspect corpus --show 3",
     )
     add = parser.add_argument
-    add("corpus", metavar="DIR")
+    add("corpora", nargs="+", metavar="DIR")
+    add("--html", metavar="FILE", help="write the report as one page")
     add("--json", action="store_true", help="print the findings for a script")
     add(
         "--show",
@@ -36,6 +39,7 @@ def add_to(commands: Any) -> None:
         help="work out packing at this length; repeatable",
     )
     add("--ctx-len", metavar="N", type=int, help="cut documents into segments of at most N first")
+    add_selection(parser)
     parser = command(
         commands,
         "verify",
@@ -48,27 +52,36 @@ def add_to(commands: Any) -> None:
 
 
 def inspect(options: Options) -> None:
-    from tokenmill.corpus.corpus import Corpus
+    from tokenmill.report import inspection
     from tokenmill.report.samples import shown
-    from tokenmill.report.statistics import statistics
 
-    corpus = Corpus(options["corpus"])
-    if "show" in options:
-        for index in range(min(options["show"], len(corpus))):
+    show, as_json = options.pop("show", None), options.pop("json", False)
+    if show is not None and as_json:
+        raise TokenmillError("--show prints for people and --json for scripts. Give one of them.")
+    if show is None or options.keys() & {"html", "seq_len"}:
+        found = inspection.inspect(**options)
+        if as_json:
+            print(json.dumps(found, indent=2))
+            return
+        say(
+            [
+                terminal.inert(storage.public(", ".join(options["corpora"]))),
+                *terminal.findings(found),
+            ]
+        )
+        if "html" in options:
+            say(["", terminal.inert(f"Wrote {options['html']}")])
+    if show:
+        selecting = {k: v for k, v in options.items() if k not in ("html", "seq_len", "ctx_len")}
+        _, corpus, _ = inspection.selected(**selecting)
+        for index in range(min(show, len(corpus))):
             say(shown(corpus[index], corpus.tokenizer, in_colour()))
-        return
-    found = statistics(corpus, options.get("seq_len", ()), options.get("ctx_len"))
-    if options.get("json"):
-        print(json.dumps(found, indent=2))
-    else:
-        say([options["corpus"], *terminal.summary(found), *terminal.details(found)])
 
 
 def verify(options: Options) -> None:
-    from tokenmill.storage import location
     from tokenmill.store.stored import MEND, Stored
 
-    stored = Stored(location(options["corpus"]), check=False)
+    stored = Stored(storage.location(options["corpus"]), check=False)
     if problems := stored.problems():
         raise TokenmillError(
             "\n  ".join([f"The corpus in {stored.name} is damaged:", *problems]) + f"\n{MEND}"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokenmill import __version__
-from tokenmill.cli import build, chunk, inspect, tokenizer
+from tokenmill.cli import build, chunk, export, inspect, tokenizer
 from tokenmill.cli.parsing import Parser
 from tokenmill.errors import TokenmillError
 from tokenmill.report.terminal import inert
@@ -33,7 +33,7 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"tokenmill {__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (build, inspect, chunk, tokenizer):
+    for module in (build, inspect, export, chunk, tokenizer):
         module.add_to(commands)
     return root
 

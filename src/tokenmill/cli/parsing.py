@@ -85,4 +85,5 @@ def in_colour() -> bool:
 
 
 def say(lines: Iterable[str]) -> None:
-    print("\n".join(lines))
+    for line in lines:
+        print(line)

@@ -1,6 +1,6 @@
 """The documents of one or more corpora, numbered end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.errors import TokenmillError, nearest
 from tokenmill.store.shard import KINDS, TABLE, Shard
 from tokenmill.store.stored import Stored
 from tokenmill.tokens import Encoded, Ints, Mask, offsets_of
@@ -101,12 +102,45 @@ class Documents:
     def per_document(self, per_shard: Sequence[Any]) -> NDArray[Any]:
         return np.repeat(per_shard, np.diff(self.first))
 
-    def source_of_shards(self) -> list[str]:
-        return [s.manifest["sources"][s.parts[i]["source"]]["name"] for s, i in self._homes]
+    def store_of_shards(self) -> list[int]:
+        return [number for number, store in enumerate(self.stores) for _ in store.shards]
 
-    def columns(self) -> Iterator[dict[str, Any]]:
-        for index, info in enumerate(self.infos):
-            yield from self.shard(index).columns(0, info["documents"])
+    @cached_property
+    def source_names(self) -> list[str]:
+        return list(
+            dict.fromkeys(s["name"] for store in self.stores for s in store.manifest["sources"])
+        )
+
+    @cached_property
+    def sources(self) -> Ints:
+        """Each document's source, as an index into `source_names`."""
+        index = {name: np.int32(i) for i, name in enumerate(self.source_names)}
+        names = (s.manifest["sources"][s.parts[i]["source"]]["name"] for s, i in self._homes)
+        return self.per_document([index[name] for name in names])
+
+    def column(self, name: str) -> NDArray[Any]:
+        kept = [
+            k
+            for store in self.stores
+            for s in store.manifest["sources"]
+            for k in s["settings"].get("keep", ())
+        ]
+        if name not in kept:
+            raise TokenmillError(
+                f"The corpus keeps no field {name!r}. Build with --keep {name}. "
+                f"{nearest(name, kept)}"
+            )
+        values = [
+            row.get(name)
+            for index, info in enumerate(self.infos)
+            for row in self.shard(index).columns(0, info["documents"])
+        ]
+        kinds = set(map(type, values))
+        if kinds in ({int}, {bool}):
+            return np.array(values)
+        if kinds <= {int, float, type(None)}:
+            return np.array(values, float)
+        return np.fromiter(values, object, len(values))
 
     def gather(self, numbers: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
         """Slices of documents, end to end. The mask is None if every token is trained."""

@@ -112,14 +112,15 @@ class Concatenation(Plan):
 
 
 class Listing(Plan):
-    """Rows whose segments are all written down."""
+    """Rows that are written down: row `i` has the segments `chosen[first[i]:][:counts[i]]`."""
 
-    def __init__(self, row_offsets: Ints, document: Ints, start: Ints, length: Ints) -> None:
-        self._row_offsets, self._columns = row_offsets, (document, start, length)
-        self.rows = len(row_offsets) - 1
+    def __init__(
+        self, first: Ints, counts: Ints, chosen: Ints, columns: tuple[Ints, Ints, Ints]
+    ) -> None:
+        self._first, self._counts, self._chosen, self._columns = first, counts, chosen, columns
+        self.rows = len(counts)
 
     def segments(self, rows: Ints) -> Segments:
-        first = self._row_offsets[rows]
-        counts = self._row_offsets[rows + 1] - first
-        chosen = np.repeat(first, counts) + positions_in(counts)
+        counts = self._counts[rows]
+        chosen = self._chosen[np.repeat(self._first[rows], counts) + positions_in(counts)]
         return Segments(counts, *(column[chosen].astype(np.int64) for column in self._columns))

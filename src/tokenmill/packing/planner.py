@@ -1,50 +1,131 @@
-"""Choosing what is packed, and accounting for what is not."""
+"""From lengths to a plan, with an account of every token."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tokenmill.errors import TokenmillError, check_at_least, check_choice
-from tokenmill.packing.plan import Account, Concatenation, Plan
-from tokenmill.tokens import Ints
+from tokenmill.packing.order import permutation
+from tokenmill.packing.patterns import tightest
+from tokenmill.packing.plan import Account, Concatenation, Listing, Plan, cut_at_multiples
+from tokenmill.tokens import Ints, Mask, offsets_of
 
-METHODS = ("concat",)
-TAILS = ("pad", "drop")
+METHODS = ("concat", "best-fit", "pad")
+OVERFLOWS = ("split", "truncate", "drop")
 MAX_SEQ_LEN = 1 << 26
 
 
-def check_sizes(seq_len: int, ctx_len: int | None) -> None:
+def longest_segment(seq_len: int, ctx_len: int | None) -> int:
     check_at_least("seq_len", seq_len, 1)
     if seq_len > MAX_SEQ_LEN:
         raise TokenmillError(f"seq_len can be at most {MAX_SEQ_LEN:,}, not {seq_len:,}.")
     if ctx_len is not None:
         check_at_least("ctx_len", ctx_len, 1)
+    return int(min(seq_len, ctx_len or seq_len))
 
 
 def plan_rows(
     lengths: Ints | Sequence[int],
     seq_len: int,
-    method: str = "concat",
+    method: str = "best-fit",
     ctx_len: int | None = None,
     *,
+    overflow: str = "split",
     tail: str = "pad",
+    seed: int = 0,
 ) -> Plan:
-    check_sizes(seq_len, ctx_len)
-    check_choice("method", method, METHODS)
-    check_choice("tail", tail, TAILS)
-    lengths = np.asarray(lengths, np.int64)
-    plan = Concatenation(lengths, seq_len, ctx_len, tail == "drop")
+    """Plan rows for documents of these lengths. `plan[i]` is (document, start, length) triples.
+
+    "best-fit" never cuts a document that fits a row, "pad" gives each its own, and "concat" joins
+    them all. `overflow` is for documents longer than a row, or than `ctx_len`.
+    """
+    given = np.asarray(lengths)
+    if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):
+        raise TokenmillError("lengths must be a flat list of whole numbers, none negative.")
+    return make_plan(
+        given.astype(np.int64, copy=False), seq_len, method, ctx_len, overflow, tail, seed, {}
+    )
+
+
+def make_plan(
+    lengths: Ints,
+    seq_len: int,
+    method: str,
+    ctx_len: int | None,
+    overflow: str,
+    tail: str,
+    seed: int,
+    dropped: Mapping[str, Mask],
+) -> Plan:
+    """`dropped` says which documents the caller leaves out, by reason."""
+    limit, seq_len = longest_segment(seq_len, ctx_len), int(seq_len)
+    check_choice("The packing method", method, METHODS)
+    check_choice("overflow", overflow, OVERFLOWS)
+    check_choice("tail", tail, ("pad", "drop"))
+    dropped = {"too_long": lengths > limit} if overflow == "drop" else dropped
+    kept, tokens_out, documents_out = lengths, {}, {}
+    for reason, chosen in dropped.items():
+        tokens_out[reason], documents_out[reason] = int(kept[chosen].sum()), int(chosen.sum())
+        kept = np.where(chosen, 0, kept)
+    cut = kept > limit
+    if overflow == "truncate":
+        tokens_out["truncated"] = int((kept[cut] - limit).sum())
+        kept = np.minimum(kept, limit)
+    plan: Concatenation | Listing
+    if method == "concat":
+        plan = Concatenation(kept, seq_len, ctx_len, tail == "drop")
+        tokens_out["tail"], cut = plan.tail, cut | plan.is_cut()
+    else:
+        plan = _listing(kept, limit, seq_len, method, seed)
     total = int(lengths.sum())
-    left_out: Mapping[str, int] = {"tail": plan.tail} if plan.tail else {}
+    packed = total - sum(tokens_out.values())
     plan.account = Account(
-        method,
-        seq_len,
-        plan.rows,
-        total,
-        total - plan.tail,
-        dict(left_out),
-        {},
-        int(plan.is_cut().sum()),
-        plan.rows * seq_len - total + plan.tail,
+        method=method,
+        seq_len=seq_len,
+        rows=plan.rows,
+        tokens_in=total,
+        tokens_packed=packed,
+        tokens_left_out={reason: count for reason, count in tokens_out.items() if count},
+        documents_left_out={reason: count for reason, count in documents_out.items() if count},
+        documents_cut=int(cut.sum()),
+        padding=plan.rows * seq_len - packed,
     )
     return plan
+
+
+def _listing(lengths: Ints, limit: int, seq_len: int, method: str, seed: int) -> Listing:
+    if lengths.max(initial=0) > limit:
+        document, start, length = cut_at_multiples(np.zeros_like(lengths), lengths, limit)
+    else:
+        document = np.flatnonzero(lengths)
+        start, length = np.broadcast_to(0, document.shape), lengths[document].astype(np.int32)
+    if method == "pad" or not len(length):
+        every = np.arange(len(length))
+        return Listing(every, np.broadcast_to(1, every.shape), every, (document, start, length))
+    counts, chosen = _best_fit(length, seq_len, seed)
+    order = permutation(len(counts), seed + 1)
+    return Listing(offsets_of(counts)[order], counts[order], chosen, (document, start, length))
+
+
+def _best_fit(lengths: Ints, capacity: int, seed: int) -> tuple[Ints, Ints]:
+    """How many items each row has, and all the rows' items one after another."""
+    by_length = permutation(len(lengths), seed)  # so that neighbours in the corpus seldom meet
+    keys = lengths[by_length].astype(np.uint16 if capacity < 1 << 16 else np.uint32)
+    by_length = by_length[np.argsort(keys, kind="stable")]
+    histogram = np.bincount(keys)
+    distinct = np.flatnonzero(histogram)
+    cursor = dict(zip(distinct.tolist(), offsets_of(histogram[distinct]).tolist(), strict=False))
+    patterns = tightest(distinct, histogram[distinct], capacity)
+    widths = [sum(copies for _, copies in pattern.items) for pattern in patterns]
+    chosen, at = np.empty_like(by_length), 0
+    for (rows, items), width in zip(patterns, widths, strict=True):
+        block, column = chosen[at : at + rows * width].reshape(rows, width), 0
+        for length, copies in items:
+            first = cursor[length]
+            cursor[length] += rows * copies
+            block[:, column : column + copies] = by_length[first : cursor[length]].reshape(
+                rows, copies
+            )
+            column += copies
+        at += rows * width
+    return np.repeat(widths, [pattern.rows for pattern in patterns]), chosen

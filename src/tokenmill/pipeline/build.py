@@ -4,14 +4,14 @@ import logging
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill import storage
 from tokenmill.corpus.corpus import Corpus
 from tokenmill.errors import TokenmillError
-from tokenmill.pipeline.executors import local_executor
+from tokenmill.pipeline.executors import Executor, local_executor
 from tokenmill.pipeline.inputs import plan
 from tokenmill.pipeline.job import Facts, Job
 from tokenmill.pipeline.options import Options, resolve
@@ -40,6 +40,7 @@ class Run:
     bytes_built: int = 0
     workers: int = 1
     seconds: float = 0.0
+    committed: bool = False
     preview: Sequence[str] = ()
 
 
@@ -55,10 +56,10 @@ def build(
 
     `inputs` are paths, globs, `Source` objects or dicts of a source's fields, or one recipe.
     `options` are the command's flags; a source's field given here is every source's default.
+    With `part_of` there is no corpus yet, and None is returned.
     """
-    return Corpus(
-        run_build(inputs, options | {"output": output, "tokenizer": tokenizer}, progress).output
-    )
+    run = run_build(inputs, options | {"output": output, "tokenizer": tokenizer}, progress)
+    return Corpus(run.output) if run.committed else None  # type: ignore[return-value]
 
 
 def run_build(
@@ -75,12 +76,19 @@ def run_build(
         date = options.date_for(tokenizer, Workspace(folder).previous.get("date"))
     job = Job(folder, tokenizer, sources, options, date)
     parts = plan(sources, output)
+    if options.share:
+        parts = parts[options.share[0] :: options.share[1]]
     run = Run(output, len(parts))
     with ExitStack() as held:
         builder = _Builder(options, parts, progress, run, held)
         try:
             builder.build(job, preview)
         except EngineMismatch as mismatch:
+            if options.share:  # the other shares' work must be redone too
+                raise TokenmillError(
+                    f"The fast engine differed from the reference on {mismatch}. Run every share "
+                    "again with --engine reference."
+                ) from None
             why = f"the fast engine differed from it on {mismatch}, so all of its work was redone"
             log.warning("Using the reference library: %s.", why)
             job = Job(folder, tokenizer, sources, replace(options, engine="reference"), date)
@@ -94,13 +102,23 @@ class _Builder:
         self, options: Options, parts: list[Part], progress: bool | str, run: Run, held: ExitStack
     ) -> None:
         self._parts, self._progress, self._run, self._held = parts, progress, run, held
-        self._workers, self._overwrite = options.workers, options.overwrite
+        self._options, self._overwrite = options, options.overwrite
         self._locked = False
 
     def _lock(self, folder: str) -> None:
         if not self._locked:
-            self._held.enter_context(locked(folder))
+            share = "{}-of-{}".format(*self._options.share) if self._options.share else ""
+            self._held.enter_context(locked(folder, share))
             self._locked = True
+
+    def _executor(
+        self, job: Job, todo: list[Part]
+    ) -> AbstractContextManager[Executor[Facts, Receipt]]:
+        if self._options.ray and todo:
+            from tokenmill.pipeline.cluster import ray_executor
+
+            return ray_executor(job, self._options.ray, len(todo), self._options.workers)
+        return local_executor(job, todo, self._options.workers)
 
     def build(self, job: Job, preview: Preview | None, why: str | None = None) -> None:
         """Build the parts that have no receipt, and commit. `why` explains the engine."""
@@ -120,7 +138,7 @@ class _Builder:
             waiting.values(), key=lambda p: -p.size if p.pieces[0].file.compression else 0
         )
         size = sum(part.size for part in todo)
-        with local_executor(job, todo, self._workers) as executor:
+        with self._executor(job, todo) as executor:
             facts = executor.prepare()
             self._lock(job.output)
             if todo or self._overwrite:
@@ -135,14 +153,15 @@ class _Builder:
                 for index, receipt in executor.map(todo, advance):
                     done[receipt["key"]] = receipt
                     log.debug("Built %s, part %s", todo[index].pieces[0].file.name, receipt["key"])
+            run = self._run
+            run.parts_built, run.bytes_built, run.workers = len(todo), size, executor.workers
+            if job.options.share:
+                return
             facts.engine["why"] = why or facts.engine["why"]
             account = self._commit(workspace, job, facts, [done[key] for key in keys])
+            run.committed = True
             if preview and account.chats:
-                self._run.preview = executor.call(
-                    lambda job: preview(Corpus(job.output), job.tokenizer)
-                )
-        self._run.parts_built, self._run.bytes_built = len(todo), size
-        self._run.workers = executor.workers
+                run.preview = executor.call(lambda job: preview(Corpus(job.output), job.tokenizer))
 
     def _commit(
         self, workspace: Workspace, job: Job, facts: Facts, receipts: list[Receipt]

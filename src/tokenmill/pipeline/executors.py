@@ -7,15 +7,18 @@ import signal
 import threading
 import time
 import warnings
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
+from operator import methodcaller
 from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 
-from tokenmill.errors import TokenmillError, check_at_least
+from tokenmill import storage
+from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.fingerprint import unpicklable
 from tokenmill.pipeline.inputs import Advance
 from tokenmill.sources.parts import Part
@@ -26,6 +29,7 @@ F = TypeVar("F")
 R = TypeVar("R")
 T = TypeVar("T")
 
+_PAUSES = (0.5, 2, 8)  # seconds before each further try of a part
 _POOL_PAYS_FROM = 2 << 20  # bytes of input; less is done before a pool has started
 
 
@@ -67,8 +71,6 @@ def dumps(task: object) -> bytes:
 def local_executor(
     task: Task[F, R], parts: Sequence[Part], workers: int | None
 ) -> Iterator[Executor[F, R]]:
-    if workers is not None:
-        check_at_least("--workers", workers, 1)
     budget = workers or cores()
     small = workers is None and sum(part.size for part in parts) < _POOL_PAYS_FROM
     processes = 1 if small else max(1, min(budget, len(parts)))
@@ -109,10 +111,67 @@ class _InProcess(Executor[F, R]):
         return function(self._task)
 
     def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R]]:
-        return enumerate(self._task.run(part, advance) for part in parts)
+        return enumerate(run_part(self._task, part, advance) for part in parts)
 
 
-class _Pool(Executor[F, R]):
+def run_part(task: Task[Any, R], part: Part, advance: Advance) -> R:
+    """Object storage fails now and then, past what its client retries. A bad record is final."""
+    for pause in _PAUSES:
+        try:
+            return task.run(part, advance)
+        except storage.StorageError as error:
+            if not storage.is_url(str(error)):
+                raise
+            time.sleep(pause)
+    return task.run(part, advance)
+
+
+class Remote(Executor[F, R]):
+    """Workers in other processes. Only a bounded number of parts is handed out at a time."""
+
+    @abstractmethod
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        """Have a worker call `function(task, *arguments)`."""
+
+    @abstractmethod
+    def submit_part(self, part: Part) -> Future[R]: ...
+
+    @abstractmethod
+    def result(self, future: Future[T]) -> T: ...
+
+    @abstractmethod
+    def reported(self, finished: list[Part]) -> int:
+        """How many more bytes of input are done."""
+
+    def in_flight(self) -> int:
+        return 2 * self.workers + 1
+
+    def _warm_up(self) -> None:
+        self._prepared = [self.submit(methodcaller("prepare")) for _ in range(self.workers)]
+
+    def prepare(self) -> F:
+        done, _ = wait(self._prepared, return_when=FIRST_COMPLETED)
+        facts: F = self.result(done.pop())
+        return facts
+
+    def call(self, function: Callable[[Any], T]) -> T:
+        return self.result(self.submit(function))
+
+    def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R]]:
+        waiting = enumerate(parts)
+        running: dict[Future[R], int] = {}
+        while True:
+            for index, part in islice(waiting, max(0, self.in_flight() - len(running))):
+                running[self.submit_part(part)] = index
+            if not running:
+                return
+            done, _ = wait(running, 0.2, FIRST_COMPLETED)
+            advance(self.reported([parts[running[future]] for future in done]))
+            for future in sorted(done, key=running.__getitem__):
+                yield running.pop(future), self.result(future)
+
+
+class _Pool(Remote[F, R]):
     """loky's processes, which need no `__main__` guard and take lambdas."""
 
     def __init__(self, task: Task[F, R], workers: int, threads: int) -> None:
@@ -138,38 +197,26 @@ class _Pool(Executor[F, R]):
             env=environment,
         )
         with _workers_deaf_to_ctrl_c():
-            self._prepared = [self._pool.submit(_prepare) for _ in range(workers)]
+            self._warm_up()
 
-    def prepare(self) -> F:
-        done, _ = wait(self._prepared, return_when=FIRST_COMPLETED)
-        facts: F = _result(done.pop())
-        return facts
-
-    def call(self, function: Callable[[Any], T]) -> T:
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         with _dead_worker_explained():
-            result: T = self._pool.submit(_call, function).result()
-        return result
+            future: Future[T] = self._pool.submit(_call, function, *arguments)
+        return future
 
-    def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R]]:
-        waiting = enumerate(parts)
-        running: dict[Future[R], int] = {}
-        while True:
-            with _dead_worker_explained():
-                for index, part in islice(waiting, 2 * self.workers + 1 - len(running)):
-                    running[self._pool.submit(_run, part)] = index
-            if not running:
-                return
-            done, _ = wait(running, 0.2, FIRST_COMPLETED)
-            advance(sum(self._reports()))
-            for future in sorted(done, key=running.__getitem__):
-                yield running.pop(future), _result(future)
+    def submit_part(self, part: Part) -> Future[R]:
+        return self.submit(_run, part)
 
-    def _reports(self) -> Iterator[int]:
-        try:
+    def result(self, future: Future[T]) -> T:
+        with _dead_worker_explained():
+            return future.result()
+
+    def reported(self, finished: list[Part]) -> int:
+        count = 0
+        with suppress(queue.Empty):
             while True:
-                yield self._progress.get_nowait()
-        except queue.Empty:
-            return
+                count += self._progress.get_nowait()
+        return count
 
     def close(self) -> None:
         # Finished parts are on disk, and unloading a tokenizer takes longer than being killed.
@@ -206,11 +253,6 @@ def _dead_worker_explained() -> Iterator[None]:
         ) from None
 
 
-def _result(future: "Future[Any]") -> Any:
-    with _dead_worker_explained():
-        return future.result()
-
-
 _worker: dict[str, Any] = {}
 
 
@@ -237,20 +279,12 @@ def _end_with(parent: int, task_path: str) -> None:
         os._exit(1)
 
 
-def _task() -> Any:
+def _call(function: Callable[..., T], *arguments: Any) -> T:
     if "task" not in _worker:
         with open(_worker["path"], "rb") as file:
             _worker["task"] = pickle.load(file)
-    return _worker["task"]
+    return function(_worker["task"], *arguments)
 
 
-def _call(function: Callable[[Any], Any]) -> Any:
-    return function(_task())
-
-
-def _prepare() -> Any:
-    return _task().prepare()
-
-
-def _run(part: Part) -> Any:
-    return _task().run(part, _worker["progress"].put)
+def _run(task: Task[Any, R], part: Part) -> R:
+    return run_part(task, part, _worker["progress"].put)

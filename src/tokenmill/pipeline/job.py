@@ -1,6 +1,7 @@
 """The job for one part: records in, shards out. Every executor runs this."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -19,12 +20,12 @@ from tokenmill.render.renderer import NO_DATE, Rendered, Renderer
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source
 from tokenmill.store.manifest import VERSION, Receipt, TokenizerInfo
-from tokenmill.store.shard import ShardWriter, table_of
+from tokenmill.store.shard import ShardWriter, Table, table_of
 from tokenmill.store.workspace import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
 from tokenmill.tokenizer.guard import Sample
 from tokenmill.tokenizer.tokenizer import Tokenizer
-from tokenmill.tokens import Text
+from tokenmill.tokens import Text, Tokens
 
 # Raise this whenever a change makes the same inputs and settings give other shards.
 _BEHAVIOUR = 1
@@ -150,37 +151,47 @@ class Job:
         engine = {"name": self._encoder().name, "why": self._encoder().why}
         return Facts(id_type(tokenizer.vocab_size), info, side_files, engine)
 
-    def run(self, part: Part, advance: Advance) -> Receipt:
+    def batches(self, part: Part, advance: Advance) -> Batches[tuple[Rendered, bytes]]:
+        """The part's records, rendered, each with its kept columns."""
         source, renderer = self.sources[part.source], self.renderers[part.source]
-
-        chunking = self._budgets[part.source]
 
         def convert(record: Any, notes: Counter[str]) -> tuple[tuple[Rendered, bytes], int]:
             kept = _json_line(renderer.contents.kept(record)) if source.keep else b""
             rendered = renderer.render(record, notes)
             return (rendered, kept), sum(len(text.string) + len(kept) for text in rendered.texts)
 
-        key, sample = self.key(part), Sample(part.size)
-        batches = Batches(part, source, renderer.contents.wanted, convert, advance)
-        tally = batches.tally
+        return Batches(part, source, renderer.contents.wanted, convert, advance)
+
+    def documents(
+        self, part: Part, batches: Batches[tuple[Rendered, bytes]]
+    ) -> Iterator[tuple[Tokens, Table, Sequence[bytes]]]:
+        budget, notes, sample = self._budgets[part.source], batches.tally.notes, Sample(part.size)
+        for batch in batches:
+            for markers, records in groupby(batch, lambda record: record[2][0].markers):
+                encoder = self._encoder(markers)
+                encoder.parallel = self.threads and part.size >= _THREADS_PAY_FROM
+                documents = [
+                    (text, rendered.record_hash, file, line, kept)
+                    for file, line, (rendered, kept) in records
+                    for whole in rendered.texts
+                    for text in self._pieces(whole, encoder, budget, notes)
+                ]
+                texts, record_hashes, files, lines, kept = zip(*documents, strict=True)
+                encoder.check(sample, texts)
+                tokens = encoder.documents(texts, self._framing, notes)
+                kinds = [text.trained is not None for text in texts]
+                yield (
+                    tokens,
+                    table_of(tokens, kinds, record_hashes, files, lines),
+                    kept if kept[0] else (),
+                )
+
+    def run(self, part: Part, advance: Advance) -> Receipt:
+        key, batches = self.key(part), self.batches(part, advance)
         with ShardWriter(self.output, key, self.options.shard_tokens) as writer:
-            for batch in batches:
-                for markers, records in groupby(batch, lambda record: record[2][0].markers):
-                    encoder = self._encoder(markers)
-                    encoder.parallel = self.threads and part.size >= _THREADS_PAY_FROM
-                    documents = [
-                        (text, rendered.record_hash, file, line, kept)
-                        for file, line, (rendered, kept) in records
-                        for whole in rendered.texts
-                        for text in self._pieces(whole, encoder, chunking, tally.notes)
-                    ]
-                    texts, record_hashes, files, lines, kept = zip(*documents, strict=True)
-                    encoder.check(sample, texts)
-                    tokens = encoder.documents(texts, self._framing, tally.notes)
-                    kinds = [text.trained is not None for text in texts]
-                    table = table_of(tokens, kinds, record_hashes, files, lines)
-                    writer.add(tokens, table, kept if source.keep else ())
-            shards = writer.finish()
+            for tokens, table, kept in self.documents(part, batches):
+                writer.add(tokens, table, kept)
+            shards, tally = writer.finish(), batches.tally
         encoder = self._encoder()
         receipt = Receipt(
             key=key,

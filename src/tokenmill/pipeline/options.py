@@ -3,6 +3,7 @@
 import datetime
 import logging
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_type_hints
@@ -34,6 +35,8 @@ class Options:
     engine: str = "auto"
     shard_tokens: int = SHARD_TOKENS
     workers: int | None = None
+    ray: str | None = None
+    part_of: str | None = None
     overwrite: bool = False
 
     def __post_init__(self) -> None:
@@ -44,8 +47,22 @@ class Options:
             datetime.date.fromisoformat(self.date or NO_DATE)
         except ValueError:
             raise TokenmillError(f"--date must be like 2025-01-31, not {self.date!r}.") from None
+        if self.share and self.overwrite:
+            raise TokenmillError("With --part-of, --overwrite would remove the other shares' work.")
+        if self.workers is not None:
+            check_at_least("--workers", self.workers, 1)
         check_choice("--engine", self.engine, ENGINES)
         check_at_least("--shard-tokens", self.shard_tokens, 1)
+
+    @property
+    def share(self) -> tuple[int, int] | None:
+        """Of `--part-of I/N`. N stands for 0, so that job arrays may count from 0 or from 1."""
+        if self.part_of is None:
+            return None
+        match = re.fullmatch(r"(\d+)/([1-9]\d*)", self.part_of)
+        if not match or int(match[1]) > int(match[2]):
+            raise TokenmillError(f"--part-of takes I/N, such as 3/16, not {self.part_of!r}.")
+        return int(match[1]) % int(match[2]), int(match[2])
 
     def read_tokenizer(self) -> Tokenizer:
         """The tokenizer, with the changes that the options make to it."""

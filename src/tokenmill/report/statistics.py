@@ -1,6 +1,6 @@
 """A corpus's findings as plain data. Every view, and `inspect --json`, is made from this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,10 +11,13 @@ from tokenmill.packing.planner import METHODS
 from tokenmill.store import accounts
 from tokenmill.store.manifest import Manifest
 
+USUAL_LENGTH = 2048
+Findings = dict[str, Any]
 
-def of_build(manifest: Manifest) -> dict[str, Any]:
-    """The findings that need only the manifest."""
-    parts = manifest["parts"]
+
+def of_build(*manifests: Manifest) -> Findings:
+    """The findings that need only the manifests. They speak of all that was built."""
+    parts = [part for manifest in manifests for part in manifest["parts"]]
     account = accounts.of_parts(parts)
     return {
         "records": account.records,
@@ -29,35 +32,100 @@ def of_build(manifest: Manifest) -> dict[str, Any]:
             "trained_tokens": account.trained,
             "shards": sum(len(part["shards"]) for part in parts),
         },
-        "dtype": manifest["dtype"],
-        "tokenizer": {k: v for k, v in manifest["tokenizer"].items() if k != "files"},
-        "engine": manifest["engine"],
+        "dtype": manifests[0]["dtype"],
+        "tokenizer": {k: v for k, v in manifests[0]["tokenizer"].items() if k != "files"},
+        "engine": manifests[0]["engine"],
         "warnings": accounts.warnings(account),
     }
 
 
 def statistics(
     corpus: Corpus, seq_lens: Sequence[int] = (), ctx_len: int | None = None
-) -> dict[str, Any]:
-    manifest, lengths = corpus.manifest, corpus.lengths
-    sources = {}
-    for index, source in enumerate(manifest["sources"]):
-        account = accounts.of_parts(part for part in manifest["parts"] if part["source"] == index)
-        sources[source["name"]] = {
-            "records": account.records,
-            "documents": account.documents,
-            "tokens": account.tokens,
-            "left_out": dict(account.left_out),
-        }
+) -> Findings:
+    """Of a corpus or a selection, with each way of packing it at each of `seq_lens`."""
+    documents, lengths = corpus.documents, corpus.lengths
+    built = of_build(*(store.manifest for store in documents.stores))
+    is_chat, tokens = corpus.own(documents.is_chat), int(lengths.sum())
+    trained = built["build"]["trained_tokens"]
+    if not np.array_equal(corpus.numbers(np.arange(len(corpus))), np.arange(len(documents))):
+        blocks = corpus.select(is_chat).blocks(np.uint32)
+        trained = tokens - sum(int((~b.mask).sum()) for b in blocks if b.mask is not None)
     quantiles = np.quantile(lengths, [0, 0.5, 0.9, 0.99, 1], method="inverted_cdf").tolist()
-    return {
+    counts = np.bincount((2 * np.log2(np.maximum(lengths, 1))).astype(np.int64))
+    duplicates = len(corpus) - len(corpus.select(unique=True))
+    found = {
         "documents": len(corpus),
-        "tokens": int(lengths.sum()),
-        **of_build(manifest),
-        "sources": sources,
+        "chats": int(is_chat.sum()),
+        "tokens": tokens,
+        "trained_tokens": trained,
+        "duplicates": duplicates,
+        "duplicate_rate": duplicates / len(corpus),
+        **built,
+        "sources": _sources(corpus),
         "lengths": dict(zip(("min", "median", "p90", "p99", "max"), quantiles, strict=True))
-        | {"mean": float(lengths.mean())},
+        | {"mean": tokens / len(corpus)},
+        "histogram": [
+            {"from": int(np.ceil(2 ** (step / 2))), "documents": int(counts[step])}
+            for step in range(int(np.flatnonzero(counts)[0]), len(counts))
+        ],
         "packing": [
-            asdict(corpus.pack(n, method, ctx_len).account) for n in seq_lens for method in METHODS
+            asdict(corpus.plan(seq_len, method, ctx_len, "split", "pad", 0).account)
+            for seq_len in seq_lens
+            for method in METHODS
         ],
     }
+    limits = [min(n, ctx_len or n) for n in seq_lens or [USUAL_LENGTH]]
+    found["warnings"] = [*_warnings(found, lengths[is_chat], limits), *built["warnings"]]
+    return found
+
+
+def _sources(corpus: Corpus) -> Findings:
+    documents = corpus.documents
+    owners, count = corpus.own(documents.sources), len(documents.source_names)
+    chosen, tokens = (
+        np.bincount(owners, minlength=count),
+        np.bincount(owners, corpus.lengths, count),
+    )
+    parts: dict[str, list[Any]] = {name: [] for name in documents.source_names}
+    weights: dict[str, float | None] = {}
+    for manifest in (store.manifest for store in documents.stores):
+        weights |= {source["name"]: source["weight"] for source in manifest["sources"]}
+        for part in manifest["parts"]:
+            parts[manifest["sources"][part["source"]]["name"]].append(part)
+    sources = {}
+    for index, name in enumerate(documents.source_names):
+        account = accounts.of_parts(parts[name])
+        sources[name] = {
+            "records": account.records,
+            "left_out": dict(account.left_out),
+            "documents": int(chosen[index]),
+            "tokens": int(tokens[index]),
+            "weight": weights[name],
+        }
+    return sources
+
+
+def percent(share: float) -> str:
+    return "Under 1%" if 0 < share < 0.01 else "Over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _warnings(found: Findings, chat_lengths: Any, limits: Sequence[int]) -> Iterator[str]:
+    for limit in sorted(set(limits)):
+        if over := int((chat_lengths > limit).sum()):
+            yield (
+                f"{percent(over / len(chat_lengths))} of chats ({over:,}) are longer than "
+                f"{limit:,} "
+                "tokens and will be dropped at that length."
+            )
+    if found["duplicate_rate"] >= 0.01:
+        yield (
+            f"{percent(found['duplicate_rate'])} of documents ({found['duplicates']:,}) are exact "
+            "duplicates. --unique drops them."
+        )
+    if (share := found["trained_tokens"] / max(found["tokens"], 1)) < 0.1:
+        yield f"{percent(share)} of tokens are trained. The rest are prompts."
+    if (empty := found["left_out"].get("empty", 0)) >= found["records"] / 10:
+        yield f"{percent(empty / found['records'])} of records were empty. Check --field."
+    for name, source in found["sources"].items():
+        if source["records"] == sum(source["left_out"].values()):
+            yield f"Source {name!r} gave no document."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenmill.store.accounts import NOTES, REASONS
+from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
 
 # Escape codes, and the marks that reorder text, would act on the terminal instead of showing.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -77,19 +77,46 @@ def summary(found: dict[str, Any]) -> list[str]:
         *labelled("Out", [out]),
         *left_out(found["left_out"]),
         *labelled(
-            "Noted", [f"{n:,} {NOTES.get(note, note)}" for note, n in found["notes"].items()]
+            "Noted",
+            [
+                f"{n:,} {NOTES.get(note, note)}"
+                for note, n in found["notes"].items()
+                if note not in WARNINGS
+            ],
         ),
         *labelled("Tokenizer", [f"{tokenizer['name']}, {plural(tokenizer['vocab_size'], 'id')}"]),
         *labelled("Engine", [f"{engine['name']}: {engine['why']}"]),
     ]
 
 
-def details(found: dict[str, Any]) -> list[str]:
+def mixture(shares: Mapping[str, Any]) -> list[str]:
+    rows = [
+        (name, f"{s['weight']:.1%}", s["tokens"], f"{s['repeats']:.2f}")
+        for name, s in shares.items()
+    ]
+    return ["", *table(("mix", "weight", "tokens", "times through"), rows)] if rows else []
+
+
+def findings(found: dict[str, Any]) -> list[str]:
+    """The report in brief."""
     lengths = found["lengths"]
     spread = ", ".join(
         f"{name} {lengths[name]:,}" for name in ("min", "median", "p90", "p99", "max")
     )
-    lines = labelled("Lengths", [f"{spread}; mean {lengths['mean']:,.1f}"])
+    lines = [*labelled("Warnings", found["warnings"]), *summary(found)]
+    if (found["documents"], found["tokens"]) != (
+        found["build"]["documents"],
+        found["build"]["tokens"],
+    ):
+        chosen = [f"{plural(found['documents'], 'document')}, {plural(found['tokens'], 'token')}"]
+        chosen += [f"without {count:,} {reason}" for reason, count in found["not_selected"].items()]
+        if held := found.get("validation"):
+            chosen.append(
+                f"without {held['documents']:,} for validation ({held['tokens']:,} tokens)"
+            )
+        lines += labelled("Selected", chosen)
+    lines += labelled("Duplicates", [f"{found['duplicates']:,} ({found['duplicate_rate']:.1%})"])
+    lines += labelled("Lengths", [f"{spread}; mean {lengths['mean']:,.1f}"])
     sources = [
         (
             name,
@@ -101,6 +128,7 @@ def details(found: dict[str, Any]) -> list[str]:
         for name, s in found["sources"].items()
     ]
     lines += ["", *table(("source", "documents", "tokens", "share", "left out"), sources)]
+    lines += mixture(found["mixture"])
     if found["packing"]:
         plans = [
             (

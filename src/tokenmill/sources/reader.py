@@ -39,7 +39,7 @@ class PartReader:
 
     @property
     def bytes_read(self) -> int:
-        current = self._raw.consumed if self._raw else int(self._rows_share)
+        current = self._raw.used() if self._raw else int(self._rows_share)
         return self._finished_bytes + current
 
     def __iter__(self) -> Iterator[tuple[int, int, Any]]:

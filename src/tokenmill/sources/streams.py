@@ -54,6 +54,14 @@ class Raw(io.RawIOBase):
         self._file.seek(start)
         self._size = (file.size if stop is None else stop) - start
         self.consumed = 0
+        self.buffer: IO[bytes] | None = None
+
+    def tell(self) -> int:
+        return self.consumed
+
+    def used(self) -> int:
+        """How many have been taken, not counting those that wait in the buffer."""
+        return self.consumed if self.buffer is None or self.buffer.closed else self.buffer.tell()
 
     def readable(self) -> bool:
         return True
@@ -73,6 +81,7 @@ class Raw(io.RawIOBase):
     def close(self) -> None:
         if hasattr(self, "_file"):
             self._file.close()
+        self.buffer = None
         super().close()
 
 
@@ -91,6 +100,7 @@ def next_line_start(file: File, position: int, give_up_at: int) -> int:
 def decompressed(raw: Raw, file: File) -> Iterator[IO[bytes]]:
     buffer_size = min(max(file.size, 1), (8 << 20) if storage.is_url(file.url) else (1 << 20))
     with io.BufferedReader(raw, buffer_size) as stored:
+        raw.buffer = stored
         if file.compression is None:
             yield stored
             return

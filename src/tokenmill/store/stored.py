@@ -1,23 +1,32 @@
 """Reading a finished corpus's files."""
 
 import mmap
+import os
+import tempfile
 import threading
 from collections import OrderedDict
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.store import cache
 from tokenmill.store.manifest import SHARDS, TOKENIZER, ShardInfo, read_manifest
 from tokenmill.store.shard import TABLE, Shard, Table, checksum, table_start
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.tokenizer import Tokenizer
 
 # A memory map holds a file descriptor, so only so many stay open in a process, over all corpora.
 _MAX_OPEN = 64
 _open: OrderedDict[tuple[str, str], Shard] = OrderedDict()
 _open_lock = threading.Lock()
+os.register_at_fork(
+    before=_open_lock.acquire, after_in_parent=_open_lock.release, after_in_child=_open_lock.release
+)
 MEND = "Delete what is damaged and run the same `tokenmill build` again; it redoes only that."
 
 
@@ -69,9 +78,39 @@ class Stored:
                 problems[name] = f"{name} does not match its checksum"
         return list(problems.values())
 
-    def local(self, name: str, expected: str) -> str:
+    def _local(self, name: str, expected: str) -> str:
         """A path on this machine for one of the corpus's files."""
-        return f"{self.folder}/{name}"
+        path = f"{self.folder}/{name}"
+        local = cache.fetched(path, expected) if storage.is_url(path) else path
+        if local is None:
+            raise TokenmillError(f"{self.name}/{name} does not match its checksum. {MEND}")
+        return local
+
+    def tokenizer(self) -> "Tokenizer":
+        from tokenmill.tokenizer.load import load_tokenizer
+
+        with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
+            for name, expected in self.manifest["tokenizer"]["files"].items():
+                data = storage.read(f"{self.folder}/{TOKENIZER}/{name}")
+                if xxhash.xxh3_128_hexdigest(data) != expected:
+                    raise TokenmillError(f"{self.name}/{TOKENIZER}/{name} has been changed. {MEND}")
+                storage.write(f"{folder}/{os.path.basename(name)}", data)
+            tokenizer = load_tokenizer(folder)
+        tokenizer.name = self.manifest["tokenizer"]["name"]
+        return tokenizer
+
+    def check_same_tokenizer(self, other: "Stored") -> None:
+        """Their ids must mean the same. BOS, EOS and chat templates may differ."""
+        ours, theirs = (store.manifest["tokenizer"] for store in (self, other))
+        if ours["files"] != theirs["files"] and (
+            ours["vocab_size"] != theirs["vocab_size"]
+            or self.tokenizer().meaning() != other.tokenizer().meaning()
+        ):
+            raise TokenmillError(
+                f"{self.name} and {other.name} have different tokenizers ({ours['name']} with "
+                f"{ours['vocab_size']:,} ids, {theirs['name']} with {theirs['vocab_size']:,}). "
+                "Build both with one."
+            )
 
     def shard(self, index: int) -> Shard:
         """Copy from it what is to be kept: a view would hold its file open."""
@@ -81,7 +120,7 @@ class Stored:
             if key in _open:
                 _open.move_to_end(key)
                 return _open[key]
-        path = self.local(f"{SHARDS}/{info['name']}", info["checksum"])
+        path = self._local(f"{SHARDS}/{info['name']}", info["checksum"])
         with storage.failing_as("read", path), open(path, "rb") as file:
             if file.seek(0, 2) != info["size"]:
                 raise self._damaged(info)

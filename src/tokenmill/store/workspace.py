@@ -53,7 +53,7 @@ class Workspace:
             check_version(self.previous, folder)
         elif not any(self._ours(RECEIPTS)):
             for path in [*self._ours(""), *self._ours(TOKENIZER)]:
-                if not storage.TEMPORARY.search(path):
+                if not storage.TEMPORARY.search(path) and not read_ours(f"{folder}/{path}"):
                     raise TokenmillError(
                         f"{storage.public(folder)}/{path} is not tokenmill's, and building here "
                         "would replace it. Choose another output."

@@ -158,6 +158,20 @@ class Tokenizer:
         """The text of the ids, control tokens included."""
         return self.reference.decode([int(id_) for id_ in ids])
 
+    def meaning(self) -> list[Any]:
+        """What decides the ids of a text, however the file is laid out."""
+        vocabulary: list[Any] = list(map(self.spelling, range(self.vocab_size)))
+        if self.file == MODEL_FILE:
+            return [vocabulary, self.data]
+        description = json.loads(self.reference.backend.to_str())
+        splitting = re.sub(r"'trim_offsets': \w+", "", str(description["pre_tokenizer"]))
+        return [
+            vocabulary,
+            description["normalizer"],
+            splitting,
+            description["model"].get("merges"),
+        ]
+
     def changed(self, **settings: Any) -> "Tokenizer":
         """A copy with other settings, such as `eos_token` or `chat_template`."""
         return Tokenizer(self.name, self.file, self.data, self.settings | settings)

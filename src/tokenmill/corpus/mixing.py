@@ -1,0 +1,168 @@
+"""Mixing by shares of tokens."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+import xxhash
+
+from tokenmill.corpus.corpus import Corpus, joined
+from tokenmill.corpus.rows import Batch, Rows
+from tokenmill.errors import TokenmillError, check_at_least
+from tokenmill.packing.order import derived, permutation, shuffled
+from tokenmill.tokens import Ints, offsets_of
+
+log = logging.getLogger("tokenmill")
+MAX_DOCUMENTS = 1 << 31  # in a mix of documents, which lists them all; a mix of rows does not
+
+
+@dataclass(frozen=True)
+class Share:
+    weight: float
+    """Its share of the mix's tokens."""
+    tokens: int
+    repeats: float
+    """How many times it is gone through. Under 1, that much of it is used."""
+
+
+def shares_of(
+    sizes: Sequence[int], weights: Sequence[float] | None, tokens: int | None
+) -> list[Share]:
+    """By default the mix has as many tokens as its ingredients do together."""
+    weights = list(sizes if weights is None else weights)
+    if len(weights) != len(sizes) or not sizes:
+        raise TokenmillError(f"There are {len(weights)} weights for {len(sizes)} things to mix.")
+    if not all(0 <= weight < math.inf for weight in weights) or not sum(weights):
+        raise TokenmillError(f"Weights must be 0 or more, and not all 0: {weights}.")
+    if tokens is None:
+        tokens = sum(size for size, weight in zip(sizes, weights, strict=True) if weight)
+    tokens = round(tokens)  # people write 1e9
+    check_at_least("The token budget", tokens, 1)
+    shares = []
+    for number, (size, weight) in enumerate(zip(sizes, weights, strict=True), 1):
+        if weight and not size:
+            raise TokenmillError(f"Ingredient {number} of the mix has a weight but no tokens.")
+        wanted = round(tokens * weight / sum(weights))
+        shares.append(Share(weight / sum(weights), wanted, wanted / size if size else 0.0))
+    return shares
+
+
+@overload
+def mix(
+    parts: Sequence[Rows],
+    weights: Sequence[float] | None = ...,
+    tokens: int | None = ...,
+    seed: int = ...,
+) -> "MixedRows": ...
+@overload
+def mix(
+    parts: Sequence[Corpus],
+    weights: Sequence[float] | None = ...,
+    tokens: int | None = ...,
+    seed: int = ...,
+) -> Corpus: ...
+def mix(
+    parts: Sequence[Any],
+    weights: Sequence[float] | None = None,
+    tokens: int | None = None,
+    seed: int = 0,
+) -> "MixedRows | Corpus":
+    """Mix rows into rows, or corpora into a corpus, so that `weights` are shares of tokens.
+
+    `tokens` is the budget, by default the parts' total. Nothing is seen again before all of its
+    part has been seen; `repeats` on mixed rows says how often each part is gone through.
+    """
+    parts = list(parts)
+    if all(isinstance(part, Corpus) for part in parts):
+        shares = shares_of([int(part.lengths.sum()) for part in parts], weights, tokens)
+        mixed: MixedRows | Corpus = mix_documents(parts, shares, seed)
+    elif all(isinstance(part, Rows) for part in parts):
+        shares = shares_of([part.tokens for part in parts], weights, tokens)
+        mixed = MixedRows(parts, shares, seed)
+    else:
+        raise TokenmillError("mix takes a list of rows, or a list of corpora.")
+    level = logging.WARNING if max(share.repeats for share in shares) > 4 else logging.INFO
+    log.log(
+        level,
+        "The mix goes through its parts %s times.",
+        ", ".join(f"{s.repeats:.2f}" for s in shares),
+    )
+    return mixed
+
+
+def mix_documents(parts: Sequence[Corpus], shares: Sequence[Share], seed: int) -> Corpus:
+    """Each part keeps its order, and they advance together."""
+    if (
+        sum(len(part) * share.repeats for part, share in zip(parts, shares, strict=True))
+        > MAX_DOCUMENTS
+    ):
+        raise TokenmillError(
+            f"That mix has over {MAX_DOCUMENTS:,} documents. Lower the budget, or mix rows."
+        )
+    chosen, progress, first = [], [], 0
+    for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
+        whole, rest = divmod(share.tokens, max(1, int(part.lengths.sum())))
+        order = permutation(len(part), derived(seed, number))
+        count = int(np.abs(offsets_of(part.lengths[order]) - rest).argmin())
+        own = np.concatenate([np.tile(np.arange(len(part)), whole), np.sort(order[:count])])
+        lengths = part.lengths[own]
+        chosen.append(own + first)
+        progress.append((lengths.cumsum() - lengths / 2) / max(1, lengths.sum()))
+        first += len(part)
+    return joined(parts).select(
+        np.concatenate(chosen)[np.argsort(np.concatenate(progress), kind="stable")]
+    )
+
+
+class MixedRows(Rows):
+    """A row is found by arithmetic on its index, so a mix of any size takes no memory."""
+
+    def __init__(self, parts: Sequence[Rows], shares: Sequence[Share], seed: int) -> None:
+        self.parts, self.shares, self._seed = list(parts), list(shares), seed
+        self.corpus, self.seq_len = parts[0].corpus, parts[0].seq_len
+        for part in parts:
+            self.corpus.documents.stores[0].check_same_tokenizer(part.corpus.documents.stores[0])
+            if part.seq_len != self.seq_len:
+                raise TokenmillError(
+                    f"Rows of {self.seq_len} and of {part.seq_len} tokens cannot be mixed."
+                )
+        self._counts = [
+            round(len(p) * share.repeats) for p, share in zip(parts, shares, strict=True)
+        ]
+        self._starts = offsets_of(self._counts)
+        if not len(self):
+            raise TokenmillError("The token budget is less than one row.")
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def repeats(self) -> list[float]:
+        """How many times each part is gone through."""
+        return [n / max(1, len(part)) for part, n in zip(self.parts, self._counts, strict=True)]
+
+    @property
+    def tokens(self) -> int:
+        """Taking a part's rows to be as full as its average, where only some are used."""
+        return round(sum(p.tokens * n for p, n in zip(self.parts, self.repeats, strict=True)))
+
+    @property
+    def fingerprint(self) -> str:
+        words = [*(part.fingerprint for part in self.parts), *self._counts, self._seed]
+        return xxhash.xxh3_128_hexdigest(" ".join(map(str, words)).encode())
+
+    def batch(self, rows: Ints) -> Batch:
+        slots = shuffled(rows, len(self), self._seed)
+        owners = self._starts.searchsorted(slots, "right") - 1
+        shape = len(rows), self.seq_len
+        whole = Batch(*(np.empty(size, np.int64) for size in (shape, shape, shape, len(rows))))
+        for owner in np.unique(owners).tolist():
+            part, chosen = self.parts[owner], owners == owner
+            turns = (slots[chosen] - self._starts[owner]) % len(part)
+            own = part.batch(shuffled(turns, len(part), derived(self._seed, owner)))
+            for array, values in zip(whole, own, strict=True):
+                array[chosen] = values
+        return whole

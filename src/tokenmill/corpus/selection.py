@@ -1,0 +1,154 @@
+"""The choosing and mixing that `inspect` and `export` share."""
+
+import operator
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.corpus.corpus import Corpus, joined
+from tokenmill.errors import TokenmillError, nearest
+from tokenmill.tokens import Ints, Mask
+
+_COMPARISONS = {
+    ">=": operator.ge, "<=": operator.le, "!=": operator.ne, "==": operator.eq,
+    ">": operator.gt, "<": operator.lt, "=": operator.eq,
+}  # fmt: skip
+Corpora = str | os.PathLike[str] | Corpus | Sequence[str | os.PathLike[str] | Corpus]
+
+
+@dataclass
+class Selection:
+    """Applied in the order of its fields."""
+
+    indices: Any = None
+    source: str | Sequence[str] | None = None
+    min_tokens: int | None = None
+    max_tokens: int | None = None
+    where: str | Sequence[str] = ()
+    unique: bool = False
+    validation: float | None = None
+    weights: Sequence[float] | Mapping[str, float] | bool | None = None
+    """A weight for each corpus, or for each source by name. False sets a recipe's aside."""
+    tokens: int | None = None
+    shuffle: bool = False
+    seed: int = 0
+
+
+@dataclass
+class Chosen:
+    train: Corpus
+    validation: Corpus | None
+    left_out: dict[str, int]
+    """How many documents each step took away."""
+    ingredients: dict[str, Corpus] = field(default_factory=dict)
+    """The parts of `train`, if it is to be mixed."""
+    weights: list[float] | None = None
+
+
+def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> Chosen:
+    given = [corpora] if isinstance(corpora, str | os.PathLike | Corpus) else list(corpora)
+    opened = [each if isinstance(each, Corpus) else Corpus(each) for each in given]
+    corpus = opened[0] if len(opened) == 1 else joined(opened)
+    left_out: dict[str, int] = {}
+
+    def narrow(reason: str, **how: Any) -> None:
+        nonlocal corpus
+        if any(value is not None and value is not False for value in how.values()):
+            before, corpus = len(corpus), corpus.select(**how)
+            left_out[reason] = left_out.get(reason, 0) + max(0, before - len(corpus))
+
+    indices = selection.indices
+    narrow(
+        "not in --indices",
+        indices=_read_indices(indices) if isinstance(indices, str | os.PathLike) else indices,
+    )
+    narrow("of other sources", source=selection.source)
+    narrow(
+        "too short or too long", min_tokens=selection.min_tokens, max_tokens=selection.max_tokens
+    )
+    for condition in [selection.where] if isinstance(selection.where, str) else selection.where:
+        narrow("failing --where", indices=_meeting(corpus, condition))
+    narrow("duplicates", unique=selection.unique)
+    validation = None
+    if selection.validation:
+        corpus, validation = corpus.split(selection.validation, selection.seed)
+        if not len(validation):
+            raise TokenmillError(
+                f"No record falls in a validation share of {selection.validation}. Raise it."
+            )
+    if not len(corpus):
+        raise TokenmillError("The selection leaves no document.")
+    chosen = Chosen(corpus, validation, {reason: n for reason, n in left_out.items() if n})
+    _divide(chosen, selection, recipe_weights)
+    return chosen
+
+
+def _divide(chosen: Chosen, selection: Selection, recipe_weights: bool) -> None:
+    corpus, weights = chosen.train, selection.weights
+    documents = corpus.documents
+    present = [documents.source_names[i] for i in np.unique(corpus.own(documents.sources))]
+    if weights is None and recipe_weights and len(present) > 1:
+        saved = {
+            s["name"]: s["weight"] for store in documents.stores for s in store.manifest["sources"]
+        }
+        weights = {name: weight for name in present if (weight := saved[name]) is not None} or None
+    if isinstance(weights, Mapping):
+        for name in set(weights) - set(documents.source_names):
+            raise TokenmillError(f"There is no source {name!r} to weigh. {nearest(name, present)}")
+        for name in set(present) - set(weights):
+            raise TokenmillError(
+                f"Source {name!r} has no weight, though others do. Give each one with --weights "
+                "NAME=W ..., or pass --no-weights."
+            )
+        chosen.ingredients = {name: corpus.select(source=name) for name in weights}
+        chosen.weights = list(weights.values())
+    elif weights and not isinstance(weights, bool):
+        homes = corpus.own(documents.per_document(documents.store_of_shards()))
+        chosen.ingredients = {
+            s.name: corpus.select(homes == i) for i, s in enumerate(documents.stores)
+        }
+        if len(documents.stores) == 1 and len(weights) == len(present):
+            chosen.ingredients = {name: corpus.select(source=name) for name in present}
+        chosen.weights = list(weights)
+    elif selection.tokens is not None:
+        chosen.ingredients = {"all": corpus}
+
+
+def _read_indices(path: str | os.PathLike[str]) -> Ints:
+    name = storage.location(path)
+    try:
+        if name.lower().endswith(".npy"):
+            with storage.open_binary(name) as file:
+                return np.asarray(np.load(file, allow_pickle=False))
+        return np.array(
+            re.findall(r"[^\s,;\[\]]+", storage.read(name).decode("utf-8-sig")), np.int64
+        )
+    except (ValueError, OverflowError, EOFError) as error:
+        raise TokenmillError(
+            f"--indices takes a .npy file, or a text file of whole numbers: {error}"
+        ) from None
+
+
+def _meeting(corpus: Corpus, condition: str) -> Mask:
+    """A document that lacks the field meets no condition."""
+    match = re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_COMPARISONS)})\s*(.+?)\s*", condition)
+    if not match:
+        raise TokenmillError(f"--where takes a condition such as 'score>=0.5', not {condition!r}.")
+    values, compare, wanted = corpus.column(match[1]), _COMPARISONS[match[2]], match[3].strip("'\"")
+    try:
+        number = float(wanted)
+    except ValueError:
+        wanted = wanted.title() if values.dtype == bool else wanted
+        return np.array([v is not None and compare(str(v), wanted) for v in values.tolist()], bool)
+    try:  # a CSV's numbers are kept as text
+        numbers = np.array([np.nan if v in (None, "") else v for v in values.tolist()], float)
+    except (ValueError, TypeError) as error:
+        raise TokenmillError(
+            f"--where {condition!r}: {match[1]} is not always a number ({error})."
+        ) from None
+    return np.asarray(compare(numbers, number) & ~np.isnan(numbers))

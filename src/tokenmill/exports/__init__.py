@@ -1,0 +1,1 @@
+"""Writing a corpus in the formats that trainers read, one file for each."""

@@ -1,0 +1,73 @@
+"""llm.c and modded-nanogpt: shards with a header, and a delimiter before each document."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.corpus.corpus import Corpus
+from tokenmill.errors import TokenmillError
+from tokenmill.exports.request import Request
+from tokenmill.tokens import Ints
+
+_HEADERS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
+
+
+def _delimited(corpus: Corpus, request: Request) -> Iterator[Ints]:
+    """A BOS is the delimiter. Without one, each document's EOS moves to its front."""
+    eos, has_bos = request.eos, bool(request.tokenizer["prefix"])
+    for block in corpus.blocks(request.dtype):
+        if has_bos:
+            yield block.ids
+            continue
+        if eos is None:
+            raise TokenmillError(
+                "llm.c needs a token between documents, and the tokenizer names no EOS."
+            )
+        filled = np.diff(block.offsets) > 0
+        starts, lasts = block.offsets[:-1][filled], block.offsets[1:][filled] - 1
+        ended = lasts[block.ids[lasts] == eos]
+        yield np.insert(np.delete(block.ids, ended), starts - ended.searchsorted(starts), eos)
+
+
+def _write(blocks: Iterator[Ints], paths: list[Path], size: int, dtype: str) -> None:
+    """Every file gets `size` tokens but the last, which gets the rest."""
+    held = np.empty(0, dtype)
+    for path in paths:
+        with path.open("wb") as file:
+            header, count = np.zeros(256, "<i4"), 0
+            file.write(header.data)
+            while (path == paths[-1] or count < size) and (
+                len(held) or len(held := next(blocks, held))
+            ):
+                taken = len(held) if path == paths[-1] else min(len(held), size - count)
+                file.write(held[:taken].data)
+                held, count = held[taken:], count + taken
+            header[:3] = *_HEADERS[dtype], count
+            file.seek(0)
+            file.write(header.data)
+
+
+def llmc(request: Request) -> list[str]:
+    if request.shard_tokens > 10**9:
+        raise TokenmillError("llm.c counts a shard's tokens in 32 bits. Lower --shard-tokens.")
+    for split, corpus in request.splits.items():
+        # Rounding leaves no tiny last shard, which could not hold a global batch.
+        count = max(1, round(int(corpus.lengths.sum()) / request.shard_tokens))
+        names = [
+            f"data_train_{i + 1:06}.bin" if split == "train" else f"data_val_{i:06}.bin"
+            for i in range(count)
+        ]
+        _write(
+            _delimited(corpus, request),
+            [request.folder / name for name in names],
+            request.shard_tokens,
+            request.dtype,
+        )
+    validation = f" -j {request.path('data_val_*.bin')!r}" if "validation" in request.splits else ""
+    return [
+        "import numpy",
+        f"data = numpy.memmap({request.path('data_train_000001.bin')!r}, dtype={request.dtype!r}, "
+        "mode='r', offset=1024)",
+        f"# With llm.c: -i {request.path('data_train_*.bin')!r}{validation}",
+    ]

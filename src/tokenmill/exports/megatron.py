@@ -1,0 +1,43 @@
+"""Megatron's indexed dataset: one sequence a document."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from tokenmill.errors import TokenmillError
+from tokenmill.exports.request import Request, write_ids
+from tokenmill.tokens import Ints, offsets_of
+
+_TYPE_CODES = {"uint16": 8, "int32": 4}
+
+
+def write_index(path: Path, lengths: Ints, dtype: str) -> None:
+    if lengths.max(initial=0) >= 1 << 31:
+        raise TokenmillError("Megatron cannot hold a document of 2**31 tokens. Pass --max-tokens.")
+    with path.open("wb") as file:
+        file.write(
+            b"MMIDIDX\0\0"
+            + struct.pack("<QBQQ", 1, _TYPE_CODES[dtype], len(lengths), len(lengths) + 1)
+        )
+        file.write(lengths.astype("<i4").data)
+        file.write((offsets_of(lengths)[:-1] * np.dtype(dtype).itemsize).data)
+        file.write(np.arange(len(lengths) + 1, dtype="<i8").data)
+
+
+def megatron(request: Request) -> list[str]:
+    dtype = "uint16" if request.tokenizer["vocab_size"] < 65_500 else "int32"
+    for split, corpus in request.splits.items():
+        write_index(request.folder / f"{split}.idx", corpus.lengths, dtype)
+        write_ids(corpus, request.folder / f"{split}.bin", dtype)
+    flags = (
+        {"train": "--train-data-path", "validation": "--valid-data-path"}
+        if len(request.splits) > 1
+        else {"train": "--data-path"}
+    )
+    return [
+        "from megatron.core.datasets.indexed_dataset import IndexedDataset",
+        f"data = IndexedDataset({request.path('train')!r})",
+        "# With Megatron-LM: "
+        + " ".join(f"{flag} {request.path(split)!r}" for split, flag in flags.items()),
+    ]

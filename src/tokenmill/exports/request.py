@@ -1,0 +1,48 @@
+"""What a format is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenmill.corpus.corpus import Corpus
+from tokenmill.corpus.rows import Rows
+from tokenmill.store.manifest import TokenizerInfo
+from tokenmill.tokenizer.encoder import id_type
+
+
+@dataclass(frozen=True)
+class Request:
+    folder: Path
+    """Where to write. It is moved into place afterwards."""
+    shown: str
+    """Where the files will be, for the lines that load them."""
+    corpus: Corpus
+    splits: dict[str, Corpus]
+    """`train`, and maybe `validation`."""
+    rows: dict[str, Rows]
+    """The same splits, if they are packed."""
+    masked: bool
+    offsets: bool
+    shard_tokens: int
+
+    @property
+    def tokenizer(self) -> TokenizerInfo:
+        return self.corpus.manifest["tokenizer"]
+
+    @property
+    def dtype(self) -> str:
+        return id_type(self.tokenizer["vocab_size"])
+
+    @property
+    def eos(self) -> int | None:
+        """What ends a document of plain text."""
+        suffix = self.tokenizer["suffix"]
+        return suffix[-1] if suffix else self.tokenizer["eos_id"]
+
+    def path(self, name: str) -> str:
+        return f"{self.shown}/{name}"
+
+
+def write_ids(corpus: Corpus, path: Path, dtype: str) -> None:
+    with path.open("wb") as file:
+        for block in corpus.blocks(dtype):
+            file.write(block.ids.data)

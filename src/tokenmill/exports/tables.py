@@ -1,0 +1,135 @@
+"""Parquet, and the folder that `datasets` saves: a document a row, or packed rows."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from tokenmill.corpus.corpus import Corpus
+from tokenmill.corpus.rows import IGNORED, Rows, segment_offsets
+from tokenmill.exports.request import Request
+from tokenmill.tokens import Ints, offsets_of
+
+_BLOCK_TOKENS = 1 << 21
+
+
+def _lists(values: Ints, offsets: Ints) -> Any:
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
+
+
+def _documents(corpus: Corpus, request: Request) -> Iterator[dict[str, Any]]:
+    for block in corpus.blocks(np.int32):
+        labels = np.where(
+            block.mask if request.masked and block.mask is not None else True, block.ids, IGNORED
+        )
+        labels[block.offsets[:-1][np.diff(block.offsets) > 0]] = IGNORED
+        columns = {
+            "input_ids": block.ids,
+            "attention_mask": np.ones(len(labels), np.int8),
+            "labels": labels,
+        }
+        yield {name: _lists(values, block.offsets) for name, values in columns.items()}
+
+
+def _packed(rows: Rows, request: Request) -> Iterator[dict[str, Any]]:
+    """Without the padding, as TRL takes them."""
+    step = max(1, _BLOCK_TOKENS // rows.seq_len)
+    for first in range(0, len(rows), step):
+        batch = rows.batch(np.arange(first, min(first + step, len(rows))))
+        ids, labels, positions = batch.unpadded()
+        if not request.masked:
+            labels = np.where(positions == 0, IGNORED, ids)
+        bounds, segments = offsets_of(batch.used), segment_offsets(positions)
+        firsts = segments.searchsorted(bounds)
+        columns = {
+            "input_ids": _lists(ids.astype(np.int32), bounds),
+            "labels": _lists(labels.astype(np.int32), bounds),
+            "seq_lengths": _lists(np.diff(segments).astype(np.int32), firsts),
+        }
+        if request.offsets:
+            ends = segments[1:] - np.repeat(bounds[:-1], np.diff(firsts))
+            offsets = np.insert(ends, firsts[:-1], 0).astype(np.int32)
+            columns["offsets"] = _lists(offsets, firsts + np.arange(len(firsts)))
+        yield columns
+
+
+def _files(request: Request, split: str) -> Iterator[tuple[int, Iterator[Any]]]:
+    """Each file's number and record batches."""
+
+    def numbered() -> Iterator[tuple[int, Any]]:
+        number = tokens = 0
+        for columns in (
+            _packed(request.rows[split], request)
+            if request.rows
+            else _documents(request.splits[split], request)
+        ):
+            yield number, pa.record_batch(columns)
+            tokens += len(columns["input_ids"].values)
+            if tokens >= request.shard_tokens:
+                number, tokens = number + 1, 0
+
+    for number, batches in groupby(numbered(), lambda pair: pair[0]):
+        yield number, (batch for _, batch in batches)
+
+
+def _for_trl(request: Request) -> list[str]:
+    advice = "# With TRL: SFTConfig(packing=False, max_length=None), or the boundaries are lost."
+    return [advice] if request.rows else []
+
+
+def parquet(request: Request) -> list[str]:
+    for split in request.splits:
+        for number, batches in _files(request, split):
+            first = next(batches)
+            with pq.ParquetWriter(
+                request.folder / f"{split}-{number:05}.parquet", first.schema, compression="zstd"
+            ) as writer:
+                writer.write_batch(first)
+                for batch in batches:
+                    writer.write_batch(batch)
+    files = {split: request.path(f"{split}-*.parquet") for split in request.splits}
+    return [
+        "from datasets import load_dataset",
+        f"data = load_dataset('parquet', data_files={files!r})",
+        *_for_trl(request),
+    ]
+
+
+def datasets(request: Request) -> list[str]:
+    several = len(request.splits) > 1
+    for split in request.splits:
+        folder = request.folder / split if several else request.folder
+        folder.mkdir(exist_ok=True)
+        names, digest = [], xxhash.xxh3_64()
+        for number, batches in _files(request, split):
+            first = next(batches)
+            names.append(f"data-{number:05}.arrow")
+            with pa.ipc.new_stream(str(folder / names[-1]), first.schema) as writer:
+                for batch in chain([first], batches):
+                    writer.write_batch(batch)
+                    digest.update(batch.serialize())
+        state: dict[str, Any] = {
+            "_data_files": [{"filename": name} for name in names],
+            "_fingerprint": digest.hexdigest(),  # the key under which `map` caches its results
+            "_format_columns": None,
+            "_format_kwargs": {},
+            "_format_type": None,
+            "_output_all_columns": False,
+            "_split": None,
+        }
+        (folder / "state.json").write_text(json.dumps(state, indent=2))
+        (folder / "dataset_info.json").write_text("{}")
+    if several:
+        (request.folder / "dataset_dict.json").write_text(
+            json.dumps({"splits": list(request.splits)})
+        )
+    return [
+        "from datasets import load_from_disk",
+        f"data = load_from_disk({request.shown!r})",
+        *_for_trl(request),
+    ]

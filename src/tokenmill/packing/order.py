@@ -1,0 +1,46 @@
+"""Seeded orders. They never change between versions, as a saved loader state depends on them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.tokens import Ints
+
+_BITS = (1 << 64) - 1
+
+
+def scrambled(values: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
+    """The SplitMix64 finalizer: a one-to-one scrambling of 64-bit values."""
+    mixed = values + np.uint64(key * 0x9E3779B97F4A7C15 & _BITS)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+
+
+def derived(*numbers: int) -> int:
+    """One seed from several numbers."""
+    key = 0
+    for number in numbers:
+        key = int(scrambled(np.array([int(number) & _BITS], np.uint64), key + 1)[0])
+    return key
+
+
+def permutation(size: int, seed: int) -> Ints:
+    """RandomState's stream is frozen, which Generator's is not."""
+    return np.random.RandomState(divmod(derived(seed), 1 << 32)).permutation(size)
+
+
+def shuffled(positions: Ints, size: int, seed: int) -> NDArray[np.int64]:
+    """What a shuffle of `range(size)` has at these positions, without the rest being worked out.
+
+    A Feistel network permutes the next power of four, again and again until it lands in range.
+    """
+    half = np.uint64(max(2, ((size - 1).bit_length() + 1) // 2))
+    low = np.uint64((1 << int(half)) - 1)
+    values, waiting, key = positions.astype(np.uint64), np.arange(len(positions)), derived(seed)
+    while len(waiting):
+        left, right = values[waiting] >> half, values[waiting] & low
+        for round_ in range(4):
+            left, right = right, left ^ (scrambled(right, key + round_) & low)
+        values[waiting] = left << half | right
+        waiting = waiting[values[waiting] >= size]
+    return values.astype(np.int64)

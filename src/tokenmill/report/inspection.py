@@ -1,0 +1,60 @@
+"""What `tokenmill inspect` finds."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.corpus.corpus import Corpus
+from tokenmill.corpus.mixing import mix_documents, shares_of
+from tokenmill.corpus.selection import Chosen, Corpora, Selection, choose
+from tokenmill.errors import TokenmillError
+from tokenmill.report.statistics import Findings, statistics
+
+
+def selected(corpora: Corpora, **selecting: Any) -> tuple[Chosen, Corpus, Findings]:
+    """The selection, its training documents as an export would order them, and the mix."""
+    selection = Selection(**selecting)
+    chosen = choose(corpora, selection, recipe_weights=False)
+    corpus, mixture = chosen.train, {}
+    if parts := list(chosen.ingredients.values()):
+        shares = shares_of(
+            [int(part.lengths.sum()) for part in parts], chosen.weights, selection.tokens
+        )
+        corpus = mix_documents(parts, shares, selection.seed)
+        mixture = dict(zip(chosen.ingredients, map(asdict, shares), strict=True))
+        if not len(corpus):
+            raise TokenmillError("The token budget is less than one document.")
+    return chosen, corpus.shuffle(selection.seed) if selection.shuffle else corpus, mixture
+
+
+def inspect(
+    corpora: Corpora,
+    seq_len: Sequence[int] = (),
+    ctx_len: int | None = None,
+    html: str | os.PathLike[str] | None = None,
+    **selecting: Any,
+) -> Findings:
+    """With `html`, also writes the report there."""
+    from tokenmill.report.page import COMMON_LENGTHS, page
+
+    if html:
+        storage.check_writable(storage.location(html))
+    chosen, corpus, mixture = selected(corpora, **selecting)
+    lengths = seq_len or (COMMON_LENGTHS if html else ())
+    found = statistics(corpus, lengths, ctx_len) | {
+        "mixture": mixture,
+        "not_selected": chosen.left_out,
+    }
+    if chosen.validation:
+        found["validation"] = {
+            "documents": len(chosen.validation),
+            "tokens": int(chosen.validation.lengths.sum()),
+        }
+    if html:
+        title = ", ".join(store.name for store in corpus.documents.stores)
+        storage.write(
+            storage.location(html), page(title, corpus, found, lengths[0], ctx_len).encode()
+        )
+    return found

@@ -1,0 +1,117 @@
+"""The report as one HTML page, with no script and nothing to fetch."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tokenmill.corpus.corpus import Corpus
+from tokenmill.corpus.rows import IGNORED, PackedRows
+from tokenmill.report import terminal
+from tokenmill.report.samples import decode_after
+from tokenmill.report.statistics import Findings
+from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
+from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokens import Ints, Mask
+
+COMMON_LENGTHS = (2048, 4096, 8192)
+_DOCUMENTS, _ROWS, _SEGMENTS = 6, 2, 6
+
+
+def _pieces(tokenizer: Tokenizer, ids: Ints, trained: Mask, most: int) -> Iterator[dict[str, Any]]:
+    """Each token's text. Those that share a character are one piece. A long middle is cut."""
+    controls = set(tokenizer.controls.values())
+    gap = (most // 2, len(ids) - most // 2) if len(ids) > most + 20 else (len(ids), len(ids))
+    for start, stop in ((0, gap[0]), (gap[1], len(ids))):
+        if start and start < stop:
+            yield {"skipped": gap[1] - gap[0]}
+        while start < stop:
+            end = start + 1
+            while (text := decode_after(tokenizer, ids, start, end)).endswith(
+                "\ufffd"
+            ) and end < min(stop, start + 4):
+                end += 1
+            own = ids[start:end].tolist()
+            yield {
+                "text": text,
+                "ids": own,
+                "trained": bool(trained[start]),
+                "control": own[0] in controls,
+            }
+            start = end
+
+
+def _documents(corpus: Corpus) -> Iterator[dict[str, Any]]:
+    """Spread over the sources, and over each source's length."""
+    owners = corpus.own(corpus.documents.sources)
+    present = np.unique(owners)[: 2 * _DOCUMENTS]
+    for owner in present:
+        own = np.flatnonzero(owners == owner)
+        for index in np.unique(
+            own[np.linspace(0, len(own) - 1, max(1, _DOCUMENTS // len(present))).astype(int)]
+        ):
+            document = corpus[index]
+            trained = np.ones(len(document.ids), bool) if document.mask is None else document.mask
+            yield {
+                "origin": document.origin,
+                "kind": document.kind,
+                "tokens": len(document.ids),
+                "trained": int(trained.sum()),
+                "pieces": list(_pieces(corpus.tokenizer, document.ids, trained, 300)),
+            }
+
+
+def _rows(corpus: Corpus, rows: PackedRows) -> Iterator[dict[str, Any]]:
+    for index in np.unique(np.linspace(0, len(rows) - 1, min(len(rows), _ROWS)).astype(int)):
+        row, plan, segments = rows[index], rows.plan[index], []
+        for (document, start, length), at in zip(plan[:_SEGMENTS], row["offsets"], strict=False):
+            own = slice(at, at + length)
+            pieces = _pieces(
+                corpus.tokenizer, row["input_ids"][own], row["labels"][own] != IGNORED, 60
+            )
+            segments.append(
+                {
+                    "origin": corpus[document].origin,
+                    "at": at,
+                    "start": start,
+                    "length": length,
+                    "pieces": list(pieces),
+                }
+            )
+        padding = rows.seq_len - sum(length for *_, length in plan)
+        yield {
+            "index": index,
+            "segments": segments,
+            "more": len(plan) - len(segments),
+            "padding": padding,
+        }
+
+
+def page(title: str, corpus: Corpus, found: Findings, seq_len: int, ctx_len: int | None) -> str:
+    method = "best-fit" if found["chats"] else "concat"
+    rows = PackedRows(corpus, (seq_len, method, ctx_len, "split", "pad", 0))
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: terminal.inert(value) if type(value) is str else value,
+    )
+    environment.filters |= {
+        "n": "{:,}".format,
+        "share": lambda part, whole: f"{part / max(whole, 1):.1%}",
+    }
+    return environment.from_string(
+        files(__package__).joinpath("page.html").read_text("utf-8")
+    ).render(
+        title=title,
+        found=found,
+        reasons=REASONS,
+        notes={note: words for note, words in NOTES.items() if note not in WARNINGS},
+        documents=list(_documents(corpus)),
+        rows=list(_rows(corpus, rows)),
+        seq_len=seq_len,
+        method=method,
+    )

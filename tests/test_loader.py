@@ -1,0 +1,151 @@
+import itertools
+import json
+
+import pytest
+from support import prose
+
+import tokenmill
+from tokenmill import TokenmillError
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def rows(corpus_of):
+    """Eleven rows, each known by its length."""
+    return corpus_of(["#" * n for n in range(1, 12)]).pack(16, "pad")
+
+
+def served(loader, steps=None):
+    return [(batch["labels"] != -100).sum(1).tolist() for batch in itertools.islice(loader, steps)]
+
+
+def test_each_epoch_has_every_row_once_in_its_own_order(rows):
+    order = [row for (row,) in served(tokenmill.Loader(rows, 1, epochs=2))]
+    assert (
+        sorted(order[:11]) == sorted(order[11:]) == list(range(1, 12)) and order[:11] != order[11:]
+    )
+    assert served(tokenmill.Loader(rows, 11, shuffle=False)) == [list(range(1, 12))]
+    assert served(tokenmill.Loader(rows, 11, seed=1)) != [order[:11]]
+
+
+def test_the_global_batch_does_not_depend_on_ranks_or_workers(rows):
+    expected = served(tokenmill.Loader(rows, 4, epochs=3))
+    assert served(tokenmill.Loader(rows, 4, epochs=3, num_workers=2)) == expected
+    for world in (2, 4):
+        ranks = [
+            served(tokenmill.Loader(rows, 4 // world, epochs=3, rank=r, world_size=world))
+            for r in range(world)
+        ]
+        assert [list(itertools.chain(*step)) for step in zip(*ranks, strict=True)] == expected
+
+
+def test_every_rank_takes_as_many_steps_and_what_is_left_over_is_stated(rows, caplog):
+    loaders = [tokenmill.Loader(rows, 2, rank=rank, world_size=4) for rank in range(4)]
+    assert [(len(loader), loader.left_over, len(served(loader))) for loader in loaders] == [
+        (1, 3, 1)
+    ] * 4
+    assert "last 3 row(s)" in caplog.text
+
+
+@pytest.mark.parametrize("stops", [(7, 19), *((n,) for n in range(0, 34, 11))])
+def test_resuming_equals_an_unbroken_run(rows, stops):
+    got, state = [], None
+    for start, stop in itertools.pairwise([0, *stops, 99]):
+        loader = tokenmill.Loader(rows, 1, epochs=3)
+        if state:
+            loader.load_state_dict(json.loads(state))
+        got += served(loader, stop - start)
+        state = json.dumps(loader.state_dict())
+    assert got == served(tokenmill.Loader(rows, 1, epochs=3))
+
+
+def test_resuming_is_immediate_anywhere_and_refuses_other_data(rows):
+    loader = tokenmill.Loader(rows, 2, epochs=None, rank=1, world_size=2)
+    state = loader.state_dict() | {"rows": 10**15}
+    loader.load_state_dict(state)
+    whole = tokenmill.Loader(rows, 4, epochs=None)
+    whole.load_state_dict(state)
+    assert served(loader, 1)[0] == served(whole, 1)[0][2:]
+    for other, seed in [
+        (rows.corpus.shuffle().pack(16, "pad"), 0),
+        (rows.corpus.pack(17, "pad"), 0),
+        (rows, 1),
+    ]:
+        with pytest.raises(TokenmillError, match="Cannot resume"):
+            tokenmill.Loader(other, 1, seed=seed).load_state_dict(state)
+
+
+def llama(**options):
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+    }
+    return transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=600, initializer_range=0.3, **sizes, **options)
+    )
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_packed_logits_and_loss_equal_those_of_the_documents_alone(corpus_of, flatten, attention):
+    corpus = corpus_of(
+        [
+            *prose(5),
+            *(
+                {"prompt": a, "completion": b}
+                for a, b in zip(prose(3, 1), prose(3, 2), strict=True)
+            ),
+        ]
+    )
+    rows, model = corpus.pack(256), llama(attn_implementation=attention).eval()
+    (batch,) = tokenmill.Loader(rows, len(rows), shuffle=False, flatten=flatten)
+    packed, total, count, at = model(**batch), 0, 0, 0
+    for index, segments in enumerate(rows.plan):
+        at = at if flatten else index * 256
+        for number, _, length in segments:
+            document = corpus[number]
+            ids = torch.tensor(document.ids.astype("int64"))[None]
+            labels = ids if document.mask is None else ids.where(torch.tensor(document.mask), -100)
+            alone, trained = model(ids, labels=labels), (labels[:, 1:] != -100).sum()
+            torch.testing.assert_close(
+                packed.logits.flatten(0, 1)[at : at + length], alone.logits[0], atol=1e-3, rtol=1e-3
+            )
+            total, count, at = total + alone.loss * trained, count + trained, at + length
+    assert len(rows) < len(corpus) and packed.loss.item() == pytest.approx(
+        (total / count).item(), rel=1e-5
+    )
+
+
+def test_the_flattened_form(corpus_of):
+    rows = corpus_of(["##", "###", "#"]).pack(6, "pad")
+    (batch,) = tokenmill.Loader(rows, 3, shuffle=False, flatten=True, seq_idx=True)
+    assert batch["input_ids"].shape == (1, 9) and batch["seq_idx"].tolist() == [
+        [0, 0, 0, 1, 1, 1, 1, 2, 2]
+    ]
+    assert (
+        batch["cu_seq_lens_q"].tolist(),
+        batch["cu_seq_lens_k"].dtype,
+        batch["max_length_q"],
+    ) == ([0, 3, 7, 9], torch.int32, 4)
+
+
+def test_rows_are_a_dataset_for_the_trainer_and_stay_apart(corpus_of, tmp_path):
+    rows, model = corpus_of(prose(8)).pack(64), llama()
+    (batch,) = tokenmill.Loader(rows, len(rows))
+    expected = model(**batch).loss.item()
+    arguments = transformers.TrainingArguments(
+        tmp_path / "trained",
+        per_device_train_batch_size=len(rows),
+        max_steps=1,
+        use_cpu=True,
+        report_to=[],
+        save_strategy="no",
+    )
+    assert transformers.Trainer(
+        model, arguments, train_dataset=rows
+    ).train().training_loss == pytest.approx(expected, rel=1e-5)
