@@ -4,8 +4,11 @@ BIN := .venv/bin
 
 .PHONY: demo test lint
 
+# The manual is the example text, so nothing is downloaded but the dependencies.
 demo: .venv/core
-	$(BIN)/python examples/demo.py build/demo
+	$(BIN)/tokenmill tokenizer train docs/*.md -o build/tokenizer --kind bpe --size 1000 --retrain
+	$(BIN)/tokenmill build docs/*.md -o build/corpus --tokenizer build/tokenizer --split-on paragraph
+	$(BIN)/tokenmill inspect build/corpus --seq-len 256 --html build/report.html
 
 test: .venv/test
 	$(BIN)/pytest -q -n auto --maxprocesses 4

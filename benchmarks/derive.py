@@ -41,6 +41,13 @@ def parquet(output: Path, corpus: Path) -> None:
     pq.write_table(pa.table({"text": list(texts(corpus))}), output)
 
 
+def converted(output: Path, model: Path) -> None:
+    from tokenmill import load_tokenizer
+    from tokenmill.tokenizer.convert import tokenizer_json
+
+    output.write_text(json.dumps(tokenizer_json(load_tokenizer(model).reference.proto)))
+
+
 def one_text(output: Path, corpus: Path, size: str) -> None:
     text = "\n\n".join(texts(corpus)).encode()[: int(size)].decode(errors="ignore")
     output.write_text(text, encoding="utf-8")

@@ -45,6 +45,7 @@ class Bench:
         self.data: Path = arguments.data.resolve()
         self.cases: list[str] = arguments.cases or list(cases)
         self.repeats: int = arguments.repeats
+        self.waits_for_orphans = True
         self.out = self.data / "out"
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
         # Adopt orphans (PR_SET_CHILD_SUBREAPER), so that a fork server's workers are measured too.
@@ -69,7 +70,7 @@ class Bench:
             seconds = time.perf_counter() - started
         peak = usage.ru_maxrss
         with contextlib.suppress(ChildProcessError):
-            while True:
+            while self.waits_for_orphans:
                 peak = max(peak, os.wait4(-1, 0)[2].ru_maxrss)
         if status:
             sys.exit(f"{command} failed:\n{log.read_text()[-3000:]}")
@@ -100,6 +101,21 @@ class Bench:
                 script = "import huggingface_hub as h, sys; a = sys.argv; "
                 script += "h.snapshot_download(a[1], local_dir=a[2], allow_patterns=a[3:])"
                 helper = ["-c", script, HUB[name], folder, *wanted]
+            elif name == "lowercased":
+                helper = [
+                    "-m",
+                    "tokenmill",
+                    "tokenizer",
+                    "train",
+                    self.data / "prose.jsonl",
+                    "-o",
+                    folder,
+                    "-t",
+                    "bpe",
+                    "--uncased",
+                ]
+            elif name == "mistral":
+                sys.exit(f"Put mistral-common's tokenizer.model.v1 at {folder}/tokenizer.model")
             else:
                 helper = [HERE.parent / "tests" / "make_tokenizers.py", folder.parent]
             subprocess.run([sys.executable, *helper], check=True, capture_output=True)

@@ -9,6 +9,7 @@ from tokenmill import TokenmillError
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
+torch.set_num_threads(1)  # so that logits are the same from run to run
 
 
 @pytest.fixture

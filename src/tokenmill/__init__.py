@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tokenmill.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from tokenmill import hf as hf
     from tokenmill.chunking.chunker import chunk as chunk
@@ -17,8 +19,6 @@ if TYPE_CHECKING:
     from tokenmill.tokenizer.load import load_tokenizer as load_tokenizer
     from tokenmill.tokenizer.tokenizer import Tokenizer as Tokenizer
     from tokenmill.training.train import train_tokenizer as train_tokenizer
-
-__version__ = "0.1.0"
 
 # Imported when first used, so that `import tokenmill` and `--help` load no heavy library.
 _HOMES = {

@@ -7,6 +7,7 @@ import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import IO, Any, NamedTuple
 
 from tokenmill.errors import TokenmillError
@@ -84,11 +85,15 @@ def _remote_entry(url: str, info: dict[str, Any]) -> Entry:
     keys = ("ETag", "etag", "blob_id", "md5Hash", "generation", "mtime", "LastModified", "created")
     # With nothing to know the content by, never take it for the same as last time.
     version = next(
-        (str(info[key]) for key in keys if info.get(key)), UNKNOWN_VERSION + secrets.token_hex(8)
+        (info[key] for key in keys if info.get(key)), UNKNOWN_VERSION + secrets.token_hex(8)
     )
+    if isinstance(
+        version, datetime
+    ):  # some back ends give a number in one call and this in another
+        version = version.timestamp()
     if info.get("size") is None:
         raise TokenmillError(f"{public(url)} does not say how large it is. Download it first.")
-    return Entry(url, int(info["size"]), version)
+    return Entry(url, int(info["size"]), str(version).strip('"'))
 
 
 def _local_entry(path: str) -> Entry:
@@ -187,7 +192,7 @@ def read(path: str, start: int = 0, end: int | None = None) -> bytes:
     with failing_as("read", path):
         if is_url(path):
             filesystem, inner = _remote(path)
-            return bytes(filesystem.cat_file(inner, start or None, end))
+            return bytes(filesystem.cat_file(inner, start=start or None, end=end))
         with open(path, "rb") as file:
             file.seek(start)
             return file.read(-1 if end is None else end - start)

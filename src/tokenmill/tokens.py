@@ -25,9 +25,8 @@ class Text:
     """True when a chat template has already written whatever BOS and EOS belong."""
 
     def slice(self, start: int, end: int) -> "Text":
-        trained, data = (
-            s if s is None else clip_spans(s, start, end) for s in (self.trained, self.data)
-        )
+        trained = self.trained and clip_spans(self.trained, start, end)
+        data = self.data and clip_spans(self.data, start, end)
         return Text(self.string[start:end], trained, data, self.framed)
 
 

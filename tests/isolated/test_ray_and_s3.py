@@ -1,6 +1,7 @@
 """A real two-node Ray cluster and moto's S3 server. test_cluster.py runs this on loopback."""
 
 import json
+import logging
 import os
 import random
 import signal
@@ -33,6 +34,7 @@ PARTS = {"part_bytes": 8000}
 @pytest.fixture(scope="module")
 def s3():
     server, rng = ThreadedMotoServer("127.0.0.1", 0, verbose=False), random.Random(0)
+    logging.getLogger("werkzeug").disabled = True
     server.start()
     app, state = server._server.app, SimpleNamespace(rate=0, injected=0)
 
@@ -90,7 +92,7 @@ def shards(url):
 
 
 def wait_for_parts(s3, name, count):
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 60
     while len(s3.files.find(f"bucket/{name}/parts")) < count:
         assert time.monotonic() < deadline
         time.sleep(0.05)

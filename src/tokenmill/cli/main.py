@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tokenmill import __version__
 from tokenmill.cli import build, chunk, export, inspect, tokenizer
 from tokenmill.cli.parsing import Parser
 from tokenmill.errors import TokenmillError
 from tokenmill.report.terminal import inert
 from tokenmill.storage import public
+from tokenmill.version import __version__
 
 log = logging.getLogger("tokenmill")
 

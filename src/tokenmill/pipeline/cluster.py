@@ -10,13 +10,14 @@ from typing import Any
 
 import xxhash
 
-from tokenmill import __version__, storage
+from tokenmill import storage
 from tokenmill.errors import TokenmillError, require
 from tokenmill.pipeline.executors import Remote, dumps, run_part
 from tokenmill.pipeline.job import Facts, Job
 from tokenmill.sources.parts import Part
 from tokenmill.store.manifest import UNFINISHED, Receipt
 from tokenmill.tokenizer.guard import EngineMismatch
+from tokenmill.version import __version__
 
 _RETRIES = 5
 _MOST_IN_FLIGHT = 10_000

@@ -88,9 +88,12 @@ def _try_part(job: Job, part: Part, found: Estimate, ledger: Ledger) -> Any:
             tokens.ids.nbytes + masks + len(table) * TABLE.itemsize + sum(map(len, kept)),
         )
         found.first = found.first or _first(tokens, table, source.name or "", part)
-        if batches.reader.bytes_read >= _BYTES_A_PART:
+        sums[4] = min(batches.reader.bytes_read, part.size)
+        if sums[4] >= _BYTES_A_PART:
             break
-    sums[3:] = time.monotonic() - started, min(batches.reader.bytes_read, part.size)
+    else:
+        sums[4] = part.size
+    sums[3] = time.monotonic() - started
     ledger.add(part, batches.tally, 0)
     return sums
 

@@ -20,7 +20,6 @@ Advance = Callable[[int], None]
 
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_RECORDS = 4096
-_PROBLEMS_KEPT = 2  # of each kind
 
 
 def plan(sources: Sequence[Source], output: str | None = None) -> list[Part]:
@@ -120,7 +119,7 @@ class Batches(Generic[T]):
 
     def _leave_out(self, file: int, line: int, reason: str, why: str = "") -> None:
         self.tally.left_out[reason] += 1
-        if why and self.tally.left_out[reason] <= _PROBLEMS_KEPT:
+        if why and self.tally.left_out[reason] == 1:
             self.tally.problems.append(
                 (file, line, why[:300].encode(errors="backslashreplace").decode())
             )

@@ -107,6 +107,7 @@ def page(title: str, corpus: Corpus, found: Findings, seq_len: int, ctx_len: int
         files(__package__).joinpath("page.html").read_text("utf-8")
     ).render(
         title=title,
+        powers=[1 << power for power in range(40)],
         found=found,
         reasons=REASONS,
         notes={note: words for note, words in NOTES.items() if note not in WARNINGS},

@@ -110,8 +110,9 @@ def percent(share: float) -> str:
 
 
 def _warnings(found: Findings, chat_lengths: Any, limits: Sequence[int]) -> Iterator[str]:
-    for limit in sorted(set(limits)):
-        if over := int((chat_lengths > limit).sum()):
+    longest = {int((chat_lengths > limit).sum()): limit for limit in sorted(limits)}
+    for over, limit in longest.items():
+        if over:
             yield (
                 f"{percent(over / len(chat_lengths))} of chats ({over:,}) are longer than "
                 f"{limit:,} "

@@ -117,7 +117,7 @@ def warnings(account: Account) -> list[str]:
         found.append(
             f"{serious.total():,} of {account.records:,} records were left out: {reasons(serious)}."
         )
-    return found + [f"Left out {problem.rstrip('.')}." for problem in account.problems]
+    return found + [f"For example, {problem.rstrip('.')}." for problem in account.problems]
 
 
 def log_warnings(account: Account) -> None:

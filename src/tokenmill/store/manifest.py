@@ -36,7 +36,7 @@ class Receipt(TypedDict):
     left_out: dict[str, int]
     notes: dict[str, int]
     problems: list[tuple[int, int, str]]
-    """The first few records skipped as bad: index of the file, line, message."""
+    """The first record left out for each reason: index of the file, line, message."""
     shards: list[ShardInfo]
 
 

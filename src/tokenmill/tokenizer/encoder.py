@@ -108,7 +108,7 @@ class Encoder:
 
     def encode(self, texts: Sequence[Text]) -> list[Encoded]:
         """Each text's tokens, with nothing added."""
-        return self._encode([self.controls.mark(text) for text in texts], Counter())
+        return self._encode(list(map(self.controls.mark, texts)), None)
 
     def token_ends(self, text: Text) -> Ints:
         """Where in the string each of its tokens ends. Inside a character counts as before it."""
@@ -179,7 +179,7 @@ class Encoder:
             text, string=text.string[:end], trained=trained, data=clip_spans(data, 0, start)
         )
 
-    def _encode(self, texts: Sequence[Marked], notes: Counter[str]) -> list[Encoded]:
+    def _encode(self, texts: Sequence[Marked], notes: Counter[str] | None) -> list[Encoded]:
         if not self.tokenizer.reference.cuttable or all(len(text.string) <= LONG for text in texts):
             return self._encode_whole(texts, notes)
         short = iter(
@@ -188,15 +188,19 @@ class Encoder:
         return [
             next(short)
             if len(text.string) <= LONG
-            else encode_in_windows(text, lambda windows: self._encode_whole(windows, Counter()))
+            else encode_in_windows(text, lambda windows: self._encode_whole(windows, None))
             for text in texts
         ]
 
-    def _encode_whole(self, texts: Sequence[Marked], notes: Counter[str]) -> list[Encoded]:
+    def _encode_whole(self, texts: Sequence[Marked], notes: Counter[str] | None) -> list[Encoded]:
         if self.fast is None:
             return self.reference.encode(texts)
         results = self.fast.encode(texts, self.parallel)
+        encoded = [result for result in results if result is not None]
+        if len(encoded) == len(texts):
+            return encoded
         declined = [text for text, result in zip(texts, results, strict=True) if result is None]
-        notes["encoded_by_reference"] += len(declined)
-        redone = iter(self.reference.encode(declined) if declined else ())
+        if notes is not None:
+            notes["encoded_by_reference"] += len(declined)
+        redone = iter(self.reference.encode(declined))
         return [next(redone) if result is None else result for result in results]

@@ -174,7 +174,7 @@ class FastEngine:
         (encoded,) = self.encode([text])
         if encoded is None or not len(encoded.ids):
             return None
-        ends, utf8 = self._core.widths[encoded.ids].cumsum(), text.string.encode()
+        ends, utf8 = self._core.widths.take(encoded.ids).cumsum(), text.string.encode()
         surplus = int(ends[-1]) - len(utf8)
         if not 0 <= surplus <= (self._core.space != "never"):
             return None
