@@ -240,6 +240,7 @@ def test_chats_and_text_share_a_corpus_and_every_record_is_accounted_for(chats, 
         ({"messages": [{"role": "narrator", "content": "x"}]}, "--role 'narrator=user'"),
         ({"messages": [{"speaker": "user"}]}, "no `role`"),
         ({"messages": [{"role": "user", "body": "x"}]}, "no `content`"),
+        (chat([{"type": "text", "content": "Q"}], "A"), "has no `text`"),
         ({"messages": "hello"}, "not a list"),
         ({"messages": [{"role": "assistant", "content": "x", "weight": 0.5}]}, "weight 0.5"),
         ({"conversations": [{"from": "function_call", "value": "{oops"}]}, "not a JSON object"),
@@ -256,6 +257,9 @@ def test_a_base_model_gets_chatml_and_its_markers(cli, bpe, spm, tmp_path):
         build = ["build", "a.jsonl", "-o", "out", "--tokenizer", tokenizer]
         assert "--chat-template" in cli(*build, fails=True).err
         assert "--add-token" in cli(*build, "--chat-template", "chatml").err
+        assert (
+            "after the inputs" in cli("build", "--add-token", "a.jsonl", *build[1:], fails=True).err
+        )
         size = tokenmill.load_tokenizer(tokenizer).vocab_size
         for adding in (
             ["--add-token"],

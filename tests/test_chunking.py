@@ -222,3 +222,10 @@ def test_build_leaves_room_for_bos_and_eos(corpus_of, spm, found):
     assert len({d.record_hash for d in corpus}) == found(corpus)["records"] == 2
     with pytest.raises(TokenmillError, match="room for BOS and EOS"):
         corpus_of(["a"], tokenizer=spm, chunk_tokens=2)
+
+
+def test_long_runs_of_one_character(any_tokenizer):
+    for text in ("^" * 400, "a" + "\u0301" * 400):
+        chunks = chunk(text, any_tokenizer, 16)
+        check(text, chunks, any_tokenizer, 16)
+        assert len(chunks) <= 70

@@ -41,6 +41,8 @@ def test_splits_and_slices_equal_load_dataset(kind, build, tmp_path):
     ]
     with pytest.raises(TokenmillError, match="no split 'tests'. Did you mean 'test'"):
         build(f"hf:{folder}", split="tests")
+    with pytest.raises(TokenmillError, match="--split takes"):
+        build(f"hf:{folder}", split="train,test")
 
 
 def test_configs_data_files_and_saved_datasets(build, tmp_path, bpe):
@@ -55,6 +57,8 @@ def test_configs_data_files_and_saved_datasets(build, tmp_path, bpe):
     (tmp_path / "r.toml").write_text('[[sources]]\nname = "label"\npath = "hf:ds"\nconfig = "one"')
     corpus = build(tmp_path / "r.toml")
     assert (texts_of(corpus), corpus[0].origin) == (["one"], ("label", f"{folder}/one/x.jsonl", 1))
+    (tmp_path / "r.toml").write_text('[[sources]]\nname = "label"\npath = "hf:ds"')
+    assert texts_of(build(tmp_path / "r.toml", config="two")) == ["two"]
     with pytest.raises(TokenmillError, match=r"Cannot load dataset.*three"):
         build(f"hf:{folder}", config="three")
     (folder / "README.md").unlink()

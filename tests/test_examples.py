@@ -89,6 +89,6 @@ def test_from_a_recipe_to_megatron(real, tmp_path):
     shutil.copy(public_data("chat/gsm8k_test.jsonl"), tmp_path / "math.jsonl")
     shutil.copy(EXAMPLES / "mix.toml", tmp_path)
     output = run(tmp_path, EXAMPLES / "mix.sh")
-    assert re.search(r"web +60.0%", output) and "300 documents: duplicates" in output
+    assert re.search(r"web +(59|60)\.\d%", output) and "300 documents: duplicates" in output
     for split in ("train", "validation"):
         assert np.fromfile(tmp_path / "megatron" / f"{split}.bin", np.uint16)[-1] == 50256

@@ -107,6 +107,7 @@ BIG = "word " * 60_000
         ('text\none, two; three\n"a ""b""\r\nc"\n', ["one, two; three", 'a "b"\nc']),
         ("Survey export, 2024\n\nid,text\n1,a\n", ["a"]),
         ("Survey;;\n;;\nid; TEXT ;\n1;a;\n", ["a"]),
+        ('id, text\n1, "a, b"\n2, c\n', ["a, b", "c"]),
         ("sep=|\nid|text\n1|a, b\n", ["a, b"]),
         ("id\ttext\r1\ta\r2\tb\r", ["a", "b"]),
     ],
@@ -376,3 +377,28 @@ def test_sources_as_objects_dicts_and_paths(build, tmp_path):
     assert texts_of(corpus) == ["t", "o", "<t>"]
     assert [document.origin.source for document in corpus] == ["a", "two", "a-2"]
     assert corpus[1].columns == {"score": 0.5}
+
+
+@pytest.mark.parametrize("compression", list(COMPRESS)[1:])
+def test_a_damaged_later_stream_is_not_taken_for_the_end(compression, read):
+    first, second = (COMPRESS[compression](b'{"text": "%s"}\n' % word) for word in (b"a", b"b"))
+    assert texts_of(read(f"a.jsonl{compression}", first + second)) == ["a", "b"]
+    with pytest.raises(TokenmillError, match="line 2: .* damaged"):
+        read(f"a.jsonl{compression}", first + b"?" + second[1:])
+
+
+def test_a_large_integer_stays_exact(corpus_of):
+    assert texts_of(corpus_of([{"n": 25**25, "text": "t"}], template="{n}")) == [str(25**25)]
+
+
+def test_a_wrong_encoding_or_line_end_is_named(read):
+    with pytest.raises(TokenmillError, match="utf-16-le"):
+        read("a.txt", "ab", encoding="utf-16")
+    with pytest.raises(TokenmillError, match="lone CR"):
+        read("a.jsonl", '{"text": "a"}\r{"text": "b"}\r')
+
+
+def test_data_beside_a_corpus_is_still_data(build, tmp_path):
+    write_jsonl(tmp_path / "in" / "web" / "a.jsonl", [{"text": "a", "messages": []}])
+    for output in ("in/web", "in/web", "other"):
+        assert texts_of(build(tmp_path / "in", output)) == ["a"]

@@ -128,3 +128,10 @@ def test_a_missing_path_or_a_strange_object_is_an_error(tmp_path):
         load_tokenizer(tmp_path / "none")
     with pytest.raises(tokenmill.TokenmillError, match="Cannot use int"):
         load_tokenizer(3)
+
+
+def test_a_token_that_the_tokenizer_denies_is_not_taken_from_the_model(bpe_json, tmp_path):
+    (tmp_path / "tokenizer.json").write_text(bpe_json.replace("<bos>", "<other>"), "utf-8")
+    (tmp_path / "config.json").write_text('{"bos_token_id": 0, "eos_token_id": [1, 0]}')
+    (tmp_path / "tokenizer_config.json").write_text('{"bos_token": null}')
+    assert (load_tokenizer(tmp_path).bos_id, load_tokenizer(tmp_path).eos_id) == (None, 1)

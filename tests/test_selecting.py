@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -129,7 +130,8 @@ def test_the_commands_select_and_mix(two, cli, tmp_path):
     }
     assert found("--weights", "a=1", "b=1", "--tokens", "9.9k")["mixture"]["a"]["repeats"] == 10
     assert "times through" in cli("inspect", "out", "--weights", 1, 1, "--validation", 0.3).out
-    assert "75.0%" in cli("export", "out", "-o", "x", "--format", "nanogpt").out
+    share = re.search(r"a +(\S+)%", cli("export", "out", "-o", "x", "--format", "nanogpt").out)
+    assert float(share[1]) == pytest.approx(75, abs=1)
     assert (
         "1,860 tokens" in cli("export", "out", "-o", "y", "--format", "nanogpt", "--no-weights").out
     )
@@ -157,3 +159,30 @@ def test_a_chat_truncated_to_nothing_trained_is_dropped(corpus_of):
     assert (rows[0]["labels"] != -100).sum() == 1
     with pytest.raises(TokenmillError, match="Nothing is left"):
         corpus.select([0]).pack(16, overflow="truncate")
+
+
+def test_weights_follow_the_views_given_and_a_mix_is_not_mixed_again(two, tmp_path):
+    b, a = two.select(source={"b"}), two.select(source="a")
+    done = tokenmill.export([b, a], tmp_path / "x", "nanogpt", weights=[0.9, 0.1], tokens=20_000)
+    assert [share.repeats for share in done.mixture.values()] == pytest.approx(
+        [18_000 / 1365, 2000 / 495], rel=0.01
+    )
+    assert sum(share.tokens for share in done.mixture.values()) == done.splits["train"][1]
+    mixed = tokenmill.mix([a, b], [0.1, 0.9])
+    tokenmill.export(mixed, tmp_path / "y", "nanogpt")
+    assert (
+        np.fromfile(tmp_path / "y" / "train.bin", np.uint16).tolist()
+        == np.concatenate(ids_of(mixed)).tolist()
+    )
+    with pytest.raises(TokenmillError, match="less than one of its documents"):
+        tokenmill.mix([a, b], [0.5, 0.5], tokens=20)
+
+
+def test_where_takes_flags_and_never_compares_numbers_as_text(corpus_of, cli):
+    corpus_of(
+        [{"text": "a", "bad": True, "n": 0.1}, {"text": "b", "bad": False, "n": 1}, "c"],
+        keep=["bad", "n"],
+    )
+    assert "records.jsonl:2" in cli("inspect", "out", "--where", "bad!=true", "--show", 1).out
+    for condition in ("n>=0,5", "n>=0.5 and bad=true"):
+        assert "not a number" in cli("inspect", "out", "--where", condition, fails=True).err

@@ -98,7 +98,9 @@ from functools import partial
 SKIP = {"x", "y", "GLOBAL"}
 class Joiner:
     def __init__(self, mark): self.mark = mark
-    def __call__(self, text): return text + self.mark + "METHOD"
+    def __call__(self, text):
+        from late import mark
+        return text + self.mark + "METHOD" + mark()
 def make(closed, joiner):
     return lambda r, default="DEFAULT": (
         joiner(helper.clean(r["text"])) + closed + default + min(SKIP) + re.escape("CODE"))
@@ -116,16 +118,17 @@ def test_a_function_is_known_by_its_code_and_closure_in_a_script_with_no_main_gu
         helper = "def clean(text): return text + 'HELPER'"
         script, helper = (s.replace(word, word + "2") if word else s for s in (SCRIPT, helper))
         (tmp_path / "helper.py").write_text(helper)
+        (tmp_path / "late.py").write_text(f"def mark(): return 'LATE{'2' * (word == 'LATE')}'")
         done = run_script(tmp_path / "script.py", script, bpe, workers, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    assert run(workers=2).startswith("aHELPERSTATEMETHODCLOSUREDEFAULTGLOBALCODE")
+    assert run(workers=2).startswith("aHELPERSTATEMETHODLATECLOSUREDEFAULTGLOBALCODE")
     before = shard_times(tmp_path / "out")
     run()
     assert shard_times(tmp_path / "out") == before
     shutil.copytree(tmp_path / "out", tmp_path / "kept")
-    for word in ("HELPER", "STATE", "METHOD", "CLOSURE", "DEFAULT", "GLOBAL", "CODE"):
+    for word in ("HELPER", "LATE", "STATE", "METHOD", "CLOSURE", "DEFAULT", "GLOBAL", "CODE"):
         shutil.rmtree(tmp_path / "out")
         shutil.copytree(tmp_path / "kept", tmp_path / "out")
         assert f"{word}2" in run(word)
@@ -134,7 +137,8 @@ def test_a_function_is_known_by_its_code_and_closure_in_a_script_with_no_main_gu
 def test_overwrite_starts_afresh_and_removes_only_our_files(corpus_of, build, tmp_path):
     corpus_of(["a"])
     theirs = [
-        tmp_path / "out" / name for name in ("notes.txt", "shards/mine.bin", "tokenizer/mine")
+        tmp_path / "out" / name
+        for name in ("notes.txt", "shards/mine.bin", "tokenizer/tokenizer.model")
     ]
     for path in theirs:
         path.write_text("mine")
@@ -144,7 +148,9 @@ def test_overwrite_starts_afresh_and_removes_only_our_files(corpus_of, build, tm
     assert all(path.read_text() == "mine" for path in theirs)
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "tokenizer/tokenizer.json"])
+@pytest.mark.parametrize(
+    "name", ["manifest.json", "tokenizer/tokenizer.json", f"parts/{'a' * 32}.json"]
+)
 def test_someone_elses_file_is_never_replaced(name, corpus_of, tmp_path):
     write_jsonl(tmp_path / "out" / name, ["theirs"])
     with pytest.raises(TokenmillError, match="is not tokenmill's"):

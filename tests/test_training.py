@@ -214,3 +214,11 @@ def test_check(cli, live, real, tmp_path):
     for words in ("Pad is EOS", "⟦4.<|im_end|>⟧", "gigatoken", "AutoTokenizer gives other ids"):
         assert words in out
     assert "the same ids" in cli("tokenizer", "check", real("gpt2")).out
+
+
+def test_the_output_never_replaces_an_input_nor_becomes_one(cli, tmp_path):
+    write_jsonl(tmp_path / "in" / "a.json", prose(50))
+    train = ["tokenizer", "train", "in", "-t", "bpe", "-s", 300, "-o"]
+    assert "one of the inputs" in cli(*train, "in/a.json", "--retrain", fails=True).err
+    cli(*train, "in/tok.json")
+    assert "Reused" in cli(*train, "in/tok.json").out

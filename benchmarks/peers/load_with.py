@@ -7,10 +7,10 @@ import torch
 
 tool, path = sys.argv[1:]
 if tool == "tokenmill":
-    import tokenmill
+    from tokenmill import Corpus, Loader
 
     started = time.perf_counter()
-    loader = tokenmill.Loader(tokenmill.Corpus(path).pack(2048, tail="drop"), batch_size=8)
+    loader = Loader(Corpus(path).pack(2048, tail="drop"), batch_size=8)
 else:
     from datasets import load_from_disk
 

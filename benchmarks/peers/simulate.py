@@ -4,8 +4,8 @@ Ray is a stand-in with 1,000 CPUs, whose tasks make up a receipt and a sparse sh
 """
 
 import os
+import subprocess
 import sys
-import time
 import types
 from concurrent.futures import Future
 
@@ -71,12 +71,8 @@ sys.modules["ray"] = types.SimpleNamespace(
 )
 os.makedirs(f"{out}/corpus/shards")
 tokenmill.build(f"{out}/huge.jsonl", f"{out}/corpus", tokenizer, ray="auto", part_bytes=PART_BYTES)
-started = time.perf_counter()
-parts = len(tokenmill.Corpus(f"{out}/corpus").manifest["parts"])
-print(
-    "result",
-    parts,
-    most,
-    os.path.getsize(f"{out}/corpus/manifest.json"),
-    time.perf_counter() - started,
-)
+opening = "import sys, time; from tokenmill import Corpus; started = time.perf_counter(); "
+opening += "corpus = Corpus(sys.argv[1]); print(time.perf_counter() - started)"
+seconds = subprocess.check_output([sys.executable, "-c", opening, f"{out}/corpus"], text=True)
+parts = len(os.listdir(f"{out}/corpus/shards"))
+print("result", parts, most, os.path.getsize(f"{out}/corpus/manifest.json"), seconds)

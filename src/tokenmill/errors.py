@@ -52,7 +52,7 @@ def nearest(word: str, known: Iterable[str]) -> str:
     if close:
         return f"Did you mean {close[0]!r}?"
     more = ", ..." if len(names) > 40 else "."
-    return f"Known: {', '.join(map(repr, names[:40]))}{more}" if names else ""
+    return f"Known: {', '.join(map(repr, names[:40]))}{more}" if names else "There are none."
 
 
 def check_choice(option: str, value: object, choices: Iterable[str]) -> None:

@@ -169,11 +169,16 @@ def sizes(folder: str) -> dict[str, int]:
             filesystem, inner = _remote(folder)
             files = [info for info in filesystem.ls(inner, detail=True) if info["type"] == "file"]
             return {info["name"].rpartition("/")[2]: info["size"] for info in files}
-        found = {}
-        for entry in os.scandir(folder):
-            with suppress(FileNotFoundError):  # another process's temporary file
-                if entry.is_file():
-                    found[entry.name] = entry.stat().st_size
+        found, descriptor = {}, os.open(folder, os.O_RDONLY)  # so that no path is looked up again
+        try:
+            for entry in os.scandir(descriptor):
+                try:
+                    if entry.is_file():
+                        found[entry.name] = entry.stat().st_size
+                except FileNotFoundError:  # another process's temporary file
+                    continue
+        finally:
+            os.close(descriptor)
         return found
     return {}
 

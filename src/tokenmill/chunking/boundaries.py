@@ -73,6 +73,9 @@ class Boundaries:
         yield partial(self._line_ends, False)
         yield from (partial(self._matches, pattern) for pattern in (_STRONG_CLAUSE, _CLAUSE, _WORD))
         yield self._characters
+        yield lambda after, up_to: (
+            c for c in range(up_to, after, -1) if not self.text[c - 1].isspace()
+        )
 
     def sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter takes each paragraph by itself, so only those near a cut are given to it."""
@@ -145,7 +148,11 @@ class Boundaries:
         text = self.text
         for cut in range(up_to, after, -1):
             joined = "\u200d" in text[cut - 1 : cut + 1] or (
-                cut < len(text) and unicodedata.category(text[cut]) in ("Mn", "Mc", "Me", "Sk")
+                cut < len(text)
+                and (
+                    unicodedata.category(text[cut])[0] == "M"
+                    or "\U0001f3fb" <= text[cut] <= "\U0001f3ff"
+                )
             )
             if not joined and not text[cut - 1].isspace():
                 yield cut

@@ -222,7 +222,9 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
 
 def _covers(view: _View, position: int, last: int, budget: Budget) -> bool:
     reach = view.reach(position - view.offset, budget.most + _SLACK)
-    return view.offset + view.size == last or reach + _MARGIN < view.size
+    # WordPiece makes one token of any long word, so a view could otherwise grow without end.
+    too_wide = view.offset + view.size - position > max(1 << 20, 256 * budget.most)
+    return view.offset + view.size == last or reach + _MARGIN < view.size or too_wide
 
 
 @lru_cache(maxsize=2)

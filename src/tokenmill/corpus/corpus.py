@@ -12,6 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokenmill import storage
+from tokenmill.collector import collector_paused
 from tokenmill.corpus.documents import Document, Documents
 from tokenmill.corpus.rows import PackedRows
 from tokenmill.errors import TokenmillError, nearest
@@ -33,7 +34,8 @@ class Corpus:
     """Opens the corpus in a folder or at a URL. Tokens are read only when they are asked for."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.documents = Documents([Stored(storage.location(path))])
+        with collector_paused():
+            self.documents = Documents([Stored(storage.location(path))])
         self._numbers: Ints | None = None
         self._recipe: tuple[Any, tuple[Any, ...]] = Corpus._of, (self.documents, None)
 
@@ -75,6 +77,11 @@ class Corpus:
         return values if self._numbers is None else values[self._numbers]
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it is the corpus as stored, and not a view."""
+        return self._numbers is None
+
+    @property
     def manifest(self) -> Manifest:
         return self.documents.stores[0].manifest
 
@@ -111,6 +118,21 @@ class Corpus:
 
         `unique` keeps the first of the documents that have the same ids and mask.
         """
+        chosen = self.matching(indices, source, min_tokens, max_tokens, unique)
+        if indices is not None:  # the caller may change theirs later
+            return self._view(chosen)
+        source = source if source is None or isinstance(source, str) else list(source)
+        return self._view(chosen, Corpus.select, self, None, source, min_tokens, max_tokens, unique)
+
+    def matching(
+        self,
+        indices: Any = None,
+        source: str | Sequence[str] | None = None,
+        min_tokens: int | None = None,
+        max_tokens: int | None = None,
+        unique: bool = False,
+    ) -> Ints:
+        """The positions that `select` would keep."""
         chosen = np.arange(len(self)) if indices is None else _positions(indices, len(self))
         if source is not None:
             names, known = (
@@ -119,7 +141,7 @@ class Corpus:
             )
             for name in set(names) - set(known):
                 raise TokenmillError(f"The corpus has no source {name!r}. {nearest(name, known)}")
-            wanted = np.isin(known, names)
+            wanted = np.isin(known, list(names))
             chosen = chosen[wanted[self.documents.sources[self.numbers(chosen)]]]
         if min_tokens is not None:
             chosen = chosen[self.lengths[chosen] >= min_tokens]
@@ -127,9 +149,7 @@ class Corpus:
             chosen = chosen[self.lengths[chosen] <= max_tokens]
         if unique:
             chosen = chosen[_firsts(self.documents.field("hash")[self.numbers(chosen)])]
-        if indices is not None:  # the caller may change theirs later
-            return self._view(chosen)
-        return self._view(chosen, Corpus.select, self, None, source, min_tokens, max_tokens, unique)
+        return chosen
 
     def shuffle(self, seed: int = 0) -> "Corpus":
         return self._view(permutation(len(self), seed), Corpus.shuffle, self, seed)
@@ -140,19 +160,17 @@ class Corpus:
         The side depends only on what a record says. So adding data moves nothing, and a record's
         duplicates, chunks and turns are all on one side.
         """
-        if not 0 <= validation <= 1:
-            raise TokenmillError(
-                f"validation is a share from 0 to 1, such as 0.01, not {validation}."
-            )
         return self._side(validation, seed, False), self._side(validation, seed, True)
 
-    def _side(self, share: float, seed: int, held_out: bool) -> "Corpus":
-        draws = scrambled(
-            self.own(self.documents.field("record_hash")), derived(seed)
-        ) >> np.uint64(11)
-        return self._view(
-            (draws < share * 2**53) == held_out, Corpus._side, self, share, seed, held_out
-        )
+    def held_out(self, share: float, seed: int) -> Mask:
+        """Which documents `split` would put in validation."""
+        if not 0 <= share <= 1:
+            raise TokenmillError(f"validation is a share from 0 to 1, such as 0.01, not {share}.")
+        draws = scrambled(self.own(self.documents.field("record_hash")), derived(seed))
+        return draws >> np.uint64(11) < share * 2**53
+
+    def _side(self, share: float, seed: int, side: bool) -> "Corpus":
+        return self._view(self.held_out(share, seed) == side, Corpus._side, self, share, seed, side)
 
     def pack(
         self,

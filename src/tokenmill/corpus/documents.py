@@ -102,9 +102,6 @@ class Documents:
     def per_document(self, per_shard: Sequence[Any]) -> NDArray[Any]:
         return np.repeat(per_shard, np.diff(self.first))
 
-    def store_of_shards(self) -> list[int]:
-        return [number for number, store in enumerate(self.stores) for _ in store.shards]
-
     @cached_property
     def source_names(self) -> list[str]:
         return list(

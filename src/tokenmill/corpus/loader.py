@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenmill.corpus.rows import Rows, segment_offsets
+from tokenmill.corpus.rows import Batch, Rows, segment_offsets
 from tokenmill.errors import TokenmillError, check_at_least, require
 from tokenmill.packing.order import derived, shuffled
-from tokenmill.tokens import Ints
 
 if TYPE_CHECKING:
     import torch
@@ -19,7 +18,7 @@ else:
 
 log = logging.getLogger("tokenmill")
 STATE_VERSION = 1
-_AHEAD = 8192  # rows whose order is worked out in one go
+_TOKENS_AHEAD = 1 << 18
 
 
 class Loader:
@@ -72,6 +71,7 @@ class Loader:
             "seed": self._batches.seed,
         }
         self._step, self._offset = batch_size * world_size, batch_size * rank
+        self._batches.stride = self._step * max(1, num_workers)
         self._end = sys.maxsize if epochs is None else len(rows) * epochs
         self._workers, self._device = num_workers, device
         self._served, self._finished = 0, False
@@ -101,6 +101,9 @@ class Loader:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Goes on from where it stopped. Once it has run to its end, it starts again."""
         if self._finished:
+            log.warning(
+                "This loader is starting again, in the same order. For new orders, use `epochs`."
+            )
             self._served, self._finished = 0, False
         starts = range(
             self._served + self._offset, self._end - self._step + self._offset + 1, self._step
@@ -149,21 +152,25 @@ class _Batches(torch.utils.data.Dataset[dict[str, Any]]):
             flatten,
             seq_idx,
         )
-        self._first = 0
-        self._order: Ints = np.empty(0, np.int64)
+        self.stride = size
+        """How far apart the batches are that one process is asked for."""
+        self._ready: dict[int, Batch] = {}
 
-    def _rows_at(self, start: int) -> Ints:
-        if not self._first <= start <= self._first + len(self._order) - self.size:
-            ahead = max(self.size, min(_AHEAD, len(self.rows)))
-            epochs, order = np.divmod(np.arange(start, start + ahead), len(self.rows))
-            for epoch in np.unique(epochs).tolist() if self.seed is not None else ():
-                own = epochs == epoch
-                order[own] = shuffled(order[own], len(self.rows), derived(self.seed or 0, epoch))
-            self._first, self._order = start, order
-        return self._order[start - self._first :][: self.size]
+    def _prepare(self, start: int) -> None:
+        """Several small batches cost little more than one."""
+        count = max(1, _TOKENS_AHEAD // (self.size * self.rows.seq_len))
+        starts = start + self.stride * np.arange(count)
+        epochs, order = np.divmod((starts[:, None] + np.arange(self.size)).ravel(), len(self.rows))
+        for epoch in np.unique(epochs).tolist() if self.seed is not None else ():
+            own = epochs == epoch
+            order[own] = shuffled(order[own], len(self.rows), derived(self.seed or 0, epoch))
+        arrays = (np.split(array, count) for array in self.rows.batch(order))
+        self._ready = dict(zip(starts.tolist(), map(Batch, *arrays), strict=True))
 
     def __getitem__(self, start: int) -> dict[str, Any]:
-        rows = self.rows.batch(self._rows_at(start))
+        if start not in self._ready:
+            self._prepare(start)
+        rows = self._ready.pop(start)
         ids, labels, positions = (
             (array[None] for array in rows.unpadded()) if self.flatten else rows[:3]
         )

@@ -28,7 +28,7 @@ class Share:
     """How many times it is gone through. Under 1, that much of it is used."""
 
 
-def shares_of(
+def _asked(
     sizes: Sequence[int], weights: Sequence[float] | None, tokens: int | None
 ) -> list[Share]:
     """By default the mix has as many tokens as its ingredients do together."""
@@ -77,11 +77,11 @@ def mix(
     """
     parts = list(parts)
     if all(isinstance(part, Corpus) for part in parts):
-        shares = shares_of([int(part.lengths.sum()) for part in parts], weights, tokens)
-        mixed: MixedRows | Corpus = mix_documents(parts, shares, seed)
+        mixed: MixedRows | Corpus
+        mixed, shares = mix_documents(parts, weights, tokens, seed)
     elif all(isinstance(part, Rows) for part in parts):
-        shares = shares_of([part.tokens for part in parts], weights, tokens)
-        mixed = MixedRows(parts, shares, seed)
+        mixed = MixedRows(parts, weights, tokens, seed)
+        shares = mixed.shares
     else:
         raise TokenmillError("mix takes a list of rows, or a list of corpora.")
     level = logging.WARNING if max(share.repeats for share in shares) > 4 else logging.INFO
@@ -93,8 +93,25 @@ def mix(
     return mixed
 
 
-def mix_documents(parts: Sequence[Corpus], shares: Sequence[Share], seed: int) -> Corpus:
+def _as_mixed(asked: Sequence[Share], sizes: Sequence[int], tokens: Sequence[int]) -> list[Share]:
+    """The shares that whole documents or rows come to."""
+    for number, (share, count) in enumerate(zip(asked, tokens, strict=True), 1):
+        if share.weight and not count:
+            raise TokenmillError(
+                f"The {share.tokens:,} tokens for part {number} of the mix are less than one of "
+                "its documents or rows. Raise the budget."
+            )
+    return [
+        Share(n / sum(tokens), n, n / max(1, size)) for n, size in zip(tokens, sizes, strict=True)
+    ]
+
+
+def mix_documents(
+    parts: Sequence[Corpus], weights: Sequence[float] | None, tokens: int | None, seed: int
+) -> tuple[Corpus, list[Share]]:
     """Each part keeps its order, and they advance together."""
+    sizes, taken = [int(part.lengths.sum()) for part in parts], []
+    shares = _asked(sizes, weights, tokens)
     if (
         sum(len(part) * share.repeats for part, share in zip(parts, shares, strict=True))
         > MAX_DOCUMENTS
@@ -109,19 +126,23 @@ def mix_documents(parts: Sequence[Corpus], shares: Sequence[Share], seed: int) -
         count = int(np.abs(offsets_of(part.lengths[order]) - rest).argmin())
         own = np.concatenate([np.tile(np.arange(len(part)), whole), np.sort(order[:count])])
         lengths = part.lengths[own]
+        taken.append(int(lengths.sum()))
         chosen.append(own + first)
         progress.append((lengths.cumsum() - lengths / 2) / max(1, lengths.sum()))
         first += len(part)
-    return joined(parts).select(
-        np.concatenate(chosen)[np.argsort(np.concatenate(progress), kind="stable")]
-    )
+    order = np.argsort(np.concatenate(progress), kind="stable")
+    return joined(parts).select(np.concatenate(chosen)[order]), _as_mixed(shares, sizes, taken)
 
 
 class MixedRows(Rows):
     """A row is found by arithmetic on its index, so a mix of any size takes no memory."""
 
-    def __init__(self, parts: Sequence[Rows], shares: Sequence[Share], seed: int) -> None:
-        self.parts, self.shares, self._seed = list(parts), list(shares), seed
+    def __init__(
+        self, parts: Sequence[Rows], weights: Sequence[float] | None, tokens: int | None, seed: int
+    ) -> None:
+        sizes = [part.tokens for part in parts]
+        shares = _asked(sizes, weights, tokens)
+        self.parts, self._seed = list(parts), seed
         self.corpus, self.seq_len = parts[0].corpus, parts[0].seq_len
         for part in parts:
             self.corpus.documents.stores[0].check_same_tokenizer(part.corpus.documents.stores[0])
@@ -133,8 +154,9 @@ class MixedRows(Rows):
             round(len(p) * share.repeats) for p, share in zip(parts, shares, strict=True)
         ]
         self._starts = offsets_of(self._counts)
-        if not len(self):
-            raise TokenmillError("The token budget is less than one row.")
+        # Where only some of a part's rows are used, they are taken to be as full as its average.
+        taken = [round(size * times) for size, times in zip(sizes, self.repeats, strict=True)]
+        self.shares = _as_mixed(shares, sizes, taken)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -146,8 +168,7 @@ class MixedRows(Rows):
 
     @property
     def tokens(self) -> int:
-        """Taking a part's rows to be as full as its average, where only some are used."""
-        return round(sum(p.tokens * n for p, n in zip(self.parts, self.repeats, strict=True)))
+        return sum(share.tokens for share in self.shares)
 
     @property
     def fingerprint(self) -> str:

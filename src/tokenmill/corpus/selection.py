@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.corpus.corpus import Corpus, joined
 from tokenmill.errors import TokenmillError, nearest
-from tokenmill.tokens import Ints, Mask
+from tokenmill.tokens import Ints, Mask, offsets_of
 
 _COMPARISONS = {
     ">=": operator.ge, "<=": operator.le, "!=": operator.ne, "==": operator.eq,
@@ -54,13 +55,15 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
     given = [corpora] if isinstance(corpora, str | os.PathLike | Corpus) else list(corpora)
     opened = [each if isinstance(each, Corpus) else Corpus(each) for each in given]
     corpus = opened[0] if len(opened) == 1 else joined(opened)
-    left_out: dict[str, int] = {}
+    left_out: Counter[str] = Counter()
+    positions = np.arange(len(corpus))  # of what is still chosen, among all that were given
 
     def narrow(reason: str, **how: Any) -> None:
-        nonlocal corpus
+        nonlocal corpus, positions
         if any(value is not None and value is not False for value in how.values()):
-            before, corpus = len(corpus), corpus.select(**how)
-            left_out[reason] = left_out.get(reason, 0) + max(0, before - len(corpus))
+            kept = corpus.matching(**how)
+            left_out[reason] += max(0, len(corpus) - len(kept))
+            corpus, positions = corpus.select(kept), positions[kept]
 
     indices = selection.indices
     narrow(
@@ -76,7 +79,8 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
     narrow("duplicates", unique=selection.unique)
     validation = None
     if selection.validation:
-        corpus, validation = corpus.split(selection.validation, selection.seed)
+        held = corpus.held_out(selection.validation, selection.seed)
+        corpus, validation, positions = corpus.select(~held), corpus.select(held), positions[~held]
         if not len(validation):
             raise TokenmillError(
                 f"No record falls in a validation share of {selection.validation}. Raise it."
@@ -84,11 +88,19 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
     if not len(corpus):
         raise TokenmillError("The selection leaves no document.")
     chosen = Chosen(corpus, validation, {reason: n for reason, n in left_out.items() if n})
-    _divide(chosen, selection, recipe_weights)
+    homes = offsets_of([len(each) for each in opened]).searchsorted(positions, "right") - 1
+    names = [f"{each.documents.stores[0].name} ({number})" for number, each in enumerate(opened, 1)]
+    # A view is already the caller's own choice or mix.
+    _divide(
+        chosen, selection, recipe_weights and all(each.is_whole for each in opened), names, homes
+    )
     return chosen
 
 
-def _divide(chosen: Chosen, selection: Selection, recipe_weights: bool) -> None:
+def _divide(
+    chosen: Chosen, selection: Selection, recipe_weights: bool, names: list[str], homes: Ints
+) -> None:
+    """`homes` says which of the given corpora, called `names`, each document is from."""
     corpus, weights = chosen.train, selection.weights
     documents = corpus.documents
     present = [documents.source_names[i] for i in np.unique(corpus.own(documents.sources))]
@@ -108,11 +120,8 @@ def _divide(chosen: Chosen, selection: Selection, recipe_weights: bool) -> None:
         chosen.ingredients = {name: corpus.select(source=name) for name in weights}
         chosen.weights = list(weights.values())
     elif weights and not isinstance(weights, bool):
-        homes = corpus.own(documents.per_document(documents.store_of_shards()))
-        chosen.ingredients = {
-            s.name: corpus.select(homes == i) for i, s in enumerate(documents.stores)
-        }
-        if len(documents.stores) == 1 and len(weights) == len(present):
+        chosen.ingredients = {name: corpus.select(homes == i) for i, name in enumerate(names)}
+        if len(names) == 1 and len(weights) == len(present):
             chosen.ingredients = {name: corpus.select(source=name) for name in present}
         chosen.weights = list(weights)
     elif selection.tokens is not None:
@@ -143,8 +152,18 @@ def _meeting(corpus: Corpus, condition: str) -> Mask:
     try:
         number = float(wanted)
     except ValueError:
-        wanted = wanted.title() if values.dtype == bool else wanted
-        return np.array([v is not None and compare(str(v), wanted) for v in values.tolist()], bool)
+        if values.dtype.kind in "if" or re.search(r"[<>=]|^-?[\d,]+$", wanted):
+            raise TokenmillError(
+                f"--where {condition!r}: {wanted!r} is not a number. For several conditions, "
+                "repeat --where."
+            ) from None
+        return np.array(
+            [
+                v is not None and compare(str(v), wanted.title() if isinstance(v, bool) else wanted)
+                for v in values.tolist()
+            ],
+            bool,
+        )
     try:  # a CSV's numbers are kept as text
         numbers = np.array([np.nan if v in (None, "") else v for v in values.tolist()], float)
     except (ValueError, TypeError) as error:

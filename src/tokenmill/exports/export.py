@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.corpus.corpus import Corpus
-from tokenmill.corpus.mixing import MixedRows, Share, mix_documents, shares_of
+from tokenmill.corpus.mixing import MixedRows, Share, mix_documents
 from tokenmill.corpus.rows import PackedRows, Rows
 from tokenmill.corpus.selection import Corpora, Selection, choose
 from tokenmill.errors import TokenmillError, check_at_least, check_choice
@@ -73,7 +73,12 @@ def export(
             f"{format} cannot hold the chats' loss masks, so every token would be trained. Choose "
             f"one of {', '.join(_KEEP_MASKS)}, or pass --drop-mask."
         )
-    if format not in _TABLES and not chosen.train.manifest["tokenizer"]["suffix"]:
+    known = [store.manifest["tokenizer"] for store in chosen.train.documents.stores]
+    if format in ("llmc", "olmo") and len({str((k["prefix"], k["suffix"])) for k in known}) > 1:
+        raise TokenmillError(
+            f"{format} needs one token between documents, and these corpora differ in BOS or EOS."
+        )
+    if format not in _TABLES and not all(k["suffix"] for k in known):
         logging.getLogger("tokenmill").warning(
             "The corpus was built with --no-eos, and %s expects one.", format
         )
@@ -88,23 +93,20 @@ def export(
         packed.append(ordered(corpus).pack(length, packing, ctx_len, **options, seed=seed))
         return packed[-1]
 
-    parts, shares = list(chosen.ingredients.values()), []
+    parts = list(chosen.ingredients.values())
+    shares: list[Share] = []
     rows: dict[str, Rows] = {}
     if seq_len is None:
         if parts:
-            shares = shares_of(
-                [int(part.lengths.sum()) for part in parts], chosen.weights, selection.tokens
-            )
-            splits["train"] = mix_documents(parts, shares, seed)
+            splits["train"], shares = mix_documents(parts, chosen.weights, selection.tokens, seed)
         splits = {name: ordered(corpus) for name, corpus in splits.items()}
         sizes = {name: (len(corpus), int(corpus.lengths.sum())) for name, corpus in splits.items()}
     else:
         if parts:  # packed first, so that the weights hold for what is left
-            ingredients = [pack(part, seq_len) for part in parts]
-            shares = shares_of(
-                [each.tokens for each in ingredients], chosen.weights, selection.tokens
+            mixed = MixedRows(
+                [pack(part, seq_len) for part in parts], chosen.weights, selection.tokens, seed
             )
-            rows["train"] = MixedRows(ingredients, shares, seed)
+            rows["train"], shares = mixed, mixed.shares
         rows |= {name: pack(corpus, seq_len) for name, corpus in splits.items() if name not in rows}
         sizes = {name: (len(each), each.tokens) for name, each in rows.items()}
     for name, (count, _) in sizes.items():

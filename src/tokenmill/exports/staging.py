@@ -1,8 +1,8 @@
 """An export's folder, which appears only when it is complete."""
 
+import glob
 import json
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
+from tokenmill.store.lock import is_running
 
 _LIST = ".tokenmill-export"
 """Names the files of an export, so that `--overwrite` removes those and no others."""
@@ -26,6 +27,15 @@ def staged(output: str, overwrite: bool) -> Iterator[Path]:
     final = Path(output).resolve()
     if final.is_file():
         raise TokenmillError(f"The output {output} is a file. An export is a folder.")
+    prefix = f".tokenmill-{final.name}."
+    for stale in (
+        path
+        for folder in (final, final.parent)
+        for path in folder.glob(f"{glob.escape(prefix)}*.tmp")
+    ):
+        pid = stale.name.removeprefix(prefix).removesuffix(".tmp")
+        if pid.isdigit() and not is_running(int(pid)):  # left by an export that was killed
+            shutil.rmtree(stale, ignore_errors=True)
     present = _files(final)
     if present and not overwrite:
         raise TokenmillError(f"{output} is not empty. Choose another output, or pass --overwrite.")
@@ -36,9 +46,7 @@ def staged(output: str, overwrite: bool) -> Iterator[Path]:
             else set()
         )
         # An existing folder may be a mount, or someone's working directory, so it is kept.
-        scratch = (
-            final if final.exists() else final.parent
-        ) / f".tokenmill-{secrets.token_hex(4)}.tmp"
+        scratch = (final if final.exists() else final.parent) / f"{prefix}{os.getpid()}.tmp"
         scratch.mkdir(parents=True)
         try:
             yield scratch

@@ -1,11 +1,14 @@
 """Knowing settings by their content, so that a change to any of them gives new keys."""
 
+import dis
 import functools
+import importlib.util
 import re
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -37,6 +40,17 @@ def _is_installed(module: types.ModuleType | None) -> bool:
 def _names(code: types.CodeType) -> list[str]:
     inner = [c for c in code.co_consts if isinstance(c, types.CodeType)]
     return [*code.co_names, *(name for c in inner for name in _names(c))]
+
+
+def _imported(code: types.CodeType) -> list[types.ModuleType]:
+    """The user's own modules that the code imports when it runs."""
+    modules = [m for c in code.co_consts if isinstance(c, types.CodeType) for m in _imported(c)]
+    for name in (op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME"):
+        with suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(name.partition(".")[0])
+            if spec and spec.has_location and not str(spec.origin).startswith(_INSTALLED):
+                modules.append(importlib.import_module(name))
+    return modules
 
 
 def _words(
@@ -100,7 +114,7 @@ def _parts(value: Any, used: tuple[str, ...]) -> list[Any] | None:
         if _is_installed(sys.modules.get(value.__globals__.get("__name__", ""))):
             return [*own, module]
         known = value.__globals__
-        return [*own, [known[name] for name in used if name in known]]
+        return [*own, [known[name] for name in used if name in known], _imported(value.__code__)]
     if isinstance(value, type):
         if _is_installed(module):
             return [value.__qualname__, module]

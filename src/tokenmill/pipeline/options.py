@@ -88,6 +88,15 @@ class Options:
             raise TokenmillError(
                 f"add_token must be true or a list of tokens, not {self.add_token!r}."
             )
+        for token in asked:
+            if (
+                isinstance(token, str)
+                and len(token) > 2
+                and (os.path.exists(token) or re.search(r"\*\.|://", token))
+            ):
+                raise TokenmillError(
+                    f"--add-token took the input {token} for a token. Put it after the inputs."
+                )
         grown = tokenizer.with_tokens([token for token in asked if isinstance(token, str)])
         if True in asked:
             grown = grown.with_tokens(missing_markers(grown, NO_DATE))

@@ -47,7 +47,7 @@ def read_recipe(path: str, build_keys: tuple[str, ...]) -> tuple[list[Options], 
             source["path"] = _beside(folder, paths)
         elif isinstance(paths, list):
             source["path"] = [_beside(folder, p) if isinstance(p, str) else p for p in paths]
-        source.setdefault("config", options.get("config", ""))  # here `name` is only a name
+    options.setdefault("config", "")  # so that a dataset's `name` is only a name
     if isinstance(options.get("output"), str):
         options["output"] = _beside(folder, options["output"])
     for key in ("tokenizer", "chat_template"):  # a path if there is one, and otherwise a name
@@ -64,6 +64,8 @@ def _spelled(table: Mapping[str, Any]) -> Options:
 
 
 def _beside(folder: str, path: str) -> str:
+    if not path.strip():
+        raise TokenmillError("A path in the recipe is empty.")
     if storage.is_url(path):
         return path
     if path.startswith("hf:"):

@@ -7,9 +7,8 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.corpus.corpus import Corpus
-from tokenmill.corpus.mixing import mix_documents, shares_of
+from tokenmill.corpus.mixing import mix_documents
 from tokenmill.corpus.selection import Chosen, Corpora, Selection, choose
-from tokenmill.errors import TokenmillError
 from tokenmill.report.statistics import Findings, statistics
 
 
@@ -19,13 +18,8 @@ def selected(corpora: Corpora, **selecting: Any) -> tuple[Chosen, Corpus, Findin
     chosen = choose(corpora, selection, recipe_weights=False)
     corpus, mixture = chosen.train, {}
     if parts := list(chosen.ingredients.values()):
-        shares = shares_of(
-            [int(part.lengths.sum()) for part in parts], chosen.weights, selection.tokens
-        )
-        corpus = mix_documents(parts, shares, selection.seed)
+        corpus, shares = mix_documents(parts, chosen.weights, selection.tokens, selection.seed)
         mixture = dict(zip(chosen.ingredients, map(asdict, shares), strict=True))
-        if not len(corpus):
-            raise TokenmillError("The token budget is less than one document.")
     return chosen, corpus.shuffle(selection.seed) if selection.shuffle else corpus, mixture
 
 

@@ -47,7 +47,7 @@ def statistics(
     built = of_build(*(store.manifest for store in documents.stores))
     is_chat, tokens = corpus.own(documents.is_chat), int(lengths.sum())
     trained = built["build"]["trained_tokens"]
-    if not np.array_equal(corpus.numbers(np.arange(len(corpus))), np.arange(len(documents))):
+    if not corpus.is_whole:
         blocks = corpus.select(is_chat).blocks(np.uint32)
         trained = tokens - sum(int((~b.mask).sum()) for b in blocks if b.mask is not None)
     quantiles = np.quantile(lengths, [0, 0.5, 0.9, 0.99, 1], method="inverted_cdf").tolist()
@@ -110,8 +110,8 @@ def percent(share: float) -> str:
 
 
 def _warnings(found: Findings, chat_lengths: Any, limits: Sequence[int]) -> Iterator[str]:
-    longest = {int((chat_lengths > limit).sum()): limit for limit in sorted(limits)}
-    for over, limit in longest.items():
+    shortest = {int((chat_lengths > limit).sum()): limit for limit in sorted(limits, reverse=True)}
+    for over, limit in reversed(shortest.items()):
         if over:
             yield (
                 f"{percent(over / len(chat_lengths))} of chats ({over:,}) are longer than "

@@ -94,7 +94,7 @@ def mixture(shares: Mapping[str, Any]) -> list[str]:
         (name, f"{s['weight']:.1%}", s["tokens"], f"{s['repeats']:.2f}")
         for name, s in shares.items()
     ]
-    return ["", *table(("mix", "weight", "tokens", "times through"), rows)] if rows else []
+    return ["", *table(("mix", "share", "tokens", "times through"), rows)] if rows else []
 
 
 def findings(found: dict[str, Any]) -> list[str]:

@@ -13,10 +13,16 @@ from tokenmill.sources.streams import Item, lines, too_large
 _LOOKAHEAD = 50  # lines in which the header must start
 
 
-def _rows(text: Iterable[str], delimiter: str | None, quotes: bool) -> Any:
+def _rows(text: Iterable[str], delimiter: str | None, quotes: bool, spaced: bool = False) -> Any:
     """With no delimiter there is one column, whose commas and semicolons are text."""
     quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    return csv.reader(text, delimiter=delimiter or "\U0010ffff", quoting=quoting, strict=True)
+    return csv.reader(
+        text,
+        delimiter=delimiter or "\U0010ffff",
+        quoting=quoting,
+        strict=True,
+        skipinitialspace=spaced,
+    )
 
 
 def _cells(line: str, delimiter: str | None, quotes: bool) -> list[str]:
@@ -64,7 +70,8 @@ def read_csv(
     start, delimiter = _find_header(
         head, [source.delimiter] if source.delimiter else usual, source.quotes, wanted
     )
-    rows = _rows(chain(head[start:], text), delimiter, source.quotes)
+    spaced = any(f"{delimiter} " in line for line in head[start : start + 1])  # as in "id, text"
+    rows = _rows(chain(head[start:], text), delimiter, source.quotes, spaced)
     header: list[str] | None = None
     while True:
         line = start + rows.line_num + 1

@@ -36,6 +36,10 @@ def dataset_files(source: Source) -> list[File]:
     with loading(path):
         splits = _Splits(datasets, path, source)
         names = splits.names() if spec == "all" else re.findall(r"(?:^|\+)\s*([\w.]+)", spec)
+        if not all(re.fullmatch(r"[\w.]+(\[.*)?", term.strip()) for term in spec.split("+")):
+            raise TokenmillError(
+                f"--split takes the likes of train, train[:10%] or train+test, not {spec!r}."
+            )
         for name in names:
             if name not in splits.names():
                 raise TokenmillError(

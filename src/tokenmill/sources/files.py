@@ -25,6 +25,12 @@ _METADATA = re.compile(
     r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|_SUCCESS|_\w*metadata"
 )
 _ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?")
+_SHARD = re.compile(r"(|.*/)shards/[0-9a-f]{32}-\d+\.bin")
+_OUTPUT = re.compile(
+    r"((shards|parts)/[0-9a-f]{32}\b.*|(manifest|unfinished)\.json.*"
+    r"|tokenizer/(tokenizer|chat_template)[._].*|tokenizer(_config)?\.json)"
+)
+"""The files of a corpus or of a trained tokenizer, below its folder."""
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -110,9 +116,14 @@ def _expand(path: str, forced: str | None, output: str | None) -> list[File]:
             problem = "is a pipe or device, which cannot be read in parts. Save it to a file"
         raise TokenmillError(f"Input {storage.public(path)} {problem}.")
     below = {entry.path.removeprefix(root): entry for entry in entries}
-    if output and storage.absolute(output) != storage.absolute(root):
+    if output:  # it may be unfinished, with no shard yet to know it by
         inside = storage.absolute(output) + "/"
-        below = {r: e for r, e in below.items() if not storage.absolute(e.path).startswith(inside)}
+        own = {r: storage.absolute(entry.path) for r, entry in below.items()}
+        below = {
+            r: entry
+            for r, entry in below.items()
+            if not (own[r].startswith(inside) and _OUTPUT.fullmatch(own[r], len(inside)))
+        }
     names = _data_among(
         below, forced, storage.public(path), exact=bool(wildcard) and path[-1] not in "*/"
     )
@@ -122,12 +133,13 @@ def _expand(path: str, forced: str | None, output: str | None) -> list[File]:
 def _data_among(names: Iterable[str], forced: str | None, path: str, exact: bool) -> list[str]:
     """Leave out what is in a folder but is not data, and say so. An `exact` glob means them all."""
     visible = [name for name in names if not name.startswith(".") and "/." not in name]
-    corpora = tuple(
-        name.rpartition("shards/")[0]
-        for name in visible
-        if re.search(r"(^|/)shards/\w{32}-\d+\.bin$", name)
-    )
-    visible = [name for name in visible if not name.startswith(corpora)] if corpora else visible
+    corpora = {
+        match[1] for name in visible if "shards/" in name and (match := _SHARD.fullmatch(name))
+    }
+    for corpus in corpora:
+        visible = [
+            n for n in visible if not (n.startswith(corpus) and _OUTPUT.fullmatch(n, len(corpus)))
+        ]
     if exact and visible:
         return visible
     formats = {name: split_extension(name)[0] for name in visible}

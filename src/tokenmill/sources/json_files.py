@@ -12,6 +12,7 @@ from tokenmill.sources.streams import Item, lines, too_large
 
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _DECODER = json.JSONDecoder(strict=False)  # takes a raw tab or newline inside a string
+_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
 _SNIFF = 1 << 16
 
 
@@ -23,8 +24,10 @@ def is_json_lines(head: str) -> bool:
     return not re.fullmatch(r"\s*\{\s*|.*,\s*", first) or not others or others[0].startswith("{")
 
 
-def read_json_lines(stream: IO[Any], limit: int) -> Generator[Item, None, int]:
-    """Returns how many lines there were."""
+def read_json_lines(
+    stream: IO[Any], limit: int, text_only: bool = False
+) -> Generator[Item, None, int]:
+    """Returns the number of lines. With `text_only`, a record with `text` has no number in use."""
     number = 0
     for number, line in enumerate(lines(stream, limit), 1):
         if line is None:
@@ -32,8 +35,12 @@ def read_json_lines(stream: IO[Any], limit: int) -> Generator[Item, None, int]:
             continue
         try:
             record = orjson.loads(line)
+            is_text = text_only and type(record) is dict and type(record.get("text")) is str
+            exact = is_text or (type(line) is bytes and b"0" * 19 not in line.translate(_DIGITS))
         except orjson.JSONDecodeError:
-            # orjson is strict. NaN, a BOM or a lone surrogate need not cost the record.
+            exact = False
+        if not exact:
+            # orjson rounds an integer past 64 bits, and refuses NaN, a BOM or a lone surrogate.
             text = line.decode(errors="tokenmill") if isinstance(line, bytes) else line
             if not (text := text.lstrip("\ufeff").strip()):
                 continue
@@ -41,6 +48,10 @@ def read_json_lines(stream: IO[Any], limit: int) -> Generator[Item, None, int]:
                 record = _DECODER.decode(text)
             except (ValueError, RecursionError) as error:
                 record = _broken(error)
+                if "}\r{" in text:
+                    record = BadRecord(
+                        "invalid_json", "its lines end in a lone CR. Save it with LF or CRLF"
+                    )
         del line
         yield number, record
     return number

@@ -96,7 +96,14 @@ class PartReader:
             if start == 0:
                 streams.check_start(stream.peek(64)[:64], file, source.encoding)  # type: ignore[attr-defined]
             if file.format == "json" and by_line and source.encoding == "utf-8":
-                self.lines = yield from json_files.read_json_lines(stream, limit)
+                text_only = not (
+                    source.field
+                    or source.template
+                    or source.transform
+                    or source.user
+                    or source.keep
+                )
+                self.lines = yield from json_files.read_json_lines(stream, limit, text_only)
             else:
                 text = streams.as_text(stream, source.encoding, at_start=start == 0)
                 self.lines = (yield from self._parse_text(text, file, by_line)) or 0

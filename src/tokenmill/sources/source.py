@@ -216,7 +216,9 @@ def _source(spec: dict[str, Any], shared: Mapping[str, Any], has_dataset: bool) 
         raise TokenmillError(f"There is no path in {where}.")
     overruled = {key for pair in _EXCLUSIVE if set(pair) & set(spec) for key in pair}
     if has_dataset and not (isinstance(spec["path"], str) and _names_dataset(spec["path"])):
-        overruled |= set(_DATASET_ONLY)  # `--split` is for the dataset, not the files beside it
+        overruled |= {
+            key for key in _DATASET_ONLY if shared.get(key)
+        }  # `--split` is for the dataset, not the files beside it
     source = Source(**{key: shared[key] for key in shared if key not in overruled} | spec)
     if source.is_dataset and source.config is None:
         return replace(source, config=source.name or "")

@@ -109,12 +109,24 @@ def decompressed(raw: Raw, file: File) -> Iterator[IO[bytes]]:
             stream = zstd.open(stored, options={zstd.DecompressionParameter.window_log_max: 31})
         else:
             stream = {"gzip": gzip, "bzip2": bz2, "xz": lzma}[file.compression].open(stored)
+        if file.compression in ("bzip2", "xz"):
+            # They would take a damaged later stream for junk after the end, and stop in silence.
+            stream._buffer.raw._trailing_error = ()
         with stream:
             yield stream
 
 
 def check_start(head: bytes, file: File, encoding: str) -> None:
     """Name the cause where a file's first bytes show that it is not the text it was taken for."""
+    if (
+        encoding in ("utf-16", "utf-32")
+        and head
+        and not head.lstrip(b"\0").startswith((b"\xff\xfe", b"\xfe\xff"))
+    ):
+        raise TokenmillError(
+            f"{file.name} has no {encoding} BOM. If it is {encoding}, pass --encoding "
+            f"{encoding}-le or {encoding}-be."
+        )
     for magic, problem in _NOT_UTF8.items() if encoding == "utf-8" else ():
         if head.startswith(magic):
             raise TokenmillError(f"{file.name} {problem}.")

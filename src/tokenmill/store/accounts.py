@@ -86,7 +86,8 @@ class Account:
         self, files: Sequence[str], lines_before: int, problems: Sequence[tuple[int, int, str]]
     ) -> None:
         for file, line, message in problems[: _PROBLEMS_SHOWN - len(self.problems)]:
-            self.problems.append(f"{files[file]}:{lines_before + line}: {message}")
+            if not any(shown.endswith(message) for shown in self.problems):
+                self.problems.append(f"{files[file]}:{lines_before + line}: {message}")
 
 
 def of_parts(parts: Iterable[PartInfo]) -> Account:

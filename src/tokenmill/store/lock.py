@@ -53,14 +53,19 @@ def _flock(folder: str, name: str, kind: int) -> Iterator[None]:
         yield
 
 
+def is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
+
+
 def _is_alive(lease: dict[str, Any]) -> bool:
-    if lease["host"] == socket.gethostname():
-        try:
-            os.kill(lease["pid"], 0)
-        except ProcessLookupError:
-            return False
-        except PermissionError:
-            pass
+    if lease["host"] == socket.gethostname() and not is_running(lease["pid"]):
+        return False
     return bool(time.time() - lease["time"] < _LEASE_SECONDS)
 
 

@@ -1,11 +1,11 @@
 """The manifest, written last. docs/format.md describes every key."""
 
-import gc
 from typing import Any, TypedDict
 
 import orjson
 
 from tokenmill import storage
+from tokenmill.collector import collector_paused
 from tokenmill.errors import TokenmillError
 
 FORMAT, VERSION = "tokenmill-corpus", 1
@@ -79,15 +79,11 @@ def read_ours(path: str) -> dict[str, Any] | None:
     """The JSON object at `path`, if tokenmill wrote it."""
     if storage.stat(path) is None:
         return None
-    collecting = gc.isenabled()
-    gc.disable()  # it would walk a large manifest again and again as it is parsed
     try:
-        content = orjson.loads(storage.read(path))
+        with collector_paused():
+            content = orjson.loads(storage.read(path))
     except orjson.JSONDecodeError:
         return None
-    finally:
-        if collecting:
-            gc.enable()
     return content if isinstance(content, dict) and content.get("format") == FORMAT else None
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -51,9 +52,10 @@ class Workspace:
         """The manifest, or what an unfinished build noted in its place."""
         if self.previous:
             check_version(self.previous, folder)
-        elif not any(self._ours(RECEIPTS)):
-            for path in [*self._ours(""), *self._ours(TOKENIZER)]:
-                if not storage.TEMPORARY.search(path) and not read_ours(f"{folder}/{path}"):
+        elif not any(self._ours(SHARDS)):  # with shards, it is a corpus that lost its manifest
+            for path in [*self._ours(""), *self._ours(TOKENIZER), *islice(self._ours(RECEIPTS), 1)]:
+                # Another share of a job array may have begun just now.
+                if not storage.TEMPORARY.search(path) and not read_ours(f"{folder}/{UNFINISHED}"):
                     raise TokenmillError(
                         f"{storage.public(folder)}/{path} is not tokenmill's, and building here "
                         "would replace it. Choose another output."
@@ -100,10 +102,19 @@ class Workspace:
 
     def begin(self, date: str | None) -> None:
         """From here until the commit, the corpus does not open."""
-        note = {"format": FORMAT, "version": VERSION, "date": date}
+        note = {
+            "format": FORMAT,
+            "version": VERSION,
+            "date": date,
+            "tokenizer": {"files": self._tokenizer_files()},
+        }
         storage.write(f"{self.folder}/{UNFINISHED}", orjson.dumps(note))
         storage.remove([f"{self.folder}/{MANIFEST}"])
         self._manifest = None
+
+    def _tokenizer_files(self) -> list[str]:
+        """Those that an earlier commit wrote."""
+        return list(self.previous.get("tokenizer", {}).get("files", ()))
 
     def clear(self) -> None:
         """Forget all finished work. Only files that tokenmill wrote are removed."""
@@ -113,6 +124,10 @@ class Workspace:
         for name, data in tokenizer_files.items():
             storage.write(f"{self.folder}/{TOKENIZER}/{name}", data)
         wanted = {f"{TOKENIZER}/{name}" for name in tokenizer_files}
+        ours = {f"{TOKENIZER}/{name}" for name in self._tokenizer_files()}
+        wanted |= {
+            p for p in self._ours(TOKENIZER) if p not in ours and not storage.TEMPORARY.search(p)
+        }
         for part in manifest["parts"]:
             wanted.add(f"{RECEIPTS}/{part['key']}.json")
             wanted.update(f"{SHARDS}/{shard['name']}" for shard in part["shards"])

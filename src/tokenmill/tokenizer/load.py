@@ -153,7 +153,10 @@ def _read_configs(folder: Path) -> dict[str, Any]:
     config: dict[str, Any] = {}
     for path in filter(Path.is_file, map(folder.joinpath, _CONFIGS)):
         try:
-            config |= {k: v for k, v in json.loads(_json_bytes(path)).items() if v is not None}
+            entries = json.loads(_json_bytes(path)).items()
+            config |= {k: v for k, v in entries if v is not None}
+            if path.name == CONFIG_FILE:  # its "there is none" overrules the model's config
+                config |= {f"{k}_id": None for k, v in entries if v is None and k != "eos_token"}
         except (ValueError, AttributeError) as error:
             raise TokenmillError(f"{path} is not a JSON object: {error}") from None
     files = {"default": folder / TEMPLATE_FILE}

@@ -4,12 +4,12 @@ The engine is given the model and the split pattern. Added tokens, normalizing a
 are done around it, by the reference or by rules simple enough to be sure of.
 """
 
-import gc
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import orjson
 
+from tokenmill.collector import collector_paused
 from tokenmill.tokenizer.convert import SPACE, bpe_model
 from tokenmill.tokenizer.reference import JsonReference, SentencePieceReference
 from tokenmill.tokenizer.tokenizer import Tokenizer
@@ -61,13 +61,8 @@ def restate(tokenizer: Tokenizer) -> Restated:
     kind = type(reference.backend.model).__name__
     if kind != "BPE":
         raise Unsupported(f"no fast engine is exact for {kind}")
-    collecting = gc.isenabled()
-    gc.disable()  # half of the time to parse 300,000 merges would go to the collector
-    try:
+    with collector_paused():
         description = orjson.loads(tokenizer.data)
-    finally:
-        if collecting:
-            gc.enable()
     model = description["model"] | {"type": "BPE", "dropout": None}
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         raise Unsupported("its BPE marks word boundaries")

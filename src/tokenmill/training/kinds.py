@@ -85,15 +85,15 @@ def train_bpe(pieces: Sequence[bytes], settings: Settings) -> Files:
     vocab = {entry: id_ for id_, entry in enumerate(dict.fromkeys(entries))}
     with (
         storage.failing_as("write", tempfile.gettempdir()),
-        tempfile.NamedTemporaryFile(prefix="tokenmill-") as file,
+        tempfile.TemporaryFile(prefix="tokenmill-") as file,
     ):
         for piece in pieces:
             text = piece.decode().lower().encode() if settings.lowercase else piece
             space = b" " if settings.add_prefix_space and not text[:1].isspace() else b""
             file.write(space + text.translate(_HIDE_NEWLINES) + b"\n")
-        file.flush()
+        file.seek(0)
         _, learned = gigabpe.train_bpe(
-            [file.name],
+            [f"/dev/fd/{file.fileno()}"],  # it has no name, so even a killed run leaves nothing
             settings.size + 1000,  # some merges will hold the end of a line, and are dropped
             min_frequency=settings.min_frequency,
             pretokenizer="bytelevel",

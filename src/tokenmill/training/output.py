@@ -1,6 +1,7 @@
 """Where a trained tokenizer goes: a folder, or one JSON file."""
 
 import json
+import logging
 from contextlib import ExitStack
 from typing import Any
 
@@ -61,3 +62,9 @@ class Output:
                 file.commit()
         stale = set(self.record.get("files", ())) & set(self._existing) - set(files)
         storage.remove(map(self._path_of, stale))
+        for name in sorted(set(self._existing) - stale - set(files)):
+            logging.getLogger("tokenmill").warning(
+                "%s was left as it was, and may be loaded with the new tokenizer. Remove it if it "
+                "is the old one's.",
+                self._path_of(name),
+            )

@@ -1,15 +1,17 @@
 """A bounded, even sample of the inputs' text."""
 
 import heapq
+import os
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
 
-from tokenmill.errors import utf8_of
+from tokenmill import storage
+from tokenmill.errors import TokenmillError, utf8_of
 from tokenmill.pipeline.inputs import Batches, Ledger, plan
 from tokenmill.pipeline.progress import showing_progress
 from tokenmill.render.chat.conversation import Conversation, content_of
@@ -83,10 +85,24 @@ def draw(
     seed: int,
     progress: bool | str = False,
     output: str | None = None,
+    skip_output: bool = False,
 ) -> Sample:
-    """Every piece of text has the same chance, whichever source, file or place it is in."""
+    """Every piece of text has the same chance, whichever source, file or place it is in.
+
+    If the file `output` is among the inputs, that is an error, unless `skip_output`.
+    """
     rng, ledger = random.Random(seed), Ledger()
-    chosen = list(_some_parts(plan(sources, output), _READ_AT_MOST * max(budget, 25 << 20), rng))
+    parts = plan(sources, output)
+    for index, part in enumerate(parts if output and os.path.isfile(output) else ()):
+        others = tuple(p for p in part.pieces if not storage.same_file(p.file.url, output or ""))
+        if len(others) < len(part.pieces) and not skip_output:
+            raise TokenmillError(f"The output {output} is one of the inputs. Choose another.")
+        parts[index] = replace(part, pieces=others)
+    chosen = list(
+        _some_parts(
+            [part for part in parts if part.pieces], _READ_AT_MOST * max(budget, 25 << 20), rng
+        )
+    )
     kept: list[tuple[float, int, bytes]] = []  # a heap whose top is the first to be dropped
     size = text_bytes = count = 0
     bar = 1.0

@@ -84,7 +84,9 @@ def run_training(
     budget = kind.sample_bytes if request.sample_bytes is None else request.sample_bytes
     check_at_least("--sample-bytes", budget, 1)
 
-    sample = draw(sources, budget, request.seed, progress, output.path)
+    sample = draw(
+        sources, budget, request.seed, progress, output.path, skip_output=bool(output.record)
+    )
     if not sample.pieces:
         raise TokenmillError(accounts.explain_nothing(sample.account))
     accounts.log_warnings(sample.account)

@@ -64,7 +64,11 @@ def recognise(record: Mapping[str, Any]) -> str:
             "--assistant",
         )
     for column in MESSAGE_COLUMNS:
-        if column in record and holds_messages(parsed(record[column])):
+        if (
+            column in record
+            and holds_messages(found := parsed(record[column]))
+            and (found or not record.get("text"))
+        ):
             return "messages"
     if (
         "instruction" in record
@@ -237,6 +241,8 @@ def _content(content: Any, role: str, number: int) -> str | list[str] | None:
             if role == "tool" and not re.search("image|audio|video", str(part["type"])):
                 return _string(content)  # a result that happens to have a key named `type`
             raise _not_text(str(part["type"]))
+        if not isinstance(part, str) and "text" not in part:
+            raise _bad(f"a text part of message {number} has no `text`")
         texts.append(part if isinstance(part, str) else _string(part.get("text")))
     return texts if len(texts) > 1 else "".join(texts)
 
