@@ -1,6 +1,8 @@
 # Everything is installed into .venv, and again whenever pyproject.toml changes.
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled as they are used, which is minutes quicker than compiling all of torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
@@ -11,7 +13,7 @@ demo: .venv/core
 	$(BIN)/tokenmill inspect build/corpus --seq-len 256 --html build/report.html
 
 test: .venv/test
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/test
 	$(BIN)/ruff check .
@@ -23,9 +25,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e .
+	$(BIN)/python -m pip install -q --no-compile -e .
 	touch $@
 
 .venv/test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[test]'
+	$(BIN)/python -m pip install -q --no-compile -e '.[test]'
 	touch $@
