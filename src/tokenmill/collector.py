@@ -1,4 +1,4 @@
-"""Python's cycle collector, which doubles the time to parse a large file of JSON."""
+"""Python's cycle collector, which doubles the time to make a million small objects."""
 
 import gc
 from collections.abc import Iterator

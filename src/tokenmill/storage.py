@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from stat import S_ISREG
 from typing import IO, Any, NamedTuple
 
 from tokenmill.errors import TokenmillError
@@ -96,9 +97,15 @@ def _remote_entry(url: str, info: dict[str, Any]) -> Entry:
     return Entry(url, int(info["size"]), str(version).strip('"'))
 
 
-def _local_entry(path: str) -> Entry:
-    status = os.stat(path)
+def _entry(path: str, status: os.stat_result) -> Entry:
     return Entry(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _local_entry(path: str) -> Entry:
+    try:
+        return _entry(path, os.stat(path))
+    except OSError as error:  # such as a link that leads nowhere
+        raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _as_url(like: str, path: str, found: str) -> str:
@@ -113,9 +120,13 @@ def _as_url(like: str, path: str, found: str) -> str:
 
 def stat(path: str) -> Entry | None:
     """The file at `path`. None if there is nothing, or a folder."""
+    if not is_url(path):
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return _entry(path, status) if S_ISREG(status.st_mode) else None
     with failing_as("read", path):
-        if not is_url(path):
-            return _local_entry(path) if os.path.isfile(path) else None
         filesystem, inner = _remote(path)
         with suppress(FileNotFoundError):
             info = filesystem.info(inner)
@@ -135,16 +146,15 @@ def walk(folder: str) -> list[Entry]:
             filesystem, inner = _remote(folder)
             found = filesystem.find(inner, detail=True)
             return [_remote_entry(_as_url(folder, inner, p), info) for p, info in found.items()]
-        entries, seen = [], set()
+        entries: list[Entry] = []
+        seen = set()
         for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             if (real := os.path.realpath(parent)) in seen:  # a link that leads back
                 folders.clear()
                 continue
             seen.add(real)
-            for path in (os.path.join(parent, name) for name in names):
-                with failing_as("read", path):
-                    entries.append(_local_entry(path))
+            entries += map(_local_entry, map(os.path.join(parent, "").__add__, names))
         return entries
 
 
@@ -198,7 +208,7 @@ def read(path: str, start: int = 0, end: int | None = None) -> bytes:
         if is_url(path):
             filesystem, inner = _remote(path)
             return bytes(filesystem.cat_file(inner, start=start or None, end=end))
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0 if end is None else -1) as file:
             file.seek(start)
             return file.read(-1 if end is None else end - start)
 

@@ -78,7 +78,7 @@ def _try_part(job: Job, part: Part, found: Estimate, ledger: Ledger) -> Any:
         and not piece.file.compression
     ):
         start, stop = piece.file.rows or (0, count_records(piece.file, source))
-        part = replace(part, pieces=(replace(piece, start=start, stop=stop),))  # to measure by rows
+        part = replace(part, pieces=(piece._replace(start=start, stop=stop),))  # to measure by rows
     sums, started, batches = np.zeros(5), time.monotonic(), job.batches(part, lambda _: None)
     for tokens, table, kept in job.documents(part, batches):
         masks = 0 if tokens.mask is None else len(tokens.ids)

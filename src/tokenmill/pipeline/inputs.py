@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from tokenmill import storage
+from tokenmill.collector import collector_paused
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.sources.datasets import dataset_files
 from tokenmill.sources.files import list_files
@@ -25,8 +26,9 @@ _BATCH_RECORDS = 4096
 def plan(sources: Sequence[Source], output: str | None = None) -> list[Part]:
     parts = []
     for index, source in enumerate(sources):
-        files = dataset_files(source) if source.is_dataset else list_files(source, output)
-        parts += plan_parts(index, source, files)
+        with collector_paused():
+            files = dataset_files(source) if source.is_dataset else list_files(source, output)
+            parts += plan_parts(index, source, files)
     return parts
 
 

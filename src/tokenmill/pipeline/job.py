@@ -34,7 +34,7 @@ _NOT_IN_KEYS = {
     "name", "weight", "part_bytes", "input_format", "config", "data_dir", "data_files", "revision",
     "split", "keep_in_memory", "num_proc",
 }  # fmt: skip
-_THREADS_PAY_FROM = 4 << 20  # bytes; the threaded path has a library to import
+_THREADS_PAY_FROM = 64 << 20  # bytes; the threaded path has a library to import
 
 
 @dataclass(frozen=True)

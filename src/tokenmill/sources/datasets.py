@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -60,7 +59,7 @@ def dataset_files(source: Source) -> list[File]:
             for file in splits.files(cut.splitname):
                 rows = max(start - position, 0), min(stop - position, count(file))
                 if rows[0] < rows[1]:
-                    files.append(file if rows == (0, count(file)) else replace(file, rows=rows))
+                    files.append(file if rows == (0, count(file)) else file._replace(rows=rows))
                 position += count(file)
         return files
 
@@ -100,7 +99,7 @@ class _Splits:
             raise TokenmillError(f"The dataset lists {storage.public(path)}, which does not exist.")
         file = file_of(entry, path.rpartition("/")[2], format_)
         if self._base and file.name.startswith(self._base):
-            return replace(file, name=self._label + file.name.removeprefix(self._base))
+            return file._replace(name=self._label + file.name.removeprefix(self._base))
         return file
 
     def _locate(self, split: str) -> tuple[list[str], str]:

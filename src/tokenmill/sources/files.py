@@ -4,7 +4,8 @@ import logging
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
@@ -31,11 +32,11 @@ _OUTPUT = re.compile(
     r"|tokenizer/(tokenizer|chat_template)[._].*|tokenizer(_config)?\.json)"
 )
 """The files of a corpus or of a trained tokenizer, below its folder."""
+_NUMBER = re.compile(r"([0-9]+)")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-@dataclass(frozen=True, slots=True)
-class File:
+class File(NamedTuple):
     url: str
     """Where to open it from any process. It may hold credentials."""
     name: str
@@ -52,14 +53,18 @@ class File:
 
 def split_extension(path: str) -> tuple[str | None, str | None]:
     """The format and compression that a name claims."""
-    words = storage.public(path).rpartition("/")[2].lower().split(".")[1:]
+    return _claims(storage.public(path).rpartition("/")[2].partition(".")[2])
+
+
+@lru_cache(maxsize=256)
+def _claims(extensions: str) -> tuple[str | None, str | None]:
+    words = extensions.lower().split(".")
     compression = _COMPRESSIONS.get(words[-1]) if words else None
     words = words[:-1] if compression else words
     return _FORMATS.get(words[-1]) if words else None, compression
 
 
-def file_of(entry: storage.Entry, relative: str, forced: str | None, base: str = "") -> File:
-    """`base` is a folder that the file's name leaves out."""
+def file_of(entry: storage.Entry, relative: str, forced: str | None) -> File:
     claimed, compression = split_extension(entry.path)
     name = storage.public(entry.path)
     format_ = _FORMATS.get(forced, forced) if forced else claimed
@@ -70,7 +75,7 @@ def file_of(entry: storage.Entry, relative: str, forced: str | None, base: str =
         )
     if format_ == "parquet" and compression and storage.read(entry.path, 0, 4) == b"PAR1":
         compression = None  # pandas' habit: x.parquet.gzip names the codec inside
-    name = name.removeprefix(base).encode(errors="backslashreplace").decode()
+    name = name.encode(errors="backslashreplace").decode()
     return File(
         storage.absolute(entry.path),
         name,
@@ -118,12 +123,10 @@ def _expand(path: str, forced: str | None, output: str | None) -> list[File]:
     below = {entry.path.removeprefix(root): entry for entry in entries}
     if output:  # it may be unfinished, with no shard yet to know it by
         inside = storage.absolute(output) + "/"
-        own = {r: storage.absolute(entry.path) for r, entry in below.items()}
-        below = {
-            r: entry
-            for r, entry in below.items()
-            if not (own[r].startswith(inside) and _OUTPUT.fullmatch(own[r], len(inside)))
-        }
+        for relative, entry in list(below.items()):
+            own = storage.absolute(entry.path) if _OUTPUT.search(relative) else ""
+            if own.startswith(inside) and _OUTPUT.fullmatch(own, len(inside)):
+                del below[relative]
     names = _data_among(
         below, forced, storage.public(path), exact=bool(wildcard) and path[-1] not in "*/"
     )
@@ -165,4 +168,4 @@ def _data_among(names: Iterable[str], forced: str | None, path: str, exact: bool
 
 def _natural(name: str) -> tuple[list[str | int], str]:
     """So that part2 comes before part10."""
-    return [int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", name))], name
+    return [int(s) if i % 2 else s for i, s in enumerate(_NUMBER.split(name))], name

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import xxhash
 
@@ -20,8 +21,7 @@ _FILE_COST = 2 << 10  # opening a file takes as long as reading this much
 _SLICES_PER_ROW_GROUP = 4  # a slice must first decode the rows before it
 
 
-@dataclass(frozen=True, slots=True)
-class Piece:
+class Piece(NamedTuple):
     """A file, or the lines that start in a range of its bytes, or a range of its rows."""
 
     file: File

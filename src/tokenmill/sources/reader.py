@@ -1,6 +1,7 @@
 """From a part to its records."""
 
-from collections.abc import Collection, Generator, Iterator
+import io
+from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
@@ -44,8 +45,7 @@ class PartReader:
 
     def __iter__(self) -> Iterator[tuple[int, int, Any]]:
         for index, piece in enumerate(self._part.pieces):
-            is_table = piece.file.format in ("parquet", "arrow")
-            for line, record in self._table(piece) if is_table else self._stream(piece):
+            for line, record in self._items(piece):
                 yield index, line, record
             self._finished_bytes += piece.size
             self._raw, self._rows_share = None, 0.0
@@ -58,6 +58,18 @@ class PartReader:
             with streams.decompressed(streams.Raw(piece.file, 0, before), piece.file) as stream:
                 line += sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
         return place_in(piece.file, line)
+
+    def _items(self, piece: Piece) -> Iterable[Item]:
+        file, source = piece.file, self._source
+        if file.format in ("parquet", "arrow"):
+            return self._table(piece)
+        is_one_text = file.format == "text" and not (source.split_on or source.separator)
+        is_small = file.size <= min(SNIFF_BYTES, source.max_record_bytes) and not file.compression
+        if not (is_one_text and is_small):
+            return self._stream(piece)
+        data = storage.read(file.url)  # a stream takes longer to set up than this does to read
+        streams.check_start(data, file, source.encoding)
+        return [(1, streams.as_text(io.BytesIO(data), source.encoding).read())]
 
     def _table(self, piece: Piece) -> Iterator[Item]:
         from tokenmill.sources import tables
