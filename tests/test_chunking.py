@@ -8,6 +8,8 @@ from support import EOT, odd_strings, prose, public_data, sentences, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError, chunk
+from tokenmill.tokenizer.encoder import Encoder
+from tokenmill.tokens import Text
 
 
 @pytest.fixture(scope="module", params=["bpe", "sentencepiece", "wordpiece"])
@@ -229,3 +231,17 @@ def test_long_runs_of_one_character(any_tokenizer):
         chunks = chunk(text, any_tokenizer, 16)
         check(text, chunks, any_tokenizer, 16)
         assert len(chunks) <= 70
+
+
+@pytest.mark.parametrize("name", ["gpt2", "smollm2", "llama3", "qwen3", "mistral"])
+def test_the_ruler_measures_any_slice_as_the_reference_does(name, real):
+    tokenizer, rng = tokenmill.load_tokenizer(real(name)), random.Random(0)
+    encoder, extra = Encoder(tokenizer), [*list(tokenizer.reference.added)[-3:], "\u2581", "12 "]
+    assert encoder.fast
+    for string in [*prose(20), *odd_strings(300, 0, extra=extra)]:
+        ruler = encoder.ruler(Text(string))
+        assert len(ruler.ends) == len(tokenizer.encode(string))
+        assert list(ruler.ends) == sorted(ruler.ends)
+        for _ in range(4):
+            start, end = sorted(rng.randint(0, len(string)) for _ in range(2))
+            assert ruler.measure(start, end) == len(tokenizer.encode(string[start:end]))

@@ -46,7 +46,7 @@ class Tokens:
     mask: Mask | None = None
 
 
-def offsets_of(lengths: Ints | Sequence[int]) -> NDArray[np.int64]:
+def offsets_of(lengths: Ints | Mask | Sequence[int]) -> NDArray[np.int64]:
     """Where each of several runs starts when they are laid end to end, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

@@ -14,23 +14,26 @@ _TERMINAL = re.compile(rf"[{_STOPS}][-—{re.escape(_CLOSERS)}]*\Z")
 _CLOSING = re.compile(rf"[{re.escape(_CLOSERS)}]*(?=\s|\Z)|[”’」』）》]+")
 # What looks like a sentence's end, whatever follows. A short word could be an abbreviation.
 _STOP = re.compile(rf"[.!?](?:(?<=[^\W\d]{{4}}\.)|(?<=[!?]))[{re.escape(_CLOSERS)}]*(?=\s)")
-_MAY_END = re.compile(f"[{_STOPS}]")
+_INSIDE_A_WORD = re.compile("[.!?][A-Za-z0-9]")
+_TO_PARAGRAPH_END = re.compile(rf"[-—{re.escape(_CLOSERS)}]*(?=\n\n|\Z)")
 _QUOTES = '"“”„‘«»‹›()[]（）「」『』《》'
 _QUOTE = re.compile(f"[{re.escape(_QUOTES)}]")
 # Where "the 18th" is written "18.", which the splitter takes for an end before a capital.
 _ORDINAL_DOTS = {"cs", "da", "de", "et", "fi", "hr", "hu", "lv", "nb", "no", "pl", "sk", "sl", "tr"}
 _ORDINAL = re.compile(r"\s\d{1,2}\.\Z")
 _UNQUOTE = dict.fromkeys(map(ord, _QUOTES), " ")
-_LINE = re.compile(r"\S(?=[^\S\n]*\n)")
 _STRONG_CLAUSE = re.compile(r"[;:؛；：](?:(?<=[；：])|(?=\s))")
 _CLAUSE = re.compile(rf"[,،–—，、](?:[{re.escape(_CLOSERS)}]*(?=\s)|(?<=[，、—]))")
 _WORD = re.compile(r"\S(?=\s)")
-_LINE_END = re.compile(r"[^\S\n]*\n")
-_BLANK_LINE = re.compile(r"[^\S\n]*\n[^\S\n]*\n")
-_UNDERLINE = re.compile(r"[^\S\n]*\n([-=~^*#])\1{2,}[^\S\n]*\n")
+_SPACES = re.compile(r"\s*")
+_NEWLINE = re.compile("\n")
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
+_LINE_END = re.compile(
+    r"[^\S\n]*\n(?:(?P<blank>[^\S\n]*\n)|(?P<underline>([-=~^*#])\3{2,}[^\S\n]*\n))?"
+)
 _NUMBER = r"(\d+(\.\d+)*|[IVXLC]+)"
-_HEADING = re.compile(rf"#{{1,6}} .*|{_NUMBER}[.)]|([-=~^*#])\3{{2,}}")
-_NUMBERED_TITLE = re.compile(rf"\w+ {_NUMBER}\.")
+_HEADING = re.compile(rf"\s*+(?:#{{1,6}} .*|{_NUMBER}[.)]|([-=~^*#])\3{{2,}})")
+_NUMBERED_TITLE = re.compile(rf"\s*+\w++ {_NUMBER}\.")
 _LONGEST_HEADING = 100
 
 Tier = Callable[[int, int], Iterator[int]]
@@ -44,14 +47,14 @@ def language_code(language: str) -> str:
 
 def _sentence_ends(text: str, language: str, plain: str | None = None) -> list[int]:
     """`plain` is the text as the splitter is to see it, if that is another of the same length."""
-    ends = {
+    ends = [
         found["start_index"] + len(sentence)
         for found in sentencex.get_sentence_boundaries(language, plain or text)
         if (sentence := found["text"].rstrip())
-    }
+    ]
     if "。" in text:  # the splitter takes a following digit to continue the sentence
-        ends.update(match.end() for match in re.finditer(r"。(?=[0-9a-z])", text))
-    return sorted(ends)
+        return sorted({*ends, *(match.end() for match in re.finditer(r"。(?=[0-9a-z])", text))})
+    return ends
 
 
 def _could_be_a_title(line: str) -> bool:
@@ -64,13 +67,26 @@ class Boundaries:
     def __init__(self, text: str, language: str) -> None:
         self.text, self._language = text, language
         self._ends: dict[int, list[int]] = {}
+        self._one_stop = text
+        """With every kind of stop as a full stop, since `rfind` is far quicker than a pattern."""
+        for stop in _STOPS[1:]:
+            if stop in text:
+                self._one_stop = self._one_stop.replace(stop, ".")
 
-    def fallbacks(self) -> Iterator[Tier]:
-        """For when no sentence end fits."""
-        yield self._quoted_sentences
-        yield partial(self._matches, _STOP)
-        yield partial(self._line_ends, True)
-        yield partial(self._line_ends, False)
+    def _last_stop(self, after: int, up_to: int) -> int:
+        """The position past the last full stop or the like that could end a sentence, or 0."""
+        while (up_to := self._one_stop.rfind(".", after, up_to)) >= 0:
+            if not _INSIDE_A_WORD.match(self.text, up_to):
+                break
+        return up_to + 1
+
+    def fallbacks(self, after: int, up_to: int) -> Iterator[Tier]:
+        """For when no sentence end fits between the two."""
+        if self._last_stop(after, up_to):
+            yield self._quoted_sentences
+            yield partial(self._matches, _STOP)
+        yield partial(self._line_ends, _BLANK_LINE)
+        yield partial(self._line_ends, _NEWLINE)
         yield from (partial(self._matches, pattern) for pattern in (_STRONG_CLAUSE, _CLAUSE, _WORD))
         yield self._characters
         yield lambda after, up_to: (
@@ -79,24 +95,26 @@ class Boundaries:
 
     def sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter takes each paragraph by itself, so only those near a cut are given to it."""
-        position = up_to
-        while position > after:
-            start = max(0, self.text.rfind("\n\n", 0, position))
-            for end in reversed(self._ends_in_paragraph(start, after, position)):
+        text, position = self.text, up_to
+        while position := self._last_stop(after, position):
+            if last := _TO_PARAGRAPH_END.match(text, position):  # where the splitter always ends
+                ends, position = [last.end()], position - 1
+            else:
+                start = max(0, text.rfind("\n\n", 0, position))
+                ends, position = self._ends_in_paragraph(start, after, up_to), start
+            for end in reversed(ends):
                 if (cut := self._sentence_cut(end)) and cut <= up_to:
                     yield cut
-            position = start
+                    up_to = cut - 1
 
     def _ends_in_paragraph(self, start: int, after: int, up_to: int) -> list[int]:
-        text = self.text
-        if not _MAY_END.search(text, max(start, after), up_to):
-            return []
         if start not in self._ends:
-            stop = text.find("\n\n", start + 2)
-            paragraph = text[start:] if stop < 0 else text[start:stop]
-            self._ends[start] = [start + end for end in _sentence_ends(paragraph, self._language)]
+            stop = self.text.find("\n\n", start + 2)
+            paragraph = self.text[start:] if stop < 0 else self.text[start:stop]
+            self._ends[start] = _sentence_ends(paragraph, self._language)
         ends = self._ends[start]
-        return ends[bisect_right(ends, after) : bisect_right(ends, up_to)]
+        within = ends[bisect_right(ends, after - start) : bisect_right(ends, up_to - start)]
+        return [start + end for end in within]
 
     def _sentence_cut(self, end: int) -> int | None:
         """The splitter also ends one at a paragraph, in a URL, and before a closing quote."""
@@ -107,13 +125,13 @@ class Boundaries:
             return None
         if self._language in _ORDINAL_DOTS and _ORDINAL.search(text, max(0, end - 4), end):
             return None
-        is_sentence = _TERMINAL.search(text, max(0, end - 6), end) and not self.strands(end)
-        return end if is_sentence else None
+        is_sentence = self._one_stop[end - 1] == "." or _TERMINAL.search(text, max(0, end - 6), end)
+        return end if is_sentence and not self.strands(end) else None
 
     def _quoted_sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter keeps a quotation whole, but a long one has sentences inside it."""
         text = self.text[after : up_to + 80]
-        if _MAY_END.search(text) and (_QUOTE.search(text) or self._follows_quote(after)):
+        if _QUOTE.search(text) or self._follows_quote(after):
             for end in _sentence_ends(text, self._language, text.translate(_UNQUOTE))[-2::-1]:
                 if (cut := self._sentence_cut(after + end)) and cut <= up_to:
                     yield cut
@@ -121,21 +139,16 @@ class Boundaries:
     def _follows_quote(self, position: int) -> bool:
         return bool(_QUOTE.search(self.text, self.text.rfind("\n\n", 0, position) + 1, position))
 
-    def _line_ends(self, paragraphs: bool, after: int, up_to: int) -> Iterator[int]:
-        text = self.text
-        beyond = _LINE_END.match(text, up_to)
-        newline = beyond.end() if beyond else up_to
-        while (newline := text.rfind("\n", after, newline)) >= 0:
-            cut = newline
+    def _line_ends(self, pattern: re.Pattern[str], after: int, up_to: int) -> Iterator[int]:
+        text, spaces = self.text, _SPACES.match(self.text, up_to)
+        assert spaces
+        for found in reversed(list(pattern.finditer(text, after, spaces.end()))):
+            cut = found.start()
             while cut > after and text[cut - 1].isspace():
                 cut -= 1
-            if (
-                cut > after
-                and (not paragraphs or _BLANK_LINE.match(text, cut))
-                and not self.strands(cut)
-            ):
+            if after < cut <= up_to and not self.strands(cut):
                 yield cut
-            newline = cut
+                up_to = cut - 1
 
     def _matches(self, pattern: re.Pattern[str], after: int, up_to: int) -> Iterator[int]:
         near = max(after, up_to - 100)  # there is often one close by
@@ -160,19 +173,20 @@ class Boundaries:
     def strands(self, cut: int) -> bool:
         """Whether a cut here would part a heading, or a line ending in a colon, from its sequel."""
         text = self.text
-        ends_line = _LINE_END.match(text, cut)
-        if ends_line and text[max(0, cut - 4) : cut].rstrip("-—*_").endswith((":", "：")):
-            return True
-        earliest = max(0, cut - _LONGEST_HEADING)
+        earliest = cut - _LONGEST_HEADING if cut > _LONGEST_HEADING else 0
         start = text.rfind("\n", earliest, cut) + 1
-        if not start and earliest:
-            return False
-        line = text[start:cut].strip()
-        if _HEADING.fullmatch(line) or _UNDERLINE.match(text, cut):
+        is_short = bool(start or not earliest)
+        if is_short and _HEADING.fullmatch(text, start, cut):
             return True
-        if not _BLANK_LINE.match(text, cut) or (
-            _TERMINAL.search(line[-6:]) and not _NUMBERED_TITLE.fullmatch(line)
-        ):
+        if not (ends_line := _LINE_END.match(text, cut)):
+            return False
+        is_stop = self._one_stop[cut - 1] == "."
+        if not is_stop and text[max(0, cut - 4) : cut].rstrip("-—*_").endswith((":", "：")):
+            return True
+        if not is_short or ends_line.lastgroup != "blank":
+            return is_short and ends_line.lastgroup == "underline"
+        is_sentence = is_stop or _TERMINAL.search(text, max(start, cut - 6), cut)
+        if is_sentence and not _NUMBERED_TITLE.fullmatch(text, start, cut):
             return False
         above = [earlier.strip() for earlier in text[max(0, start - 300) : start].split("\n")[:-1]]
         if any(above[-1:]):
@@ -183,8 +197,11 @@ class Boundaries:
 
     def past_headings(self, start: int, up_to: int) -> int:
         """Where the headings that stand at `start` end."""
-        for match in _LINE.finditer(self.text, start, min(up_to, start + 3 * _LONGEST_HEADING)):
-            if not self.strands(match.end()):
-                break
-            start = match.end()
+        text, position, limit = self.text, start, min(up_to, start + 3 * _LONGEST_HEADING)
+        while (newline := text.find("\n", position, limit)) >= 0:
+            if line := text[position:newline].rstrip():
+                if not self.strands(position + len(line)):
+                    break
+                start = position + len(line)
+            position = newline + 1
         return start

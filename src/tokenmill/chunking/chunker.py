@@ -1,6 +1,7 @@
 """Choosing the cuts. One encoding of a stretch of text estimates them, and each is then checked."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -68,27 +69,24 @@ class _View:
     """A stretch of the text, with a ruler of its tokens. Positions count from its own start."""
 
     def __init__(self, text: Text, start: int, end: int, encoder: Encoder, budget: Budget) -> None:
-        self.offset, self._encoder, self._budget = start, encoder, budget
-        self._text = text.slice(start, end)
-        self.size = end - start
-        self._ends = encoder.token_ends(self._text)
+        stretch = text.slice(start, end)
+        self.offset, self.size = start, end - start
+        self._string, self._budget = stretch.string, budget
+        self._ends, self._measure = encoder.ruler(stretch)
         self.tokens = len(self._ends)
-        self.boundaries = Boundaries(self._text.string, budget.language)
-
-    def tokens_before(self, position: int) -> int:
-        return int(self._ends.searchsorted(position, "right"))
+        self.boundaries = Boundaries(stretch.string, budget.language)
 
     def reach(self, start: int, tokens: int) -> int:
         """About how far that many tokens go from `start`."""
-        index = self.tokens_before(start) + tokens - 1
-        return self.size if index >= self.tokens else max(start, int(self._ends[max(index, 0)]))
+        index = bisect_right(self._ends, start) + tokens - 1
+        return self.size if index >= self.tokens else max(start, self._ends[max(index, 0)])
 
     def next_start(self, position: int) -> int:
-        found = _NOT_SPACE.search(self._text.string, position)
+        found = _NOT_SPACE.search(self._string, position)
         return found.start() if found else self.size
 
     def measured(self, start: int, end: int) -> Cut:
-        return Cut(start, end, len(self._encoder.encode([self._text.slice(start, end)])[0].ids))
+        return Cut(start, end, self._measure(start, end))
 
     def last_fitting(self, tier: Tier, start: int, after: int, up_to: int) -> Cut | None:
         most = self._budget.most
@@ -129,14 +127,14 @@ class _View:
         up_to = max(self.reach(start, self._budget.most), start + 1)
         body = boundaries.past_headings(start, up_to)
         for after in dict.fromkeys((body, start)):
-            for tier in boundaries.fallbacks():
+            for tier in boundaries.fallbacks(after, up_to):
                 if cut := self.last_fitting(tier, start, after, up_to):
                     return cut
         cut = self.measured(start, start + 1)
         if cut.tokens > self._budget.most:
             raise TokenmillError(
                 f"A limit of {self._budget.most} token(s) is too small: the character "
-                f"{self._text.string[start]!r} alone takes {cut.tokens}. Raise the limit."
+                f"{self._string[start]!r} alone takes {cut.tokens}. Raise the limit."
             )
         return cut
 
@@ -145,19 +143,18 @@ class _View:
         overlap = self._budget.overlap
         ends = list(self.boundaries.sentences(previous.start, previous.end)) if overlap else []
         if ends[:1] == [previous.end]:
-            last = self.tokens_before(previous.end)
+            last = bisect_right(self._ends, previous.end)
             for start in map(self.next_start, reversed(ends[1:])):
-                is_near = last - self.tokens_before(start) <= overlap + _SLACK
+                is_near = last - bisect_right(self._ends, start) <= overlap + _SLACK
                 if is_near and self.measured(start, previous.end).tokens <= overlap:
                     yield start
 
     def following(self, previous: Cut | None, position: int, is_end: bool) -> Cut:
         """The next chunk, whose new text starts at `position`."""
-        starts = self.overlapping_starts(previous) if previous else ()
-        for start in (*starts, position):
+        for start in self.overlapping_starts(previous) if previous else ():
             if cut := self.at_sentence(start, position, is_end):
                 return cut
-        return self.elsewhere(position)
+        return self.at_sentence(position, position, is_end) or self.elsewhere(position)
 
     def balanced(self, before: Cut, tail: Cut, fresh: int) -> list[Cut]:
         """The last two chunks, cut again near their middle. Up to `fresh` is overlap."""
@@ -166,7 +163,7 @@ class _View:
         if whole.tokens <= budget.most:
             return [whole]
         middle = self.reach(before.start, whole.tokens // 2)
-        for tier in (boundaries.sentences, *boundaries.fallbacks()):
+        for tier in (boundaries.sentences, *boundaries.fallbacks(fresh, before.end)):
             ends = list(tier(fresh, before.end))
             for end in sorted(ends, key=lambda end: abs(end - middle))[:8]:
                 first = self.measured(before.start, end)
@@ -181,7 +178,7 @@ class _View:
 
 
 def _shifted(cut: Cut, by: int) -> Cut:
-    return Cut(cut.start + by, cut.end + by, cut.tokens)
+    return Cut(cut.start + by, cut.end + by, cut.tokens) if by else cut
 
 
 def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
@@ -221,10 +218,12 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
 
 
 def _covers(view: _View, position: int, last: int, budget: Budget) -> bool:
+    if view.offset + view.size == last:
+        return True
     reach = view.reach(position - view.offset, budget.most + _SLACK)
     # WordPiece makes one token of any long word, so a view could otherwise grow without end.
     too_wide = view.offset + view.size - position > max(1 << 20, 256 * budget.most)
-    return view.offset + view.size == last or reach + _MARGIN < view.size or too_wide
+    return reach + _MARGIN < view.size or too_wide
 
 
 @lru_cache(maxsize=2)

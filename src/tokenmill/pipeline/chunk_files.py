@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +30,7 @@ from tokenmill.tokenizer.tokenizer import Tokenizer
 from tokenmill.tokens import Text
 
 log = logging.getLogger("tokenmill")
-_BLOCK = 8 << 20
+_BLOCK = 4 << 20
 
 
 @dataclass
@@ -86,21 +86,28 @@ class _Task:
             done = _Done(out.name, batches.tally, 0)
             for batch in batches:
                 self._encoder.check(sample, [text for *_, text in batch])
+                rows: list[dict[str, Any]] = []
+                sizes: list[int] = []
                 for file, line, text in batch:
+                    place = {
+                        "source": source.name,
+                        "file": part.pieces[file].file.name,
+                        "line": line,
+                    }
                     for start, end, tokens in cuts(text, self._encoder, budget):
-                        row: dict[str, Any] = {"text": text.string[start:end]}
-                        if self.details:
-                            row |= {
-                                "source": source.name,
-                                "file": part.pieces[file].file.name,
-                                "line": line,
-                            }
-                            row |= {"start": start, "end": end, "tokens": tokens}
-                        out.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
-                        done.chunks, done.tokens = done.chunks + 1, done.tokens + tokens
-                        done.tally.notes["chunks_short"] += tokens < budget.least
+                        row = {"text": text.string[start:end]}
+                        span = {"start": start, "end": end, "tokens": tokens}
+                        rows.append(row | place | span if self.details else row)
+                        sizes.append(tokens)
+                out.write(_json_lines(rows))
+                done.chunks, done.tokens = done.chunks + len(sizes), done.tokens + sum(sizes)
+                done.tally.notes["chunks_short"] += sum(size < budget.least for size in sizes)
         done.lines = batches.reader.lines
         return done
+
+
+def _json_lines(rows: Iterable[dict[str, Any]]) -> bytes:
+    return b"".join([orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows])
 
 
 class _Writer:
@@ -111,21 +118,20 @@ class _Writer:
         self._parquet: Any = None
         self._started = False
 
-    def write(self, lines: list[bytes]) -> None:
+    def write(self, lines: bytes) -> None:
         if self._extension == ".parquet":
             import pyarrow as pa
             import pyarrow.parquet as pq
 
-            table = pa.Table.from_pylist(list(map(orjson.loads, lines)))
+            table = pa.Table.from_pylist(list(map(orjson.loads, lines.splitlines())))
             with storage.failing_as("write", self._file.path):
                 self._parquet = self._parquet or pq.ParquetWriter(self._file.file, table.schema)
                 self._parquet.write_table(table)
         elif self._extension == ".json":
-            self._file.write(
-                (b",\n" if self._started else b"[\n") + b",\n".join(line[:-1] for line in lines)
-            )
+            self._file.write(b",\n" if self._started else b"[\n")
+            self._file.write(lines[:-1].replace(b"\n", b",\n"))
         else:
-            self._file.write(b"".join(lines))
+            self._file.write(lines)
         self._started = True
 
     def close(self) -> None:
@@ -147,11 +153,11 @@ def _writing(output: str, extension: str) -> Iterator[_Writer]:
         file.commit()
 
 
-def _blocks(file: IO[bytes], lines_before: int) -> Iterator[list[bytes]]:
-    while lines := file.readlines(_BLOCK):
+def _blocks(file: IO[bytes], lines_before: int) -> Iterator[bytes]:
+    while lines := file.read(_BLOCK) + file.readline():
         if lines_before:
-            rows = (row | {"line": row["line"] + lines_before} for row in map(orjson.loads, lines))
-            lines = [orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows]
+            rows = map(orjson.loads, lines.splitlines())
+            lines = _json_lines(row | {"line": row["line"] + lines_before} for row in rows)
         yield lines
 
 

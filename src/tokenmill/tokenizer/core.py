@@ -12,7 +12,7 @@ import tokenizers
 from tokenmill.tokenizer.convert import SPACE
 from tokenmill.tokenizer.restate import Unsupported, restate
 from tokenmill.tokenizer.tokenizer import Tokenizer
-from tokenmill.tokens import Ints
+from tokenmill.tokens import Ints, offsets_of
 
 NAME = "gigatoken"
 _ASCII = bytes(range(128))
@@ -92,6 +92,13 @@ class Core:
         self._verdicts[codes] = _SAFE
         self._verdicts[[ord(character) for character in risky]] = _RISKY
 
+    def encode_one(self, run: bytes) -> Ints:
+        if self._encoded > _BYTES_PER_LOAD:
+            self._load()
+        self._encoded += len(run)
+        ids: Ints = self._engine.encode(run)
+        return ids
+
     def encode(self, runs: list[bytes], parallel: bool) -> list[Ints]:
         if self._encoded > _BYTES_PER_LOAD:
             self._load()
@@ -102,19 +109,30 @@ class Core:
         ids, offsets = np.asarray(layout.content.data), np.asarray(layout.offsets).tolist()
         return [ids[start:end] for start, end in pairwise(offsets)]
 
+    def _pieces(self) -> list[bytes]:
+        """The text that each id stands for."""
+        if self.byte_level:
+            vocab = self._engine.vocab
+            pieces = [vocab.get(id_, b"") for id_ in range(self._size)]
+        else:
+            pieces = [
+                bytes.fromhex(piece[3:5])
+                if re.fullmatch(r"<0x[0-9A-F]{2}>", piece)
+                else piece.replace(SPACE, " ").encode()
+                for piece in map(self._tokenizer.spelling, range(self._size))
+            ]
+        for token in self._tokenizer.reference.added.values():
+            pieces[token.id] = token.content.encode()
+        return pieces
+
     @cached_property
     def widths(self) -> Ints:
         """How many bytes of text each id stands for."""
-        widths = np.zeros(self._size, np.int64)
-        if self.byte_level:
-            vocab = {
-                id_: len(piece) for id_, piece in self._engine.vocab.items() if id_ < self._size
-            }
-            widths[list(vocab)] = list(vocab.values())
-        else:
-            pieces = map(self._tokenizer.spelling, range(self._size))
-            byte = re.compile(r"<0x[0-9A-F]{2}>")
-            widths[:] = [len(byte.sub("b", p).replace(SPACE, " ").encode()) for p in pieces]
-        for token in self._tokenizer.reference.added.values():
-            widths[token.id] = len(token.content.encode())
-        return widths
+        return np.fromiter(map(len, self._pieces()), np.int64)
+
+    @cached_property
+    def character_widths(self) -> Ints:
+        """How many characters start in each id's text."""
+        pieces = self._pieces()
+        starts = np.frombuffer(b"".join(pieces), np.uint8) & 0xC0 != 0x80
+        return np.diff(offsets_of(starts)[offsets_of(list(map(len, pieces)))]).astype(np.int32)

@@ -1,9 +1,10 @@
 """Text to Tokens: the one encoder, and the one place that adds BOS and EOS."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,15 @@ class Framing:
 
     prefix: tuple[int, ...] = ()
     suffix: tuple[int, ...] = ()
+
+
+class Ruler(NamedTuple):
+    """The tokens of a text, for choosing where to cut it."""
+
+    ends: Sequence[int]
+    """Where in the string each token ends. One that ends inside a character takes all of it."""
+    measure: Callable[[int, int], int]
+    """The exact number of tokens in a slice that is encoded on its own."""
 
 
 def framing_of(
@@ -110,15 +120,17 @@ class Encoder:
         """Each text's tokens, with nothing added."""
         return self._encode(list(map(self.controls.mark, texts)), None)
 
-    def token_ends(self, text: Text) -> Ints:
-        """Where in the string each of its tokens ends. Inside a character counts as before it."""
+    def ruler(self, text: Text) -> Ruler:
         marked = self.controls.mark(text)
-        ends = self.fast.character_ends(marked) if self.fast else None
+        ends, count = self.fast.ruler(marked) if self.fast else (None, None)
         if ends is None:
             ((_, spans),) = self.reference.locate([marked], spans=True)
             assert spans is not None
             ends = np.maximum.accumulate(spans[:, 1])
-        return ends
+        # A slice could leave whole, and so real, a spelling that here runs into the user's data.
+        if count is None or (marked.escaped and text.data is not None):
+            return Ruler(ends.data, lambda a, b: len(self.encode([text.slice(a, b)])[0].ids))
+        return Ruler(ends.data, lambda a, b: count(text.string[a:b]))
 
     def check(self, sample: guard.Sample, texts: Sequence[Text]) -> None:
         """Raises EngineMismatch if the fast engine is wrong on the sample's share of the texts."""

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -28,6 +28,14 @@ class _Layout(NamedTuple):
     tokens: list[Ints]
     spaces: list[int]
     """The positions in the string at which a space was put in."""
+
+    def joined(self, encoded: list[Ints]) -> Ints:
+        """The text's ids, from those of its runs."""
+        if not self.tokens:
+            return encoded[0]
+        arrays = encoded + self.tokens
+        arrays[::2], arrays[1::2] = encoded, self.tokens
+        return np.concatenate(arrays)
 
 
 class FastEngine:
@@ -85,12 +93,8 @@ class FastEngine:
             if layout is None:
                 results.append(None)
                 continue
-            ids, count = encoded[at], len(layout.runs)
-            if count > 1:
-                arrays = [ids] * (2 * count - 1)
-                arrays[::2], arrays[1::2] = encoded[at : at + count], layout.tokens
-                ids = np.concatenate(arrays)
-            at += count
+            ids = layout.joined(encoded[at : at + len(layout.runs)])
+            at += len(layout.runs)
             if text.trained is not None:
                 masked.append(
                     (len(results), ids, _in_bytes(text.string, text.trained, layout.spaces))
@@ -154,14 +158,7 @@ class FastEngine:
                 raise _Declined  # positions may have moved, and only the reference tracks them
             if self._late and self._late.search(run):
                 raise _Declined
-        if (
-            core.space != "never"
-            and run
-            and (
-                core.space == "always"
-                or (run[0] not in self._spaces and (start == 0 or core.space == "if missing"))
-            )
-        ):
+        if core.space != "never" and self._takes_space(run, start == 0):
             run = " " + run
             layout.spaces.append(start)
         utf8 = run.encode()
@@ -169,20 +166,34 @@ class FastEngine:
             raise _Declined
         layout.runs.append(utf8)
 
-    def character_ends(self, text: Marked) -> Ints | None:
-        """Where in the string each token ends, unless normalizing or a put-in space hides that."""
-        (encoded,) = self.encode([text])
-        if encoded is None or not len(encoded.ids):
-            return None
-        ends, utf8 = self._core.widths.take(encoded.ids).cumsum(), text.string.encode()
-        surplus = int(ends[-1]) - len(utf8)
-        if not 0 <= surplus <= (self._core.space != "never"):
-            return None
-        ends -= surplus
-        if len(utf8) == len(text.string):
-            return ends
-        continuations = np.flatnonzero(np.frombuffer(utf8, np.uint8) & 0xC0 == 0x80)
-        return np.asarray(ends - continuations.searchsorted(ends, "right"))
+    def _takes_space(self, run: str, first: bool) -> bool:
+        space = self._core.space
+        if not run or space == "never":
+            return False
+        return space == "always" or (
+            run[0] not in self._spaces and (first or space == "if missing")
+        )
+
+    def ruler(self, text: Marked) -> tuple[Ints | None, Callable[[str], int] | None]:
+        """Where in the string each token ends, and a quick count of any slice's own tokens.
+
+        The first is None where normalizing or put-in spaces hide it. The second is None unless
+        the text is all one run that needs no care, as then so is each of its slices.
+        """
+        core, layout = self._core, self._lay_out(text)
+        if layout is None:
+            return None, None
+        ids = layout.joined(core.encode(layout.runs, False))
+        ends = core.character_widths.take(ids, mode="clip").cumsum(dtype=np.int32)
+        count = self._count if len(layout.runs) == 1 and core.keeps(text.string) else None
+        surplus = (int(ends[-1]) if len(ends) else 0) - len(text.string)
+        if not 0 <= surplus <= (core.space != "never"):
+            return None, count
+        return ends - surplus if surplus else ends, count
+
+    def _count(self, run: str) -> int:
+        spaced = " " + run if self._takes_space(run, True) else run
+        return len(self._core.encode_one(spaced.encode()))
 
     def _with_masks(
         self, arrays: Sequence[Ints], bounds: Sequence[list[int]]
