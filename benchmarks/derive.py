@@ -42,10 +42,10 @@ def parquet(output: Path, corpus: Path) -> None:
 
 
 def converted(output: Path, model: Path) -> None:
-    from tokenmill import load_tokenizer
     from tokenmill.tokenizer.convert import tokenizer_json
+    from tokenmill.tokenizer.load import read_tokenizer
 
-    output.write_text(json.dumps(tokenizer_json(load_tokenizer(model).reference.proto)))
+    output.write_text(json.dumps(tokenizer_json(read_tokenizer(model).reference.proto)))
 
 
 def one_text(output: Path, corpus: Path, size: str) -> None:

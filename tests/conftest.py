@@ -22,6 +22,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import tokenmill
 from tokenmill.cli.main import main
+from tokenmill.corpus.corpus import view_of
 from tokenmill.report.statistics import statistics
 
 collect_ignore = [] if os.environ.get("TOKENMILL_TEST_ISOLATED") else ["isolated"]
@@ -133,7 +134,7 @@ def corpus_of(build):
 
 @pytest.fixture
 def found():
-    return statistics
+    return lambda corpus, *more: statistics(view_of(corpus), *more)
 
 
 @pytest.fixture

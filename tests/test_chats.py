@@ -11,6 +11,7 @@ from tokenizers import AddedToken, processors
 import tokenmill
 from tokenmill import TokenmillError, hf
 from tokenmill.report.samples import marked
+from tokenmill.tokenizer.load import read_tokenizer
 
 TEMPLATE = (
     "{{ bos_token }}{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
@@ -46,7 +47,7 @@ def chats(corpus_of, chatty):
 
 def shown(corpus):
     """Each document with its trained tokens in brackets, and ChatML made short."""
-    texts = [marked(corpus.tokenizer, d.ids, d.mask, colour=False) for d in corpus]
+    texts = [marked(read_tokenizer(corpus.tokenizer), d.ids, d.mask, colour=False) for d in corpus]
     return [
         re.sub(r"<\|im_start\|>(\w)\w+\n", r"\1:", t).replace("<|im_end|>", "|").replace("\n", "")
         for t in texts
@@ -192,7 +193,9 @@ def test_a_prompt_and_its_completion_are_tokenized_once(engine, corpus_of, live,
     assert document.ids[:-1].tolist() == live.encode("Q: 1+1\nA: two").ids
     assert document.ids[document.mask].tolist() == [live.token_to_id("Ġtwo"), 0]
     corpus = corpus_of([record], tokenizer=spm, engine=engine)
-    assert [corpus.tokenizer.spelling(i) for i in corpus[0].ids[corpus[0].mask].tolist()] == [
+    assert [
+        read_tokenizer(corpus.tokenizer).spelling(i) for i in corpus[0].ids[corpus[0].mask].tolist()
+    ] == [
         "▁two",
         "</s>",
     ]

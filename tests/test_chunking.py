@@ -9,6 +9,7 @@ from support import EOT, odd_strings, prose, public_data, sentences, write_jsonl
 import tokenmill
 from tokenmill import TokenmillError, chunk
 from tokenmill.tokenizer.encoder import Encoder
+from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokens import Text
 
 
@@ -236,7 +237,10 @@ def test_long_runs_of_one_character(any_tokenizer):
 @pytest.mark.parametrize("name", ["gpt2", "smollm2", "llama3", "qwen3", "mistral"])
 def test_the_ruler_measures_any_slice_as_the_reference_does(name, real):
     tokenizer, rng = tokenmill.load_tokenizer(real(name)), random.Random(0)
-    encoder, extra = Encoder(tokenizer), [*list(tokenizer.reference.added)[-3:], "\u2581", "12 "]
+    encoder, extra = (
+        Encoder(read_tokenizer(tokenizer)),
+        [*list(read_tokenizer(tokenizer).reference.added)[-3:], "\u2581", "12 "],
+    )
     assert encoder.fast
     for string in [*prose(20), *odd_strings(300, 0, extra=extra)]:
         ruler = encoder.ruler(Text(string))

@@ -15,6 +15,7 @@ from tokenmill.tokenizer import core
 from tokenmill.tokenizer.controls import any_of
 from tokenmill.tokenizer.convert import bpe_model
 from tokenmill.tokenizer.encoder import Encoder, Framing
+from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Text
 
@@ -53,7 +54,7 @@ def test_real_tokenizers_on_real_text_and_random_unicode(name, real, corpus_of):
 
 @pytest.mark.parametrize("name", ["gpt2", "smollm2", "qwen3", "mistral"])
 def test_every_code_point_that_the_fast_engine_takes(name, real):
-    encoder = Encoder(tokenmill.load_tokenizer(real(name)))
+    encoder = Encoder(read_tokenizer(real(name)))
     # The ideographs and syllables are one class each, so a few stand for the rest.
     blocks = [
         (0, 0x3500),
@@ -77,7 +78,7 @@ def test_every_code_point_that_the_fast_engine_takes(name, real):
 
 
 def sentencepiece_json(spm, **steps):
-    proto = tokenmill.load_tokenizer(spm).reference.proto
+    proto = read_tokenizer(spm).reference.proto
     tokenizer = Tokenizer.from_str(json.dumps({"model": bpe_model(proto)}))
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
     for name, step in steps.items():
@@ -138,7 +139,7 @@ ADDED = ["<turn>", "<greedy>", "<think>", "<late>", "<LATE>", "<TURN>"]
 
 @pytest.mark.parametrize("parse", [False, True])
 def test_each_kind_of_pipeline_equals_the_reference(variant, parse):
-    encoder = Encoder(tokenmill.load_tokenizer(variant))
+    encoder = Encoder(read_tokenizer(variant))
     assert encoder.name == "gigatoken", encoder.why
     strings = odd_strings(1500, extra=ADDED)
     variant.encode_special_tokens = not parse
@@ -154,7 +155,9 @@ def test_masks_from_the_fast_engine_equal_the_references(variant):
         cuts = sorted(rng.sample(range(len(string) + 1), min(4, (len(string) + 1) // 2 * 2)))
         spans = list(zip(cuts[::2], cuts[1::2], strict=True))
         texts.append(Text(string, trained=spans, data=spans[:1]))
-    ours, theirs = (Encoder(tokenizer, engine).encode(texts) for engine in ("auto", "reference"))
+    ours, theirs = (
+        Encoder(read_tokenizer(tokenizer), engine).encode(texts) for engine in ("auto", "reference")
+    )
     for text, a, b in zip(texts, ours, theirs, strict=True):
         assert (a.ids.tolist(), a.mask.tolist()) == (b.ids.tolist(), b.mask.tolist()), ascii(text)
 
@@ -162,7 +165,7 @@ def test_masks_from_the_fast_engine_equal_the_references(variant):
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_text_between_real_control_tokens_is_encoded_as_it_would_be_in_place(variant, engine):
     """With `<turn>` escaped in the data, ids are those of a tokenizer that lacks `<turn>`."""
-    encoder = Encoder(tokenmill.load_tokenizer(variant), engine)
+    encoder = Encoder(read_tokenizer(variant), engine)
     description = json.loads(variant.to_str())
     for token in description["added_tokens"]:
         token["content"] = token["content"].replace("<turn>", "<absent>")
@@ -186,7 +189,7 @@ def test_a_normalizer_cannot_turn_data_into_a_control_token(live):
     live.normalizer = normalizers.Lowercase()
     live.add_special_tokens([AddedToken("<turn>", normalized=True)])
     for engine in ("auto", "reference"):
-        encoder = Encoder(tokenmill.load_tokenizer(live), engine)
+        encoder = Encoder(read_tokenizer(live), engine)
         (got,) = encoder.encode([Text("<turn>a<TURN>b", data=[(6, 14)])])
         assert got.ids.tolist().count(live.token_to_id("<turn>")) == 1
 
@@ -204,7 +207,7 @@ def long_texts():
 
 
 def check_windows(tokenizer):
-    encoder = Encoder(tokenizer, "reference")
+    encoder = Encoder(read_tokenizer(tokenizer), "reference")
     for name, string in long_texts().items():
         text, sizes = encoder.controls.mark(Text(string, trained=[(5, 3000), (9000, 9100)])), []
 
@@ -285,7 +288,7 @@ def test_an_unknown_pipeline_goes_to_the_reference_with_a_reason(live, corpus_of
 
 
 def test_threads_give_the_same_ids(live):
-    encoder, texts = Encoder(tokenmill.load_tokenizer(live)), [Text(t) for t in prose(300)]
+    encoder, texts = Encoder(read_tokenizer(live)), [Text(t) for t in prose(300)]
     alone = encoder.documents(texts, Framing(), Counter())
     encoder.parallel = True
     threaded = encoder.documents(texts, Framing(), Counter())

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokenmill
 from tokenmill import TokenmillError
-from tokenmill.corpus import corpus as corpus_module
+from tokenmill.corpus import view
 from tokenmill.exports import megatron, tables
 
 CHAT = {"prompt": "##", "completion": "%%"}
@@ -17,8 +17,8 @@ CHAT = {"prompt": "##", "completion": "%%"}
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(corpus_module, "_BLOCK_TOKENS", 700)
-    monkeypatch.setattr(tables, "_BLOCK_TOKENS", 700)
+    monkeypatch.setattr(view, "BLOCK_TOKENS", 700)
+    monkeypatch.setattr(tables, "BLOCK_TOKENS", 700)
 
 
 @pytest.fixture(params=["uint16", "uint32"])

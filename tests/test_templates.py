@@ -20,6 +20,7 @@ from tokenmill.render.chat.format import ChatFormat
 from tokenmill.render.chat.sandbox import Template
 from tokenmill.render.renderer import Renderer
 from tokenmill.tokenizer.encoder import Encoder
+from tokenmill.tokenizer.load import read_tokenizer
 
 transformers = pytest.importorskip("transformers")
 if not find_spec("trl"):
@@ -177,7 +178,7 @@ class Subject:
         self.theirs = transformers.PreTrainedTokenizerFast(
             tokenizer_object=live, bos_token="<bos>", eos_token="<eos>", chat_template=source
         )
-        tokenizer = tokenmill.load_tokenizer(self.theirs)
+        tokenizer = read_tokenizer(self.theirs)
         self.renderer = Renderer(
             tokenmill.Source("-"), tokenizer, datetime.date.today().isoformat()
         )

@@ -10,6 +10,7 @@ from tokenizers import trainers
 
 import tokenmill
 from tokenmill import TokenmillError, hf, train_tokenizer
+from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.vocabularies import byte_level_bpe
 from tokenmill.training import sample
 
@@ -35,7 +36,7 @@ def test_each_kind_on_real_text(kind, tmp_path, corpus_of):
     eos = [] if kind == "wordpiece" else [theirs.eos_token_id]
     assert [d.ids.tolist() for d in corpus] == [ids + eos for ids in theirs(texts)["input_ids"]]
     assert (corpus.manifest["engine"]["name"] == "gigatoken") == (kind in ("bpe", "sentencepiece"))
-    first = [ours.spelling(id_) for id_ in range(6)]
+    first = [read_tokenizer(ours).spelling(id_) for id_ in range(6)]
     if kind == "wordpiece":
         assert first == ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "<x>"]
         assert theirs("Darcy")["input_ids"] == [2, *ours.encode("darcy"), 3]
@@ -86,7 +87,7 @@ def test_a_long_line_is_learned_from_and_the_largest_size_is_named(kind, tmp_pat
     largest = int(str(error.value).rstrip(".").rpartition(" ")[2])
     tokenizer = train_tokenizer(tmp_path / "a.txt", tmp_path / "tok", kind, largest)
     assert tokenizer.vocab_size == largest
-    assert any("zqxv" in tokenizer.spelling(id_) for id_ in range(largest))
+    assert any("zqxv" in read_tokenizer(tokenizer).spelling(id_) for id_ in range(largest))
     with pytest.raises(TokenmillError, match="smallest size that works"):
         train_tokenizer(tmp_path / "a.txt", tmp_path / "small", kind, 9)
 
@@ -166,12 +167,12 @@ def test_chats_train_a_tokenizer_that_builds_them(tmp_path, build):
     document = build(path, tokenizer=tmp_path / "tok")[0]
     assert (
         tokenizer.vocab_size == 350
-        and tokenizer.spelling(document.ids[document.mask][-1]) == "<|im_end|>"
+        and read_tokenizer(tokenizer).spelling(document.ids[document.mask][-1]) == "<|im_end|>"
     )
     lone = train_tokenizer(
         path, tmp_path / "a.json", "bpe", 350, special_tokens=["<|im_end|>", "</s>"]
     )
-    assert lone.spelling(lone.eos_id) == EOT
+    assert read_tokenizer(lone).spelling(lone.eos_id) == EOT
 
 
 def test_get_tokenizer(live, tmp_path):

@@ -16,12 +16,14 @@ from tokenmill.sources.datasets import loading
 from tokenmill.sources.source import Source
 from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokenizer.load import read_tokenizer
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokenizer.vocabularies import read_merges, read_vocab_json, read_vocab_txt
 from tokenmill.tokens import Text, offsets_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
+
+__all__ = ["get_tokenizer", "load_chat_dataset", "load_text_dataset", "tokenize"]
 
 
 def tokenize(
@@ -64,11 +66,11 @@ def _ids_of(texts: list[str], tokenizer: Any) -> list[list[int]]:
         )
     ours = _loaded(read_tokenizer(tokenizer))
     prefix, suffix = ours.reference.prefix, ours.reference.suffix
-    return [[*prefix, *ours.encode(text, control_tokens="parse"), *suffix] for text in texts]
+    return [[*prefix, *ours.encode(text, parse=True), *suffix] for text in texts]
 
 
 @lru_cache(maxsize=1)
-def _loaded(tokenizer: Tokenizer) -> Tokenizer:
+def _loaded(tokenizer: TokenizerSpec) -> TokenizerSpec:
     """The equal one from the last batch, which has already parsed its vocabulary."""
     return tokenizer
 
@@ -142,9 +144,8 @@ def load_text_dataset(
     check_choice("kind", kind, ("base",))
     contents = Contents(Source(path, template=format, placeholder=placeholder))
     ours = read_tokenizer(tokenizer)
-    if ours.eos_id is None:
+    if (eos := ours.named_spellings.get("eos_token")) is None:
         raise TokenmillError(f"Tokenizer {ours.name} names no EOS token. Set its `eos_token`.")
-    eos = ours.spelling(ours.eos_id)
     adds_its_own = bool(ours.reference.suffix)
 
     def text_of(row: Mapping[str, Any]) -> str:

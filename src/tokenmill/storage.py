@@ -88,9 +88,7 @@ def _remote_entry(url: str, info: dict[str, Any]) -> Entry:
     version = next(
         (info[key] for key in keys if info.get(key)), UNKNOWN_VERSION + secrets.token_hex(8)
     )
-    if isinstance(
-        version, datetime
-    ):  # some back ends give a number in one call and this in another
+    if isinstance(version, datetime):  # some back ends give a number in other calls
         version = version.timestamp()
     if info.get("size") is None:
         raise TokenmillError(f"{public(url)} does not say how large it is. Download it first.")

@@ -11,7 +11,7 @@ from tokenmill.chunking.boundaries import Boundaries, Tier, language_code
 from tokenmill.errors import TokenmillError, check_at_least, utf8_of
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
 
 MIN_TOKENS = 50
@@ -227,7 +227,7 @@ def _covers(view: _View, position: int, last: int, budget: Budget) -> bool:
 
 
 @lru_cache(maxsize=2)
-def _encoder(tokenizer: Tokenizer) -> Encoder:
+def _encoder(tokenizer: TokenizerSpec) -> Encoder:
     return Encoder(tokenizer)
 
 

@@ -8,7 +8,7 @@ from tokenmill.cli import source_flags
 from tokenmill.cli.parsing import (
     Options,
     Switch,
-    add_progress,
+    add_encoding,
     amount,
     command,
     in_colour,
@@ -26,13 +26,12 @@ def add_to(commands: Any) -> None:
         run,
         "INPUT... -o DIR --tokenizer NAME",
         "tokenize text or chats into a corpus; running it again resumes",
-        "tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\ntokenmill "
-        "build recipe.toml",
+        "tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\n"
+        "tokenmill build recipe.toml",
     )
+    add_encoding(parser)
     add = parser.add_argument
     add("-o", "--output", metavar="DIR", help="the corpus's folder")
-    add("--tokenizer", metavar="NAME", help="a hub id, a folder, a tokenizer.json or a .model")
-    add("--workers", metavar="N", type=int, help="default: every core")
     add("--overwrite", action="store_true", help="start afresh; removes only what tokenmill wrote")
     add(
         "--keep",
@@ -55,7 +54,6 @@ def add_to(commands: Any) -> None:
         metavar="I/N",
         help="build one share, for a job array; a last plain run commits",
     )
-    add_progress(parser)
     source_flags.add_inputs(parser)
     source_flags.add_chats(parser, rendered=True)
     source_flags.add_chunking(parser, limit=True)
@@ -71,7 +69,6 @@ def add_to(commands: Any) -> None:
         choices=("escape", "parse"),
         help="what their spellings in data are (default: escape, as text)",
     )
-    add("--engine", choices=("auto", "reference"), help="reference turns the fast engine off")
     add(
         "--shard-tokens",
         metavar="N",

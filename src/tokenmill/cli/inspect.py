@@ -73,9 +73,9 @@ def inspect(options: Options) -> None:
             say(["", terminal.inert(f"Wrote {options['html']}")])
     if show:
         selecting = {k: v for k, v in options.items() if k not in ("html", "seq_len", "ctx_len")}
-        _, corpus, _ = inspection.selected(**selecting)
-        for index in range(min(show, len(corpus))):
-            say(shown(corpus[index], corpus.tokenizer, in_colour()))
+        _, view, _ = inspection.selected(**selecting)
+        for index in range(min(show, len(view))):
+            say(shown(view[index], view.tokenizer, in_colour()))
 
 
 def verify(options: Options) -> None:

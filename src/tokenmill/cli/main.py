@@ -27,8 +27,8 @@ def parser() -> argparse.ArgumentParser:
     root = Parser(
         prog="tokenmill",
         description="Turn raw text and conversations into the exact tokens that a model trains on.",
-        epilog="example:\n  tokenmill build data/*.jsonl.zst -o corpus --tokenizer "
-        "openai-community/gpt2\n"
+        epilog="example:\n"
+        "  tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\n"
         "  tokenmill inspect corpus --seq-len 2048",
     )
     root.add_argument("--version", action="version", version=f"tokenmill {__version__}")

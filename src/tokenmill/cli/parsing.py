@@ -51,6 +51,15 @@ def add_progress(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    """For the commands that run a tokenizer over all of their inputs."""
+    add = parser.add_argument
+    add("--tokenizer", metavar="NAME", help="a hub id, a folder, a tokenizer.json or a .model")
+    add("--workers", metavar="N", type=int, help="default: every core")
+    add("--engine", choices=("auto", "reference"), help="reference turns the fast engine off")
+    add_progress(parser)
+
+
 def progress_style(options: Options) -> bool | str:
     style: bool | str = {None: True, True: "bar", False: "lines"}[options.pop("rich", None)]  # type: ignore[assignment]
     return style if logging.getLogger("tokenmill").isEnabledFor(logging.INFO) else False

@@ -53,6 +53,10 @@ class Documents:
     def __len__(self) -> int:
         return int(self.first[-1])
 
+    @property
+    def name(self) -> str:
+        return ", ".join(store.name for store in self.stores)
+
     def shard(self, index: int) -> Shard:
         store, within = self._homes[index]
         return store.shard(within)

@@ -9,8 +9,9 @@ from typing import Any, overload
 import numpy as np
 import xxhash
 
-from tokenmill.corpus.corpus import Corpus, joined
+from tokenmill.corpus.corpus import Corpus, corpus_of, view_of
 from tokenmill.corpus.rows import Batch, Rows
+from tokenmill.corpus.view import View, end_to_end
 from tokenmill.errors import TokenmillError, check_at_least
 from tokenmill.packing.order import derived, permutation, shuffled
 from tokenmill.tokens import Ints, offsets_of
@@ -77,8 +78,8 @@ def mix(
     """
     parts = list(parts)
     if all(isinstance(part, Corpus) for part in parts):
-        mixed: MixedRows | Corpus
-        mixed, shares = mix_documents(parts, weights, tokens, seed)
+        view, shares = mix_documents(list(map(view_of, parts)), weights, tokens, seed)
+        mixed: MixedRows | Corpus = corpus_of(view)
     elif all(isinstance(part, Rows) for part in parts):
         mixed = MixedRows(parts, weights, tokens, seed)
         shares = mixed.shares
@@ -107,8 +108,8 @@ def _as_mixed(asked: Sequence[Share], sizes: Sequence[int], tokens: Sequence[int
 
 
 def mix_documents(
-    parts: Sequence[Corpus], weights: Sequence[float] | None, tokens: int | None, seed: int
-) -> tuple[Corpus, list[Share]]:
+    parts: Sequence[View], weights: Sequence[float] | None, tokens: int | None, seed: int
+) -> tuple[View, list[Share]]:
     """Each part keeps its order, and they advance together."""
     sizes, taken = [int(part.lengths.sum()) for part in parts], []
     shares = _asked(sizes, weights, tokens)
@@ -131,7 +132,7 @@ def mix_documents(
         progress.append((lengths.cumsum() - lengths / 2) / max(1, lengths.sum()))
         first += len(part)
     order = np.argsort(np.concatenate(progress), kind="stable")
-    return joined(parts).select(np.concatenate(chosen)[order]), _as_mixed(shares, sizes, taken)
+    return end_to_end(parts).taking(np.concatenate(chosen)[order]), _as_mixed(shares, sizes, taken)
 
 
 class MixedRows(Rows):
@@ -142,10 +143,10 @@ class MixedRows(Rows):
     ) -> None:
         sizes = [part.tokens for part in parts]
         shares = _asked(sizes, weights, tokens)
-        self.parts, self._seed = list(parts), seed
-        self.corpus, self.seq_len = parts[0].corpus, parts[0].seq_len
+        self._parts, self._seed = list(parts), seed
+        self.view, self.seq_len = parts[0].view, parts[0].seq_len
         for part in parts:
-            self.corpus.documents.stores[0].check_same_tokenizer(part.corpus.documents.stores[0])
+            self.view.documents.stores[0].check_same_tokenizer(part.view.documents.stores[0])
             if part.seq_len != self.seq_len:
                 raise TokenmillError(
                     f"Rows of {self.seq_len} and of {part.seq_len} tokens cannot be mixed."
@@ -164,7 +165,7 @@ class MixedRows(Rows):
     @property
     def repeats(self) -> list[float]:
         """How many times each part is gone through."""
-        return [n / max(1, len(part)) for part, n in zip(self.parts, self._counts, strict=True)]
+        return [n / max(1, len(part)) for part, n in zip(self._parts, self._counts, strict=True)]
 
     @property
     def tokens(self) -> int:
@@ -172,7 +173,7 @@ class MixedRows(Rows):
 
     @property
     def fingerprint(self) -> str:
-        words = [*(part.fingerprint for part in self.parts), *self._counts, self._seed]
+        words = [*(part.fingerprint for part in self._parts), *self._counts, self._seed]
         return xxhash.xxh3_128_hexdigest(" ".join(map(str, words)).encode())
 
     def batch(self, rows: Ints) -> Batch:
@@ -181,7 +182,7 @@ class MixedRows(Rows):
         shape = len(rows), self.seq_len
         whole = Batch(*(np.empty(size, np.int64) for size in (shape, shape, shape, len(rows))))
         for owner in np.unique(owners).tolist():
-            part, chosen = self.parts[owner], owners == owner
+            part, chosen = self._parts[owner], owners == owner
             turns = (slots[chosen] - self._starts[owner]) % len(part)
             own = part.batch(shuffled(turns, len(part), derived(self._seed, owner)))
             for array, values in zip(whole, own, strict=True):

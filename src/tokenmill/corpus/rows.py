@@ -1,19 +1,21 @@
 """Rows: a plan, filled with a corpus's tokens."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
+from tokenmill.corpus.view import View
+from tokenmill.errors import TokenmillError
 from tokenmill.packing.plan import Account, Plan, position
+from tokenmill.packing.planner import longest_segment, make_plan
 from tokenmill.tokens import Ints, offsets_of, positions_in
 
-if TYPE_CHECKING:
-    from tokenmill.corpus.corpus import Corpus
-
+log = logging.getLogger("tokenmill")
 IGNORED = -100
 Row = dict[str, Ints]
 
@@ -42,8 +44,8 @@ class Rows(ABC):
     """`rows[i]` is a dict of `input_ids`, `labels`, `position_ids` and `offsets`."""
 
     seq_len: int
-    corpus: "Corpus"
-    """The corpus that they come from, or the first of several."""
+    view: View
+    """The documents that they come from, or those of the first of several parts."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -73,25 +75,45 @@ class Rows(ABC):
         }
 
 
+class Packing(NamedTuple):
+    seq_len: int
+    method: str | None = None
+    ctx_len: int | None = None
+    overflow: str = "split"
+    tail: str = "pad"
+    seed: int = 0
+
+
 class PackedRows(Rows):
     """It pickles as its corpus and settings, and plans again where it is needed."""
 
-    def __init__(
-        self, corpus: "Corpus", settings: tuple[int, str, int | None, str, str, int]
-    ) -> None:
-        self.corpus, self._settings, self.seq_len = corpus, settings, settings[0]
-        known = corpus.manifest["tokenizer"]
+    def __init__(self, view: View, packing: Packing) -> None:
+        self.view, self.seq_len = view, packing.seq_len
+        self._method = packing.method or ("best-fit" if view.is_chat.any() else "concat")
+        self._packing = packing._replace(method=self._method)
+        known = view.manifest["tokenizer"]
         self._pad_id = next(id_ for id_ in (known["pad_id"], known["eos_id"], 0) if id_ is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedRows, (self.corpus, self._settings)
+        return PackedRows, (self.view, self._packing)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} rows of {self.seq_len:,} tokens, by {self.account.method}>"
 
     @cached_property
     def plan(self) -> Plan:
-        return self.corpus.plan(*self._settings)
+        view, (seq_len, _, ctx_len, overflow, tail, seed) = self.view, self._packing
+        limit = longest_segment(seq_len, ctx_len)
+        long_chats = view.is_chat & (view.lengths > limit)
+        dropped = {"chat_too_long": long_chats}
+        if overflow == "truncate":
+            for index in np.flatnonzero(long_chats).tolist():
+                mask = view[index].mask
+                long_chats[index] = mask is not None and not mask[1:limit].any()
+            dropped = {"truncated_to_nothing_trained": long_chats}
+        return make_plan(
+            view.lengths, seq_len, self._method, ctx_len, overflow, tail, seed, dropped
+        )
 
     @property
     def account(self) -> Account:
@@ -103,7 +125,7 @@ class PackedRows(Rows):
 
     @property
     def fingerprint(self) -> str:
-        words = [self.corpus.fingerprint, len(self), *self._settings]
+        words = [self.view.fingerprint, len(self), *self._packing]
         return xxhash.xxh3_128_hexdigest(" ".join(map(str, words)).encode())
 
     def __len__(self) -> int:
@@ -111,9 +133,7 @@ class PackedRows(Rows):
 
     def batch(self, rows: Ints) -> Batch:
         counts, document, start, length = self.plan.segments(rows)
-        ids, mask = self.corpus.documents.gather(
-            self.corpus.numbers(document), start, length, np.int64
-        )
+        ids, mask = self.view.gather(document, start, length, np.int64)
         bounds, last = offsets_of(length), offsets_of(counts)
         labels = ids.copy() if mask is None else np.where(mask, ids, IGNORED)
         labels[bounds[:-1]] = IGNORED  # nothing in its own segment predicts a first token
@@ -127,3 +147,24 @@ class PackedRows(Rows):
         return Batch(
             ids.reshape(shape), labels.reshape(shape), positions_in(length).reshape(shape), used
         )
+
+
+def pack(view: View, packing: Packing) -> PackedRows:
+    """Plans at once, and tells the user of what is lost."""
+    rows, overflow = PackedRows(view, packing), packing.overflow
+    account, limit = rows.account, longest_segment(packing.seq_len, packing.ctx_len)
+    dropped = sum(account.documents_left_out.values())
+    if dropped and not account.rows:
+        raise TokenmillError(
+            f"Nothing is left to pack: {dropped:,} document(s) do not fit {limit:,} tokens. "
+            "Raise the length."
+        )
+    if dropped:
+        what = f"{dropped:,} {'documents' if overflow == 'drop' else 'chats'}"
+        way = ", or truncate them with overflow" if overflow == "split" else ""
+        log.warning(
+            "Dropped %s longer than %s tokens. Raise the length%s.", what, f"{limit:,}", way
+        )
+    if account.method == "concat" and view.is_chat.any():
+        log.warning("Concatenation cuts chats at the ends of rows. Best fit keeps them whole.")
+    return rows

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.corpus.corpus import Corpus, joined
+from tokenmill.corpus.corpus import Corpus, view_of
+from tokenmill.corpus.view import View, end_to_end, positions_of
 from tokenmill.errors import TokenmillError, nearest
-from tokenmill.tokens import Ints, Mask, offsets_of
+from tokenmill.tokens import Ints, Mask
 
 _COMPARISONS = {
     ">=": operator.ge, "<=": operator.le, "!=": operator.ne, "==": operator.eq,
@@ -42,53 +43,53 @@ class Selection:
 
 @dataclass
 class Chosen:
-    train: Corpus
-    validation: Corpus | None
+    train: View
+    validation: View | None
     left_out: dict[str, int]
     """How many documents each step took away."""
-    ingredients: dict[str, Corpus] = field(default_factory=dict)
+    ingredients: dict[str, View] = field(default_factory=dict)
     """The parts of `train`, if it is to be mixed."""
     weights: list[float] | None = None
 
 
 def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> Chosen:
     given = [corpora] if isinstance(corpora, str | os.PathLike | Corpus) else list(corpora)
-    opened = [each if isinstance(each, Corpus) else Corpus(each) for each in given]
-    corpus = opened[0] if len(opened) == 1 else joined(opened)
+    opened = list(map(view_of, given))
+    view = opened[0] if len(opened) == 1 else end_to_end(opened)
     left_out: Counter[str] = Counter()
-    positions = np.arange(len(corpus))  # of what is still chosen, among all that were given
+    # Which of the given corpora each document is from.
+    homes = np.repeat(np.arange(len(opened)), list(map(len, opened)))
 
-    def narrow(reason: str, **how: Any) -> None:
-        nonlocal corpus, positions
-        if any(value is not None and value is not False for value in how.values()):
-            kept = corpus.matching(**how)
-            left_out[reason] += max(0, len(corpus) - len(kept))
-            corpus, positions = corpus.select(kept), positions[kept]
+    def narrow(reason: str, kept: Any) -> None:
+        nonlocal view, homes
+        positions = positions_of(kept, len(view))
+        left_out[reason] += max(0, len(view) - len(positions))
+        view, homes = view.taking(positions), homes[positions]
 
-    indices = selection.indices
-    narrow(
-        "not in --indices",
-        indices=_read_indices(indices) if isinstance(indices, str | os.PathLike) else indices,
-    )
-    narrow("of other sources", source=selection.source)
-    narrow(
-        "too short or too long", min_tokens=selection.min_tokens, max_tokens=selection.max_tokens
-    )
+    if (indices := selection.indices) is not None:
+        is_file = isinstance(indices, str | os.PathLike)
+        narrow("not in --indices", _read_indices(indices) if is_file else indices)
+    if selection.source is not None:
+        narrow("of other sources", view.from_sources(selection.source))
+    if selection.min_tokens is not None or selection.max_tokens is not None:
+        narrow(
+            "too short or too long", view.with_lengths(selection.min_tokens, selection.max_tokens)
+        )
     for condition in [selection.where] if isinstance(selection.where, str) else selection.where:
-        narrow("failing --where", indices=_meeting(corpus, condition))
-    narrow("duplicates", unique=selection.unique)
+        narrow("failing --where", _meeting(view, condition))
+    if selection.unique:
+        narrow("duplicates", view.firsts())
     validation = None
     if selection.validation:
-        held = corpus.held_out(selection.validation, selection.seed)
-        corpus, validation, positions = corpus.select(~held), corpus.select(held), positions[~held]
+        held = view.on_side(selection.validation, selection.seed, held_out=True)
+        view, validation, homes = view.taking(~held), view.taking(held), homes[~held]
         if not len(validation):
             raise TokenmillError(
                 f"No record falls in a validation share of {selection.validation}. Raise it."
             )
-    if not len(corpus):
+    if not len(view):
         raise TokenmillError("The selection leaves no document.")
-    chosen = Chosen(corpus, validation, {reason: n for reason, n in left_out.items() if n})
-    homes = offsets_of([len(each) for each in opened]).searchsorted(positions, "right") - 1
+    chosen = Chosen(view, validation, {reason: n for reason, n in left_out.items() if n})
     names = [f"{each.documents.stores[0].name} ({number})" for number, each in enumerate(opened, 1)]
     # A view is already the caller's own choice or mix.
     _divide(
@@ -101,9 +102,9 @@ def _divide(
     chosen: Chosen, selection: Selection, recipe_weights: bool, names: list[str], homes: Ints
 ) -> None:
     """`homes` says which of the given corpora, called `names`, each document is from."""
-    corpus, weights = chosen.train, selection.weights
-    documents = corpus.documents
-    present = [documents.source_names[i] for i in np.unique(corpus.own(documents.sources))]
+    view, weights = chosen.train, selection.weights
+    documents = view.documents
+    present = [documents.source_names[i] for i in np.unique(view.sources)]
     if weights is None and recipe_weights and len(present) > 1:
         saved = {
             s["name"]: s["weight"] for store in documents.stores for s in store.manifest["sources"]
@@ -117,15 +118,15 @@ def _divide(
                 f"Source {name!r} has no weight, though others do. Give each one with --weights "
                 "NAME=W ..., or pass --no-weights."
             )
-        chosen.ingredients = {name: corpus.select(source=name) for name in weights}
+        chosen.ingredients = {name: view.where(View.from_sources, name) for name in weights}
         chosen.weights = list(weights.values())
     elif weights and not isinstance(weights, bool):
-        chosen.ingredients = {name: corpus.select(homes == i) for i, name in enumerate(names)}
+        chosen.ingredients = {name: view.taking(homes == i) for i, name in enumerate(names)}
         if len(names) == 1 and len(weights) == len(present):
-            chosen.ingredients = {name: corpus.select(source=name) for name in present}
+            chosen.ingredients = {name: view.where(View.from_sources, name) for name in present}
         chosen.weights = list(weights)
     elif selection.tokens is not None:
-        chosen.ingredients = {"all": corpus}
+        chosen.ingredients = {"all": view}
 
 
 def _read_indices(path: str | os.PathLike[str]) -> Ints:
@@ -143,12 +144,12 @@ def _read_indices(path: str | os.PathLike[str]) -> Ints:
         ) from None
 
 
-def _meeting(corpus: Corpus, condition: str) -> Mask:
+def _meeting(view: View, condition: str) -> Mask:
     """A document that lacks the field meets no condition."""
     match = re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_COMPARISONS)})\s*(.+?)\s*", condition)
     if not match:
         raise TokenmillError(f"--where takes a condition such as 'score>=0.5', not {condition!r}.")
-    values, compare, wanted = corpus.column(match[1]), _COMPARISONS[match[2]], match[3].strip("'\"")
+    values, compare, wanted = view.column(match[1]), _COMPARISONS[match[2]], match[3].strip("'\"")
     try:
         number = float(wanted)
     except ValueError:

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.mixing import MixedRows, Share, mix_documents
-from tokenmill.corpus.rows import PackedRows, Rows
+from tokenmill.corpus.rows import PackedRows, Packing, Rows, pack
 from tokenmill.corpus.selection import Corpora, Selection, choose
+from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError, check_at_least, check_choice
 from tokenmill.exports.request import Request
 from tokenmill.exports.staging import staged
@@ -67,7 +67,7 @@ def export(
     splits = {"train": chosen.train} | (
         {"validation": chosen.validation} if chosen.validation else {}
     )
-    has_chats = any(c.own(c.documents.is_chat).any() for c in splits.values())
+    has_chats = any(view.is_chat.any() for view in splits.values())
     if has_chats and not drop_mask and format not in _KEEP_MASKS:
         raise TokenmillError(
             f"{format} cannot hold the chats' loss masks, so every token would be trained. Choose "
@@ -83,14 +83,14 @@ def export(
             "The corpus was built with --no-eos, and %s expects one.", format
         )
 
-    def ordered(corpus: Corpus) -> Corpus:
-        return corpus.shuffle(seed) if selection.shuffle else corpus
+    def ordered(view: View) -> View:
+        return view.where(View.order, seed) if selection.shuffle else view
 
     packed: list[PackedRows] = []
 
-    def pack(corpus: Corpus, length: int) -> PackedRows:
-        options = {"overflow": overflow or "split", "tail": tail or "pad"}
-        packed.append(ordered(corpus).pack(length, packing, ctx_len, **options, seed=seed))
+    def rows_of(view: View, length: int) -> PackedRows:
+        how = Packing(length, packing, ctx_len, overflow or "split", tail or "pad", seed)
+        packed.append(pack(ordered(view), how))
         return packed[-1]
 
     parts = list(chosen.ingredients.values())
@@ -99,15 +99,15 @@ def export(
     if seq_len is None:
         if parts:
             splits["train"], shares = mix_documents(parts, chosen.weights, selection.tokens, seed)
-        splits = {name: ordered(corpus) for name, corpus in splits.items()}
-        sizes = {name: (len(corpus), int(corpus.lengths.sum())) for name, corpus in splits.items()}
+        splits = {name: ordered(view) for name, view in splits.items()}
+        sizes = {name: (len(view), int(view.lengths.sum())) for name, view in splits.items()}
     else:
         if parts:  # packed first, so that the weights hold for what is left
             mixed = MixedRows(
-                [pack(part, seq_len) for part in parts], chosen.weights, selection.tokens, seed
+                [rows_of(part, seq_len) for part in parts], chosen.weights, selection.tokens, seed
             )
             rows["train"], shares = mixed, mixed.shares
-        rows |= {name: pack(corpus, seq_len) for name, corpus in splits.items() if name not in rows}
+        rows |= {name: rows_of(view, seq_len) for name, view in splits.items() if name not in rows}
         sizes = {name: (len(each), each.tokens) for name, each in rows.items()}
     for name, (count, _) in sizes.items():
         if not count:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tokenmill.corpus.corpus import Corpus
+from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.exports.request import Request
 from tokenmill.tokens import Ints
@@ -13,10 +13,10 @@ from tokenmill.tokens import Ints
 _HEADERS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
-def _delimited(corpus: Corpus, request: Request) -> Iterator[Ints]:
+def _delimited(view: View, request: Request) -> Iterator[Ints]:
     """A BOS is the delimiter. Without one, each document's EOS moves to its front."""
     eos, has_bos = request.eos, bool(request.tokenizer["prefix"])
-    for block in corpus.blocks(request.dtype):
+    for block in view.blocks(request.dtype):
         if has_bos:
             yield block.ids
             continue
@@ -51,15 +51,15 @@ def _write(blocks: Iterator[Ints], paths: list[Path], size: int, dtype: str) -> 
 def llmc(request: Request) -> list[str]:
     if request.shard_tokens > 10**9:
         raise TokenmillError("llm.c counts a shard's tokens in 32 bits. Lower --shard-tokens.")
-    for split, corpus in request.splits.items():
+    for split, view in request.splits.items():
         # Rounding leaves no tiny last shard, which could not hold a global batch.
-        count = max(1, round(int(corpus.lengths.sum()) / request.shard_tokens))
+        count = max(1, round(int(view.lengths.sum()) / request.shard_tokens))
         names = [
             f"data_train_{i + 1:06}.bin" if split == "train" else f"data_val_{i:06}.bin"
             for i in range(count)
         ]
         _write(
-            _delimited(corpus, request),
+            _delimited(view, request),
             [request.folder / name for name in names],
             request.shard_tokens,
             request.dtype,

@@ -27,9 +27,9 @@ def write_index(path: Path, lengths: Ints, dtype: str) -> None:
 
 def megatron(request: Request) -> list[str]:
     dtype = "uint16" if request.tokenizer["vocab_size"] < 65_500 else "int32"
-    for split, corpus in request.splits.items():
-        write_index(request.folder / f"{split}.idx", corpus.lengths, dtype)
-        write_ids(corpus, request.folder / f"{split}.bin", dtype)
+    for split, view in request.splits.items():
+        write_index(request.folder / f"{split}.idx", view.lengths, dtype)
+        write_ids(view, request.folder / f"{split}.bin", dtype)
     flags = (
         {"train": "--train-data-path", "validation": "--valid-data-path"}
         if len(request.splits) > 1

@@ -8,13 +8,11 @@ def nanogpt(request: Request) -> list[str]:
     if request.dtype != "uint16":
         raise TokenmillError(
             "nanoGPT's 16-bit ids cannot hold a vocabulary of "
-            f"{request.tokenizer['vocab_size']:,}. "
-            "Export as llmc or megatron, or build with a smaller tokenizer."
+            f"{request.tokenizer['vocab_size']:,}. Export as llmc or megatron, or build with a "
+            "smaller tokenizer."
         )
-    for split, corpus in request.splits.items():
-        write_ids(
-            corpus, request.folder / ("train.bin" if split == "train" else "val.bin"), "uint16"
-        )
+    for split, view in request.splits.items():
+        write_ids(view, request.folder / ("train.bin" if split == "train" else "val.bin"), "uint16")
     hint = (
         []
         if "validation" in request.splits

@@ -10,11 +10,11 @@ from tokenmill.exports.request import Request, write_ids
 def olmo(request: Request) -> list[str]:
     known = request.tokenizer
     eos = request.eos
-    for split, corpus in request.splits.items():
-        write_ids(corpus, request.folder / f"{split}.npy", request.dtype)
+    for split, view in request.splits.items():
+        write_ids(view, request.folder / f"{split}.npy", request.dtype)
         if request.masked:
             with (request.folder / f"{split}_mask.npy").open("wb") as file:
-                for block in corpus.blocks(request.dtype):
+                for block in view.blocks(request.dtype):
                     file.write(
                         (np.ones(len(block.ids), bool) if block.mask is None else block.mask).data
                     )

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.rows import Rows
+from tokenmill.corpus.view import View
 from tokenmill.store.manifest import TokenizerInfo
 from tokenmill.tokenizer.encoder import id_type
 
@@ -15,8 +15,8 @@ class Request:
     """Where to write. It is moved into place afterwards."""
     shown: str
     """Where the files will be, for the lines that load them."""
-    corpus: Corpus
-    splits: dict[str, Corpus]
+    view: View
+    splits: dict[str, View]
     """`train`, and maybe `validation`."""
     rows: dict[str, Rows]
     """The same splits, if they are packed."""
@@ -26,7 +26,7 @@ class Request:
 
     @property
     def tokenizer(self) -> TokenizerInfo:
-        return self.corpus.manifest["tokenizer"]
+        return self.view.manifest["tokenizer"]
 
     @property
     def dtype(self) -> str:
@@ -42,7 +42,7 @@ class Request:
         return f"{self.shown}/{name}"
 
 
-def write_ids(corpus: Corpus, path: Path, dtype: str) -> None:
+def write_ids(view: View, path: Path, dtype: str) -> None:
     with path.open("wb") as file:
-        for block in corpus.blocks(dtype):
+        for block in view.blocks(dtype):
             file.write(block.ids.data)

@@ -10,20 +10,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.rows import IGNORED, Rows, segment_offsets
+from tokenmill.corpus.view import BLOCK_TOKENS, View
 from tokenmill.exports.request import Request
 from tokenmill.tokens import Ints, offsets_of
-
-_BLOCK_TOKENS = 1 << 21
 
 
 def _lists(values: Ints, offsets: Ints) -> Any:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
 
 
-def _documents(corpus: Corpus, request: Request) -> Iterator[dict[str, Any]]:
-    for block in corpus.blocks(np.int32):
+def _documents(view: View, request: Request) -> Iterator[dict[str, Any]]:
+    for block in view.blocks(np.int32):
         labels = np.where(
             block.mask if request.masked and block.mask is not None else True, block.ids, IGNORED
         )
@@ -38,7 +36,7 @@ def _documents(corpus: Corpus, request: Request) -> Iterator[dict[str, Any]]:
 
 def _packed(rows: Rows, request: Request) -> Iterator[dict[str, Any]]:
     """Without the padding, as TRL takes them."""
-    step = max(1, _BLOCK_TOKENS // rows.seq_len)
+    step = max(1, BLOCK_TOKENS // rows.seq_len)
     for first in range(0, len(rows), step):
         batch = rows.batch(np.arange(first, min(first + step, len(rows))))
         ids, labels, positions = batch.unpadded()

@@ -10,6 +10,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.corpus.corpus import Corpus
+from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.executors import Executor, local_executor
 from tokenmill.pipeline.inputs import plan
@@ -17,16 +18,16 @@ from tokenmill.pipeline.job import Facts, Job
 from tokenmill.pipeline.options import Options, resolve
 from tokenmill.pipeline.progress import showing_progress
 from tokenmill.sources.parts import Part
-from tokenmill.sources.source import Inputs, Source
+from tokenmill.sources.source import Inputs, Source, settings_of
 from tokenmill.store import accounts
 from tokenmill.store.lock import locked
 from tokenmill.store.manifest import FORMAT, VERSION, Manifest, PartInfo, Receipt, SourceInfo
 from tokenmill.store.workspace import Workspace
 from tokenmill.tokenizer.guard import EngineMismatch
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 
 log = logging.getLogger("tokenmill")
-Preview = Callable[[Corpus, Tokenizer], Sequence[str]]
+Preview = Callable[[View, TokenizerSpec], Sequence[str]]
 """Shows a finished corpus that holds chats. A worker runs it, as only workers load a tokenizer."""
 
 
@@ -112,13 +113,13 @@ class _Builder:
             self._locked = True
 
     def _executor(
-        self, job: Job, todo: list[Part]
+        self, job: Job, pending: list[Part]
     ) -> AbstractContextManager[Executor[Facts, Receipt]]:
-        if self._options.ray and todo:
+        if self._options.ray and pending:
             from tokenmill.pipeline.cluster import ray_executor
 
-            return ray_executor(job, self._options.ray, len(todo), self._options.workers)
-        return local_executor(job, todo, self._options.workers)
+            return ray_executor(job, self._options.ray, len(pending), self._options.workers)
+        return local_executor(job, pending, self._options.workers)
 
     def build(self, job: Job, preview: Preview | None, why: str | None = None) -> None:
         """Build the parts that have no receipt, and commit. `why` explains the engine."""
@@ -134,34 +135,36 @@ class _Builder:
             key: part for key, part in zip(keys, self._parts, strict=True) if key not in done
         }
         # A compressed file cannot be shared out, so the largest start first.
-        todo = sorted(
+        pending = sorted(
             waiting.values(), key=lambda p: -p.size if p.pieces[0].file.compression else 0
         )
-        size = sum(part.size for part in todo)
-        with self._executor(job, todo) as executor:
+        size = sum(part.size for part in pending)
+        with self._executor(job, pending) as executor:
             facts = executor.prepare()
             self._lock(job.output)
-            if todo or self._overwrite:
+            if pending or self._overwrite:
                 workspace.begin(job.date)
             if self._overwrite:
                 workspace.clear()
                 self._overwrite = False
             log.debug(
-                "%d of %d parts to build, on %d workers", len(todo), len(keys), executor.workers
+                "%d of %d parts to build, on %d workers", len(pending), len(keys), executor.workers
             )
             with showing_progress("Building", size, self._progress) as advance:
-                for index, receipt in executor.map(todo, advance):
+                for index, receipt in executor.map(pending, advance):
                     done[receipt["key"]] = receipt
-                    log.debug("Built %s, part %s", todo[index].pieces[0].file.name, receipt["key"])
+                    log.debug(
+                        "Built %s, part %s", pending[index].pieces[0].file.name, receipt["key"]
+                    )
             run = self._run
-            run.parts_built, run.bytes_built, run.workers = len(todo), size, executor.workers
+            run.parts_built, run.bytes_built, run.workers = len(pending), size, executor.workers
             if job.options.share:
                 return
             facts.engine["why"] = why or facts.engine["why"]
             account = self._commit(workspace, job, facts, [done[key] for key in keys])
             run.committed = True
             if preview and account.chats:
-                run.preview = executor.call(lambda job: preview(Corpus(job.output), job.tokenizer))
+                run.preview = executor.call(lambda job: preview(View.at(job.output), job.tokenizer))
 
     def _commit(
         self, workspace: Workspace, job: Job, facts: Facts, receipts: list[Receipt]
@@ -206,7 +209,7 @@ def _source_info(source: Source) -> SourceInfo:
         )
 
     settings = {
-        k: v for k, v in source.settings().items() if k not in ("name", "weight") and v != ""
+        k: v for k, v in settings_of(source).items() if k not in ("name", "weight") and v != ""
     }
     return SourceInfo(name=source.name or "", weight=source.weight, settings=plain(settings))
 
@@ -214,15 +217,15 @@ def _source_info(source: Source) -> SourceInfo:
 def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:
     infos: list[PartInfo] = []
     for part, receipt in zip(parts, receipts, strict=True):
-        first = part.pieces[0]
-        continues = first.is_byte_range and first.start > 0
         infos.append(
             PartInfo(
                 **receipt,
                 source=part.source,
                 files=[piece.file.name for piece in part.pieces],
                 size=part.size,
-                lines_before=infos[-1]["lines_before"] + infos[-1]["lines"] if continues else 0,
+                lines_before=infos[-1]["lines_before"] + infos[-1]["lines"]
+                if part.continues
+                else 0,
             )
         )
     return infos

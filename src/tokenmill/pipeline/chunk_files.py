@@ -26,7 +26,7 @@ from tokenmill.sources.source import Inputs, Source
 from tokenmill.store import accounts
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.guard import EngineMismatch, Sample
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
 
 log = logging.getLogger("tokenmill")
@@ -46,7 +46,7 @@ class _Done:
 class _Task:
     """Writes a part's chunks to a scratch file, as JSON Lines."""
 
-    tokenizer: Tokenizer
+    tokenizer: TokenizerSpec
     engine: str
     sources: list[Source]
     budgets: list[Budget]

@@ -134,7 +134,7 @@ def _build_part(job: Job, part: Part) -> Receipt:
         if not storage.is_url(path) and not os.path.exists(path):
             raise TokenmillError(
                 f"The Ray worker on {os.uname().nodename} cannot see {name}. Put the inputs and "
-                "the "
-                "output on object storage, or on a file system that every node mounts at that path."
+                "the output on object storage, or on a file system that every node mounts at "
+                "that path."
             )
     return run_part(job, part, lambda _: None)

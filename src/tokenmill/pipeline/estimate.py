@@ -19,7 +19,7 @@ from tokenmill.sources.reader import count_records
 from tokenmill.sources.source import Inputs
 from tokenmill.store import accounts
 from tokenmill.store.shard import KINDS, TABLE
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Tokens
 
 _PARTS_A_SOURCE = 6
@@ -28,7 +28,7 @@ _BYTES_A_PART = 1 << 20
 
 @dataclass
 class Estimate:
-    tokenizer: Tokenizer
+    tokenizer: TokenizerSpec
     facts: Facts
     parts: int
     input_bytes: int

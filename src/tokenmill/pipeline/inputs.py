@@ -12,7 +12,7 @@ from tokenmill.sources.datasets import dataset_files
 from tokenmill.sources.files import list_files
 from tokenmill.sources.parts import Part, plan_parts
 from tokenmill.sources.reader import PartReader, Wanted
-from tokenmill.sources.source import Source
+from tokenmill.sources.source import Source, is_dataset
 from tokenmill.store.accounts import Account
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def plan(sources: Sequence[Source], output: str | None = None) -> list[Part]:
     parts = []
     for index, source in enumerate(sources):
         with collector_paused():
-            files = dataset_files(source) if source.is_dataset else list_files(source, output)
+            files = dataset_files(source) if is_dataset(source) else list_files(source, output)
             parts += plan_parts(index, source, files)
     return parts
 
@@ -52,11 +52,9 @@ class Ledger:
     def add(self, part: Part, tally: Tally, lines: int) -> int:
         """Returns how many lines of its file came before the part."""
         first, account = part.pieces[0], self.account
-        before = (
-            self._lines
-            if first.is_byte_range and self._ended_at == (first.file.url, first.start)
-            else 0
-        )
+        # A sample may have passed over the part before.
+        follows = part.continues and self._ended_at == (first.file.url, first.start)
+        before = self._lines if follows else 0
         self._lines, self._ended_at = before + lines, (first.file.url, first.stop or 0)
         account.bytes += part.size
         account.records += tally.records

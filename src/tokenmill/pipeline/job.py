@@ -18,13 +18,13 @@ from tokenmill.pipeline.inputs import Advance, Batches
 from tokenmill.pipeline.options import Options
 from tokenmill.render.renderer import NO_DATE, Rendered, Renderer
 from tokenmill.sources.parts import Part
-from tokenmill.sources.source import Source
+from tokenmill.sources.source import Source, settings_of
 from tokenmill.store.manifest import VERSION, Receipt, TokenizerInfo
 from tokenmill.store.shard import ShardWriter, Table, table_of
 from tokenmill.store.workspace import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
 from tokenmill.tokenizer.guard import Sample
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text, Tokens
 
 # Raise this whenever a change makes the same inputs and settings give other shards.
@@ -51,7 +51,7 @@ class Job:
     def __init__(
         self,
         output: str,
-        tokenizer: Tokenizer,
+        tokenizer: TokenizerSpec,
         sources: list[Source],
         options: Options,
         date: str | None,
@@ -75,7 +75,7 @@ class Job:
         # Worked out once, here: a worker's copy of a function need not look the same.
         self._settings = [
             fingerprint(
-                [shared, {k: v for k, v in source.settings().items() if k not in _NOT_IN_KEYS}]
+                [shared, {k: v for k, v in settings_of(source).items() if k not in _NOT_IN_KEYS}]
             )
             for source in sources
         ]
@@ -141,9 +141,9 @@ class Job:
         info = TokenizerInfo(
             name=tokenizer.name,
             vocab_size=tokenizer.vocab_size,
-            bos_id=tokenizer.bos_id,
-            eos_id=tokenizer.eos_id,
-            pad_id=tokenizer.pad_id,
+            bos_id=tokenizer.id_named("bos"),
+            eos_id=tokenizer.id_named("eos"),
+            pad_id=tokenizer.id_named("pad"),
             prefix=list(framing.prefix),
             suffix=list(framing.suffix),
             files={name: xxhash.xxh3_128_hexdigest(data) for name, data in files.items()},

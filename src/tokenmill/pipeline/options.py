@@ -15,7 +15,7 @@ from tokenmill.sources.source import KEYS, Inputs, Source, as_sources, check_key
 from tokenmill.store.shard import SHARD_TOKENS
 from tokenmill.tokenizer.encoder import ENGINES
 from tokenmill.tokenizer.load import read_tokenizer
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 
 log = logging.getLogger("tokenmill")
 
@@ -64,7 +64,7 @@ class Options:
             raise TokenmillError(f"--part-of takes I/N, such as 3/16, not {self.part_of!r}.")
         return int(match[1]) % int(match[2]), int(match[2])
 
-    def read_tokenizer(self) -> Tokenizer:
+    def read_tokenizer(self) -> TokenizerSpec:
         """The tokenizer, with the changes that the options make to it."""
         if self.tokenizer is None:
             raise TokenmillError("Name a tokenizer with --tokenizer: a hub id, a folder or a file.")
@@ -80,7 +80,7 @@ class Options:
             tokenizer.id_of("--" + key.replace("_", "-"), token)
         return tokenizer.changed(**named) if named else tokenizer
 
-    def _with_added(self, tokenizer: Tokenizer) -> Tokenizer:
+    def _with_added(self, tokenizer: TokenizerSpec) -> TokenizerSpec:
         from tokenmill.render.chat.templates import missing_markers
 
         asked = self.add_token if isinstance(self.add_token, list | tuple) else [self.add_token]
@@ -103,14 +103,13 @@ class Options:
         if grown.vocab_size > tokenizer.vocab_size:
             log.warning(
                 "Added %s to the corpus's tokenizer. The model's embeddings must grow from %d to "
-                "%d "
-                "before training: model.resize_token_embeddings(%d).",
+                "%d before training: model.resize_token_embeddings(%d).",
                 ", ".join(map(grown.spelling, range(tokenizer.vocab_size, grown.vocab_size))),
                 *(tokenizer.vocab_size, grown.vocab_size, grown.vocab_size),
             )
         return grown
 
-    def date_for(self, tokenizer: Tokenizer, pinned: str | None) -> str | None:
+    def date_for(self, tokenizer: TokenizerSpec, pinned: str | None) -> str | None:
         """Today's date for a template that prints it, unless an earlier run `pinned` one."""
         if "strftime_now" not in str(tokenizer.settings.get("chat_template")):
             return None

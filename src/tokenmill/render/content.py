@@ -9,6 +9,7 @@ from tokenmill.render.chat import dialects
 from tokenmill.render.chat.conversation import Conversation
 from tokenmill.sources.reader import Wanted
 from tokenmill.sources.source import Source
+from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokens import Text
 
 Content = tuple[Text | Conversation, str]
@@ -53,7 +54,7 @@ class Contents:
 
     def _read(self, record: Any) -> Content:
         source, field = self._source, self._source.field
-        columnar = dialects.is_columnar(record)
+        columnar = isinstance(record, ColumnarRecord)
         if isinstance(record, str):  # from a text file, which has no fields to choose among
             record, field = {"text": record}, None
         value = fields.get(record, field, "--field") if field else record

@@ -12,7 +12,7 @@ from tokenmill.errors import LeftOut, utf8_of
 from tokenmill.render.chat.conversation import Conversation, says_something
 from tokenmill.render.content import Contents
 from tokenmill.sources.source import Source
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Rendered(NamedTuple):
 
 
 class Renderer:
-    def __init__(self, source: Source, tokenizer: Tokenizer, date: str) -> None:
+    def __init__(self, source: Source, tokenizer: TokenizerSpec, date: str) -> None:
         self._source, self._tokenizer, self._date = source, tokenizer, date
         self.contents = Contents(source)
 

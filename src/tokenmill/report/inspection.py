@@ -6,21 +6,21 @@ from dataclasses import asdict
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.mixing import mix_documents
 from tokenmill.corpus.selection import Chosen, Corpora, Selection, choose
+from tokenmill.corpus.view import View
 from tokenmill.report.statistics import Findings, statistics
 
 
-def selected(corpora: Corpora, **selecting: Any) -> tuple[Chosen, Corpus, Findings]:
+def selected(corpora: Corpora, **selecting: Any) -> tuple[Chosen, View, Findings]:
     """The selection, its training documents as an export would order them, and the mix."""
     selection = Selection(**selecting)
     chosen = choose(corpora, selection, recipe_weights=False)
-    corpus, mixture = chosen.train, {}
+    view, mixture = chosen.train, {}
     if parts := list(chosen.ingredients.values()):
-        corpus, shares = mix_documents(parts, chosen.weights, selection.tokens, selection.seed)
+        view, shares = mix_documents(parts, chosen.weights, selection.tokens, selection.seed)
         mixture = dict(zip(chosen.ingredients, map(asdict, shares), strict=True))
-    return chosen, corpus.shuffle(selection.seed) if selection.shuffle else corpus, mixture
+    return chosen, view.where(View.order, selection.seed) if selection.shuffle else view, mixture
 
 
 def inspect(
@@ -35,9 +35,9 @@ def inspect(
 
     if html:
         storage.check_writable(storage.location(html))
-    chosen, corpus, mixture = selected(corpora, **selecting)
+    chosen, view, mixture = selected(corpora, **selecting)
     lengths = seq_len or (COMMON_LENGTHS if html else ())
-    found = statistics(corpus, lengths, ctx_len) | {
+    found = statistics(view, lengths, ctx_len) | {
         "mixture": mixture,
         "not_selected": chosen.left_out,
     }
@@ -47,8 +47,5 @@ def inspect(
             "tokens": int(chosen.validation.lengths.sum()),
         }
     if html:
-        title = ", ".join(store.name for store in corpus.documents.stores)
-        storage.write(
-            storage.location(html), page(title, corpus, found, lengths[0], ctx_len).encode()
-        )
+        storage.write(storage.location(html), page(view, found, lengths[0], ctx_len).encode())
     return found

@@ -7,20 +7,22 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from tokenmill.corpus.corpus import Corpus
-from tokenmill.corpus.rows import IGNORED, PackedRows
+from tokenmill.corpus.rows import IGNORED, PackedRows, Packing
+from tokenmill.corpus.view import View
 from tokenmill.report import terminal
 from tokenmill.report.samples import decode_after
 from tokenmill.report.statistics import Findings
 from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask
 
 COMMON_LENGTHS = (2048, 4096, 8192)
 _DOCUMENTS, _ROWS, _SEGMENTS = 6, 2, 6
 
 
-def _pieces(tokenizer: Tokenizer, ids: Ints, trained: Mask, most: int) -> Iterator[dict[str, Any]]:
+def _pieces(
+    tokenizer: TokenizerSpec, ids: Ints, trained: Mask, most: int
+) -> Iterator[dict[str, Any]]:
     """Each token's text. Those that share a character are one piece. A long middle is cut."""
     controls = set(tokenizer.controls.values())
     gap = (most // 2, len(ids) - most // 2) if len(ids) > most + 20 else (len(ids), len(ids))
@@ -43,37 +45,37 @@ def _pieces(tokenizer: Tokenizer, ids: Ints, trained: Mask, most: int) -> Iterat
             start = end
 
 
-def _documents(corpus: Corpus) -> Iterator[dict[str, Any]]:
+def _documents(view: View) -> Iterator[dict[str, Any]]:
     """Spread over the sources, and over each source's length."""
-    owners = corpus.own(corpus.documents.sources)
+    owners = view.sources
     present = np.unique(owners)[: 2 * _DOCUMENTS]
     for owner in present:
         own = np.flatnonzero(owners == owner)
         for index in np.unique(
             own[np.linspace(0, len(own) - 1, max(1, _DOCUMENTS // len(present))).astype(int)]
         ):
-            document = corpus[index]
+            document = view[index]
             trained = np.ones(len(document.ids), bool) if document.mask is None else document.mask
             yield {
                 "origin": document.origin,
                 "kind": document.kind,
                 "tokens": len(document.ids),
                 "trained": int(trained.sum()),
-                "pieces": list(_pieces(corpus.tokenizer, document.ids, trained, 300)),
+                "pieces": list(_pieces(view.tokenizer, document.ids, trained, 300)),
             }
 
 
-def _rows(corpus: Corpus, rows: PackedRows) -> Iterator[dict[str, Any]]:
+def _rows(view: View, rows: PackedRows) -> Iterator[dict[str, Any]]:
     for index in np.unique(np.linspace(0, len(rows) - 1, min(len(rows), _ROWS)).astype(int)):
         row, plan, segments = rows[index], rows.plan[index], []
         for (document, start, length), at in zip(plan[:_SEGMENTS], row["offsets"], strict=False):
             own = slice(at, at + length)
             pieces = _pieces(
-                corpus.tokenizer, row["input_ids"][own], row["labels"][own] != IGNORED, 60
+                view.tokenizer, row["input_ids"][own], row["labels"][own] != IGNORED, 60
             )
             segments.append(
                 {
-                    "origin": corpus[document].origin,
+                    "origin": view[document].origin,
                     "at": at,
                     "start": start,
                     "length": length,
@@ -89,9 +91,8 @@ def _rows(corpus: Corpus, rows: PackedRows) -> Iterator[dict[str, Any]]:
         }
 
 
-def page(title: str, corpus: Corpus, found: Findings, seq_len: int, ctx_len: int | None) -> str:
-    method = "best-fit" if found["chats"] else "concat"
-    rows = PackedRows(corpus, (seq_len, method, ctx_len, "split", "pad", 0))
+def page(view: View, found: Findings, seq_len: int, ctx_len: int | None) -> str:
+    rows = PackedRows(view, Packing(seq_len, ctx_len=ctx_len))
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
@@ -106,13 +107,13 @@ def page(title: str, corpus: Corpus, found: Findings, seq_len: int, ctx_len: int
     return environment.from_string(
         files(__package__).joinpath("page.html").read_text("utf-8")
     ).render(
-        title=title,
+        title=view.documents.name,
         powers=[1 << power for power in range(40)],
         found=found,
         reasons=REASONS,
         notes={note: words for note, words in NOTES.items() if note not in WARNINGS},
-        documents=list(_documents(corpus)),
-        rows=list(_rows(corpus, rows)),
+        documents=list(_documents(view)),
+        rows=list(_rows(view, rows)),
         seq_len=seq_len,
-        method=method,
+        method=rows.account.method,
     )

@@ -5,10 +5,10 @@ from os.path import commonprefix
 
 import numpy as np
 
-from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.documents import Document
+from tokenmill.corpus.view import View
 from tokenmill.report.terminal import inert, plural
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask
 
 OPEN, CLOSE = "⟦", "⟧"
@@ -16,14 +16,14 @@ _GREEN, _DIM, _RESET = "\x1b[32m", "\x1b[2m", "\x1b[0m"
 _CONTEXT = 8
 
 
-def decode_after(tokenizer: Tokenizer, ids: Ints, start: int, end: int) -> str:
+def decode_after(tokenizer: TokenizerSpec, ids: Ints, start: int, end: int) -> str:
     """`ids[start:end]` as it reads in place: decoded alone, it could lose its leading space."""
     lead = max(0, start - _CONTEXT)
     before, through = tokenizer.decode(ids[lead:start]), tokenizer.decode(ids[lead:end])
     return through[len(commonprefix([before, through])) :]
 
 
-def marked(tokenizer: Tokenizer, ids: Ints, mask: Mask | None, colour: bool) -> str:
+def marked(tokenizer: TokenizerSpec, ids: Ints, mask: Mask | None, colour: bool) -> str:
     if mask is None:
         return inert(tokenizer.decode(ids))
     runs = []
@@ -35,7 +35,9 @@ def marked(tokenizer: Tokenizer, ids: Ints, mask: Mask | None, colour: bool) -> 
     return "".join(runs)
 
 
-def shown(document: Document, tokenizer: Tokenizer, colour: bool, limit: int = 2000) -> list[str]:
+def shown(
+    document: Document, tokenizer: TokenizerSpec, colour: bool, limit: int = 2000
+) -> list[str]:
     """A heading and the text. Of a document over `limit` tokens, the start and the end."""
     ids, mask, (source, file, line) = document.ids, document.mask, document.origin
     heading = f"--- {source}: {file}:{line}, {plural(len(ids), 'token')}"
@@ -48,12 +50,12 @@ def shown(document: Document, tokenizer: Tokenizer, colour: bool, limit: int = 2
     return [inert(heading), f"\n[... {len(ids) - limit:,} tokens ...]\n".join(texts)]
 
 
-def first_chat(corpus: Corpus, tokenizer: Tokenizer, colour: bool) -> list[str]:
+def first_chat(view: View, tokenizer: TokenizerSpec, colour: bool) -> list[str]:
     """Found by the manifest's counts, so that a large corpus is not read through."""
     start = 0
-    for shard in (shard for part in corpus.manifest["parts"] for shard in part["shards"]):
+    for shard in (shard for part in view.manifest["parts"] for shard in part["shards"]):
         if shard["chats"]:
-            documents = map(corpus.__getitem__, range(start, start + shard["documents"]))
+            documents = map(view.__getitem__, range(start, start + shard["documents"]))
             return shown(next(d for d in documents if d.kind == "chat"), tokenizer, colour, 400)
         start += shard["documents"]
     return []

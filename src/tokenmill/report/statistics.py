@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.corpus.corpus import Corpus
+from tokenmill.corpus.rows import PackedRows, Packing
+from tokenmill.corpus.view import View
 from tokenmill.packing.planner import METHODS
 from tokenmill.store import accounts
 from tokenmill.store.manifest import Manifest
@@ -39,37 +40,35 @@ def of_build(*manifests: Manifest) -> Findings:
     }
 
 
-def statistics(
-    corpus: Corpus, seq_lens: Sequence[int] = (), ctx_len: int | None = None
-) -> Findings:
+def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = None) -> Findings:
     """Of a corpus or a selection, with each way of packing it at each of `seq_lens`."""
-    documents, lengths = corpus.documents, corpus.lengths
+    documents, lengths = view.documents, view.lengths
     built = of_build(*(store.manifest for store in documents.stores))
-    is_chat, tokens = corpus.own(documents.is_chat), int(lengths.sum())
+    is_chat, tokens = view.is_chat, int(lengths.sum())
     trained = built["build"]["trained_tokens"]
-    if not corpus.is_whole:
-        blocks = corpus.select(is_chat).blocks(np.uint32)
+    if not view.is_whole:
+        blocks = view.taking(is_chat).blocks(np.uint32)
         trained = tokens - sum(int((~b.mask).sum()) for b in blocks if b.mask is not None)
     quantiles = np.quantile(lengths, [0, 0.5, 0.9, 0.99, 1], method="inverted_cdf").tolist()
     counts = np.bincount((2 * np.log2(np.maximum(lengths, 1))).astype(np.int64))
-    duplicates = len(corpus) - len(corpus.select(unique=True))
+    duplicates = len(view) - len(view.firsts())
     found = {
-        "documents": len(corpus),
+        "documents": len(view),
         "chats": int(is_chat.sum()),
         "tokens": tokens,
         "trained_tokens": trained,
         "duplicates": duplicates,
-        "duplicate_rate": duplicates / len(corpus),
+        "duplicate_rate": duplicates / len(view),
         **built,
-        "sources": _sources(corpus),
+        "sources": _sources(view),
         "lengths": dict(zip(("min", "median", "p90", "p99", "max"), quantiles, strict=True))
-        | {"mean": tokens / len(corpus)},
+        | {"mean": tokens / len(view)},
         "histogram": [
             {"from": int(np.ceil(2 ** (step / 2))), "documents": int(counts[step])}
             for step in range(int(np.flatnonzero(counts)[0]), len(counts))
         ],
         "packing": [
-            asdict(corpus.plan(seq_len, method, ctx_len, "split", "pad", 0).account)
+            asdict(PackedRows(view, Packing(seq_len, method, ctx_len)).account)
             for seq_len in seq_lens
             for method in METHODS
         ],
@@ -79,12 +78,12 @@ def statistics(
     return found
 
 
-def _sources(corpus: Corpus) -> Findings:
-    documents = corpus.documents
-    owners, count = corpus.own(documents.sources), len(documents.source_names)
+def _sources(view: View) -> Findings:
+    documents = view.documents
+    owners, count = view.sources, len(documents.source_names)
     chosen, tokens = (
         np.bincount(owners, minlength=count),
-        np.bincount(owners, corpus.lengths, count),
+        np.bincount(owners, view.lengths, count),
     )
     parts: dict[str, list[Any]] = {name: [] for name in documents.source_names}
     weights: dict[str, float | None] = {}
@@ -115,8 +114,7 @@ def _warnings(found: Findings, chat_lengths: Any, limits: Sequence[int]) -> Iter
         if over:
             yield (
                 f"{percent(over / len(chat_lengths))} of chats ({over:,}) are longer than "
-                f"{limit:,} "
-                "tokens and will be dropped at that length."
+                f"{limit:,} tokens and will be dropped at that length."
             )
     if found["duplicate_rate"] >= 0.01:
         yield (

@@ -55,25 +55,14 @@ def left_out(counts: Mapping[str, int]) -> list[str]:
 def summary(found: dict[str, Any]) -> list[str]:
     """What went in, what came out and what was left out."""
     tokenizer, engine, build = found["tokenizer"], found["engine"], found["build"]
-    out = (
-        f"{plural(build['documents'], 'document')}, {plural(build['tokens'], 'token')} "
-        f"({found['dtype']})"
-    )
+    read = f"{plural(found['records'], 'record')} from {plural(build['files'], 'file')}"
+    out = f"{plural(build['documents'], 'document')}, {plural(build['tokens'], 'token')}"
+    out += f" ({found['dtype']})"
     if build["chats"]:
-        out += (
-            f"; {plural(build['chats'], 'chat')}; {build['trained_tokens'] / build['tokens']:.1%} "
-            "of tokens trained"
-        )
+        trained = build["trained_tokens"] / build["tokens"]
+        out += f"; {plural(build['chats'], 'chat')}; {trained:.1%} of tokens trained"
     return [
-        *labelled(
-            "In",
-            [
-                (
-                    f"{plural(found['records'], 'record')} from {plural(build['files'], 'file')}, "
-                    f"{size_of(build['bytes'])}"
-                )
-            ],
-        ),
+        *labelled("In", [f"{read}, {size_of(build['bytes'])}"]),
         *labelled("Out", [out]),
         *left_out(found["left_out"]),
         *labelled(

@@ -16,8 +16,8 @@ from tokenmill.sources.source import Source
 from tokenmill.store import accounts
 from tokenmill.tokenizer.encoder import Encoder, framing_of
 from tokenmill.tokenizer.guard import PROBES
-from tokenmill.tokenizer.load import load_tokenizer
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.load import read_tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
 from tokenmill.training.sample import draw
 
@@ -35,7 +35,7 @@ def compare(
 ) -> list[dict[str, Any]]:
     """One entry for each input and tokenizer. A word is a run between whitespace."""
     check_at_least("--sample-bytes", sample_bytes, 1)
-    encoders = [Encoder(load_tokenizer(name)) for name in names]
+    encoders = [Encoder(read_tokenizer(name)) for name in names]
     inputs = list(on) if recipe_in(on) else [Source(path) for path in on]
     results = []
     for source in resolve(inputs, options)[0]:
@@ -53,7 +53,7 @@ def compare(
                     batch, encoder.encode(list(map(Text, batch))), strict=True
                 ):
                     tokens += len(ids)
-                    unknown += int((ids == tokenizer.unk_id).sum())
+                    unknown += int((ids == tokenizer.id_named("unk")).sum())
                     round_trips = round_trips and tokenizer.decode(ids) == text
             results.append(
                 {
@@ -72,7 +72,7 @@ def compare(
 
 def check(name: str) -> list[tuple[str, str]]:
     """Findings, as a label and a sentence. Those labelled "Warning" come last."""
-    tokenizer = load_tokenizer(name)
+    tokenizer = read_tokenizer(name)
     reference, warnings = tokenizer.reference, []
     found = [
         (
@@ -81,9 +81,9 @@ def check(name: str) -> list[tuple[str, str]]:
         )
     ]
     for label in ("BOS", "EOS", "Pad"):
-        id_ = tokenizer.named.get(f"{label.lower()}_token")
+        id_ = tokenizer.id_named(label.lower())
         found.append((label, "none" if id_ is None else f"{tokenizer.spelling(id_)} ({id_})"))
-    if tokenizer.pad_id is not None and tokenizer.pad_id == tokenizer.eos_id:
+    if (pad := tokenizer.id_named("pad")) is not None and pad == tokenizer.id_named("eos"):
         warnings.append(
             "Pad is EOS. A collator that masks padding by its id never trains EOS; tokenmill "
             "masks by position."
@@ -119,7 +119,7 @@ def check(name: str) -> list[tuple[str, str]]:
     return found + [("Warning", warning) for warning in warnings]
 
 
-def _what_is_trained(tokenizer: Tokenizer, warnings: list[str]) -> str:
+def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
     if not tokenizer.settings.get("chat_template"):
         return "no template"
     renderer, problem = Renderer(Source("-"), tokenizer, NO_DATE), ""
@@ -141,7 +141,7 @@ def _what_is_trained(tokenizer: Tokenizer, warnings: list[str]) -> str:
     return "the template cannot be used"
 
 
-def _against_transformers(name: str, tokenizer: Tokenizer, warnings: list[str]) -> str:
+def _against_transformers(name: str, tokenizer: TokenizerSpec, warnings: list[str]) -> str:
     if not find_spec("transformers"):
         return "not installed, so not compared"
     from transformers import AutoTokenizer
@@ -167,7 +167,7 @@ def _against_transformers(name: str, tokenizer: Tokenizer, warnings: list[str]) 
         return f"AutoTokenizer gives the same ids on {len(probes)} awkward texts"
     warnings.append(
         f"AutoTokenizer gives other ids than {tokenizer.file}, as on "
-        f"{min(differing, key=len)[:40]!r}. "
-        "To build with its ids, pass the loaded object to tokenmill.build."
+        f"{min(differing, key=len)[:40]!r}. To build with its ids, pass the loaded object to "
+        "tokenmill.build."
     )
     return f"AutoTokenizer gives other ids on {len(differing)} of {len(probes)} awkward texts"

@@ -11,7 +11,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError, nearest, require
 from tokenmill.sources.files import File, file_of, split_extension
 from tokenmill.sources.reader import count_records
-from tokenmill.sources.source import Source
+from tokenmill.sources.source import Source, paths_of
 
 
 @contextmanager
@@ -28,9 +28,9 @@ def loading(path: str) -> Iterator[None]:
 def dataset_files(source: Source) -> list[File]:
     """The files of the source's split, each with the rows that a slice keeps."""
     datasets = require("datasets", "datasets")
-    if len(source.paths) != 1:
+    if len(paths_of(source)) != 1:
         raise TokenmillError("A dataset source takes one path. Name its files with --data-files.")
-    path = os.path.expanduser(source.paths[0].removeprefix("hf:"))
+    path = os.path.expanduser(paths_of(source)[0].removeprefix("hf:"))
     spec = source.split or "train"
     with loading(path):
         splits = _Splits(datasets, path, source)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.sources.source import FORMATS, Source
+from tokenmill.sources.source import FORMATS, Source, paths_of
 
 log = logging.getLogger("tokenmill")
 
@@ -90,7 +90,7 @@ def file_of(entry: storage.Entry, relative: str, forced: str | None) -> File:
 def list_files(source: Source, output: str | None = None) -> list[File]:
     """In the order given; folders and globs in natural order. Nothing under `output` is listed."""
     files: dict[str, File] = {}
-    for path in map(storage.location, source.paths):
+    for path in map(storage.location, paths_of(source)):
         for file in _expand(path, source.input_format, output):
             if files.setdefault(file.url, file) is not file:
                 log.warning(
@@ -151,9 +151,7 @@ def _data_among(names: Iterable[str], forced: str | None, path: str, exact: bool
         for name in visible
         if (forced or formats[name]) and not _METADATA.fullmatch(name.rpartition("/")[2])
     ]
-    if any(
-        (forced or formats[name]) != "text" for name in data
-    ):  # records, with a card beside them
+    if any((forced or formats[name]) != "text" for name in data):  # a card may lie beside records
         data = [name for name in data if not _ABOUT.fullmatch(name.rpartition("/")[2])]
     if not data:
         raise TokenmillError(

@@ -46,6 +46,11 @@ class Part:
     def size(self) -> int:
         return sum(piece.size for piece in self.pieces)
 
+    @property
+    def continues(self) -> bool:
+        """Whether its lines follow on from those of the part before it."""
+        return self.pieces[0].is_byte_range and self.pieces[0].start > 0
+
 
 def plan_parts(index: int, source: Source, files: Sequence[File]) -> list[Part]:
     """The parts of the source numbered `index`, in order."""

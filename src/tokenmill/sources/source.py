@@ -118,28 +118,28 @@ class Source:
             self, "keep", (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
         )
 
-    @property
-    def paths(self) -> list[str]:
-        if isinstance(self.path, str | os.PathLike):
-            return [os.fspath(self.path)]
-        return [os.fspath(path) for path in self.path]
-
-    @property
-    def is_dataset(self) -> bool:
-        """Whether `datasets` says which files it has."""
-        return any(map(_names_dataset, self.paths)) or any(getattr(self, k) for k in _DATASET_ONLY)
-
-    def settings(self) -> dict[str, Any]:
-        """The settings that differ from their defaults."""
-        values = {
-            field.name: (getattr(self, field.name), field.default) for field in fields(self)[1:]
-        }
-        return {key: value for key, (value, default) in values.items() if value != default}
-
 
 KEYS = tuple(field.name for field in fields(Source))
 Input = str | os.PathLike[str] | Source | Mapping[str, Any]
 Inputs = Input | Iterable[Input]
+
+
+def paths_of(source: Source) -> list[str]:
+    given = [source.path] if isinstance(source.path, str | os.PathLike) else source.path
+    return [os.fspath(path) for path in given]
+
+
+def is_dataset(source: Source) -> bool:
+    """Whether `datasets` says which files it has."""
+    return any(map(_names_dataset, paths_of(source))) or any(
+        getattr(source, key) for key in _DATASET_ONLY
+    )
+
+
+def settings_of(source: Source) -> dict[str, Any]:
+    """The settings that differ from their defaults."""
+    values = ((field, getattr(source, field.name)) for field in fields(source)[1:])
+    return {field.name: value for field, value in values if value != field.default}
 
 
 def flag(key: str) -> str:
@@ -196,7 +196,7 @@ def as_sources(inputs: Inputs, shared: Mapping[str, Any]) -> list[Source]:
             continue
         run = None
         if isinstance(item, Source):
-            specs.append({"path": item.path, **item.settings()})
+            specs.append({"path": item.path, **settings_of(item)})
         elif isinstance(item, Mapping):
             specs.append({key.replace("-", "_"): value for key, value in item.items()})
         elif isinstance(item, str):
@@ -216,11 +216,10 @@ def _source(spec: dict[str, Any], shared: Mapping[str, Any], has_dataset: bool) 
         raise TokenmillError(f"There is no path in {where}.")
     overruled = {key for pair in _EXCLUSIVE if set(pair) & set(spec) for key in pair}
     if has_dataset and not (isinstance(spec["path"], str) and _names_dataset(spec["path"])):
-        overruled |= {
-            key for key in _DATASET_ONLY if shared.get(key)
-        }  # `--split` is for the dataset, not the files beside it
+        # `--split` is for the dataset, not the files beside it.
+        overruled |= {key for key in _DATASET_ONLY if shared.get(key)}
     source = Source(**{key: shared[key] for key in shared if key not in overruled} | spec)
-    if source.is_dataset and source.config is None:
+    if is_dataset(source) and source.config is None:
         return replace(source, config=source.name or "")
     return source
 
@@ -232,7 +231,7 @@ def _named(sources: list[Source]) -> list[Source]:
     taken = set(given)
     for i, source in enumerate(sources):
         if not source.name:
-            name = stem = _default_name(source.paths)
+            name = stem = _default_name(paths_of(source))
             for copy in range(2, len(sources) + 2):
                 name = f"{stem}-{copy}" if name in taken else name
             taken.add(name)

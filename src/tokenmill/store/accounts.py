@@ -66,7 +66,7 @@ _PROBLEMS_SHOWN = 5
 
 @dataclass
 class Account:
-    """`records` = `records_used` + the sum of `left_out`."""
+    """`records` = those used + the sum of `left_out`."""
 
     bytes: int = 0
     records: int = 0
@@ -77,10 +77,6 @@ class Account:
     left_out: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
-
-    @property
-    def records_used(self) -> int:
-        return self.records - self.left_out.total()
 
     def add_problems(
         self, files: Sequence[str], lines_before: int, problems: Sequence[tuple[int, int, str]]

@@ -18,7 +18,7 @@ from tokenmill.store.manifest import SHARDS, TOKENIZER, ShardInfo, read_manifest
 from tokenmill.store.shard import TABLE, Shard, Table, checksum, table_start
 
 if TYPE_CHECKING:
-    from tokenmill.tokenizer.tokenizer import Tokenizer
+    from tokenmill.tokenizer.spec import TokenizerSpec
 
 # A memory map holds a file descriptor, so only so many stay open in a process, over all corpora.
 _MAX_OPEN = 64
@@ -86,8 +86,8 @@ class Stored:
             raise TokenmillError(f"{self.name}/{name} does not match its checksum. {MEND}")
         return local
 
-    def tokenizer(self) -> "Tokenizer":
-        from tokenmill.tokenizer.load import load_tokenizer
+    def tokenizer(self) -> "TokenizerSpec":
+        from tokenmill.tokenizer.load import read_tokenizer
 
         with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
             for name, expected in self.manifest["tokenizer"]["files"].items():
@@ -95,7 +95,7 @@ class Stored:
                 if xxhash.xxh3_128_hexdigest(data) != expected:
                     raise TokenmillError(f"{self.name}/{TOKENIZER}/{name} has been changed. {MEND}")
                 storage.write(f"{folder}/{os.path.basename(name)}", data)
-            tokenizer = load_tokenizer(folder)
+            tokenizer = read_tokenizer(folder)
         tokenizer.name = self.manifest["tokenizer"]["name"]
         return tokenizer
 

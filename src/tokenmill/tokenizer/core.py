@@ -11,7 +11,7 @@ import tokenizers
 
 from tokenmill.tokenizer.convert import SPACE
 from tokenmill.tokenizer.restate import Unsupported, restate
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, offsets_of
 
 NAME = "gigatoken"
@@ -24,7 +24,7 @@ _BYTES_PER_LOAD = 2 << 30
 class Core:
     """The loaded engine, which knows nothing of added tokens, and what it must not be given."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: TokenizerSpec) -> None:
         restated = restate(tokenizer)
         self._json = restated.for_engine()
         self._load()

@@ -12,9 +12,9 @@ from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer import fast, guard
 from tokenmill.tokenizer.controls import Controls, Marked
 from tokenmill.tokenizer.core import NAME, Core
-from tokenmill.tokenizer.reference import ReferenceEngine
+from tokenmill.tokenizer.reference_engine import ReferenceEngine
 from tokenmill.tokenizer.restate import Unsupported
-from tokenmill.tokenizer.tokenizer import END_OF_TEXT, Tokenizer
+from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
 from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Encoded, Ints, Mask, Text, Tokens, clip_spans, offsets_of
 
@@ -40,7 +40,7 @@ class Ruler(NamedTuple):
 
 
 def framing_of(
-    tokenizer: Tokenizer,
+    tokenizer: TokenizerSpec,
     bos: bool | None = None,
     eos: bool = True,
     bos_token: str | None = None,
@@ -49,19 +49,19 @@ def framing_of(
     """What the tokenizer adds itself, ending in one EOS, unless the arguments say otherwise."""
     prefix, suffix = tokenizer.reference.prefix, tokenizer.reference.suffix
     if bos_token or (bos and not prefix):
-        if tokenizer.bos_id is None:
+        if (id_ := tokenizer.id_named("bos")) is None:
             raise TokenmillError(
                 f"Tokenizer {tokenizer.name} names no BOS. Name one with --bos-token."
             )
-        prefix = [tokenizer.bos_id]
+        prefix = [id_]
     if eos_token or (eos and not suffix):
-        if tokenizer.eos_id is None:
+        if (id_ := tokenizer.id_named("eos")) is None:
             known = ", ".join(list(tokenizer.controls)[:8]) or "none"
             raise TokenmillError(
                 f"Tokenizer {tokenizer.name} names no EOS token. Name one with --eos-token (its "
                 f"special tokens: {known}), or pass --no-eos."
             )
-        suffix = [tokenizer.eos_id]
+        suffix = [id_]
     return Framing(() if bos is False else tuple(prefix), tuple(suffix) if eos else ())
 
 
@@ -70,7 +70,7 @@ def id_type(vocab_size: int) -> str:
 
 
 @lru_cache(maxsize=2)
-def _core(tokenizer: Tokenizer) -> Core:
+def _core(tokenizer: TokenizerSpec) -> Core:
     return Core(tokenizer)
 
 
@@ -78,7 +78,7 @@ class Encoder:
     """Uses the fast engine where it is exact and the reference elsewhere."""
 
     def __init__(
-        self, tokenizer: Tokenizer, engine: str = "auto", markers: Iterable[str] = ()
+        self, tokenizer: TokenizerSpec, engine: str = "auto", markers: Iterable[str] = ()
     ) -> None:
         """`markers` are added tokens to treat as control tokens though not flagged special."""
         reference = tokenizer.reference
@@ -91,7 +91,7 @@ class Encoder:
         """Whether the fast engine may use threads."""
         self.name, self.why = reference.library, "--engine reference was asked for"
         self._is_control = np.zeros(tokenizer.vocab_size, bool)
-        self._is_control[[id_ for id_ in ids.values() if id_ != tokenizer.unk_id]] = True
+        self._is_control[[id_ for id_ in ids.values() if id_ != tokenizer.id_named("unk")]] = True
         ends = [
             tokenizer.named_spellings.get("eos_token"),
             *map(tokenizer.spelling, reference.suffix),

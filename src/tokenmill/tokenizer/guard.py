@@ -6,7 +6,7 @@ import numpy as np
 
 from tokenmill.tokenizer.controls import Marked
 from tokenmill.tokenizer.fast import FastEngine
-from tokenmill.tokenizer.reference import ReferenceEngine
+from tokenmill.tokenizer.reference_engine import ReferenceEngine
 from tokenmill.tokens import Text
 
 PROBES = (

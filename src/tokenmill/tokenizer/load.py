@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import TokenmillError
-from tokenmill.tokenizer.tokenizer import (
+from tokenmill.tokenizer.spec import (
     CONFIG_FILE,
     JSON_FILE,
     MODEL_FILE,
     NAMED_TOKENS,
     TEMPLATE_FILE,
-    Tokenizer,
+    TokenizerSpec,
 )
+from tokenmill.tokenizer.tokenizer import Tokenizer, spec_of
 from tokenmill.tokenizer.vocabularies import from_vocab_files
 
 TRAINING_KEY = "tokenmill"
@@ -31,15 +32,13 @@ def load_tokenizer(name: str | os.PathLike[str] | Any) -> Tokenizer:
 
     A live `tokenizers` or `transformers` object is copied and never changed.
     """
-    tokenizer = read_tokenizer(name)
-    _ = tokenizer.reference  # so that a broken file fails here
-    return tokenizer
+    return Tokenizer(read_tokenizer(name).loaded())
 
 
-def read_tokenizer(name: str | os.PathLike[str] | Any) -> Tokenizer:
+def read_tokenizer(name: str | os.PathLike[str] | Any) -> TokenizerSpec:
     """As `load_tokenizer`, without the second or so that parsing a large vocabulary takes."""
     if isinstance(name, Tokenizer):
-        return name
+        return spec_of(name)
     if not isinstance(name, str | os.PathLike):
         return _from_object(name)
     name = os.fspath(name)
@@ -74,8 +73,7 @@ def _download(name: str) -> Path:
         cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
         raise TokenmillError(
             f"Tokenizer {name} is not a file or folder here, and the hub did not give it "
-            f"({cause}). "
-            "Check --tokenizer; for a gated model, run `hf auth login`."
+            f"({cause}). Check --tokenizer; for a gated model, run `hf auth login`."
         ) from None
     finally:
         if not was_quiet:
@@ -83,10 +81,10 @@ def _download(name: str) -> Path:
     return folder
 
 
-def _from_folder(name: str, folder: Path) -> Tokenizer:
+def _from_folder(name: str, folder: Path) -> TokenizerSpec:
     config = _read_configs(folder)
     if (folder / JSON_FILE).is_file():
-        return Tokenizer(name, JSON_FILE, _json_bytes(folder / JSON_FILE), _settings(config))
+        return TokenizerSpec(name, JSON_FILE, _json_bytes(folder / JSON_FILE), _settings(config))
     models = [folder / model for model in _MODEL_NAMES if (folder / model).is_file()]
     models = models[:1] or sorted(folder.glob("*.model"))
     if len(models) > 1:
@@ -94,23 +92,25 @@ def _from_folder(name: str, folder: Path) -> Tokenizer:
     if models:
         # The configs' ids may be a model's renumbering of the pieces, so only spellings count.
         settings = {k: v for k, v in _settings(config).items() if not isinstance(v, int)}
-        return Tokenizer(name, MODEL_FILE, models[0].read_bytes(), settings)
+        return TokenizerSpec(name, MODEL_FILE, models[0].read_bytes(), settings)
     settings = _settings(config)
-    return Tokenizer(name, JSON_FILE, from_vocab_files(name, folder, config | settings), settings)
+    return TokenizerSpec(
+        name, JSON_FILE, from_vocab_files(name, folder, config | settings), settings
+    )
 
 
-def _from_file(name: str, path: Path) -> Tokenizer:
+def _from_file(name: str, path: Path) -> TokenizerSpec:
     if path.name in ("vocab.txt", "vocab.json"):
         config = _read_configs(path.parent)
         settings = _settings(config)
         data = from_vocab_files(name, path.parent, config | settings)
-        return Tokenizer(name, JSON_FILE, data, settings)
+        return TokenizerSpec(name, JSON_FILE, data, settings)
     if path.suffix.lower() != ".json":
-        return Tokenizer(name, MODEL_FILE, path.read_bytes(), {})
+        return TokenizerSpec(name, MODEL_FILE, path.read_bytes(), {})
     # The configs in a folder speak of its tokenizer.json, not of any other file there.
     config = _read_configs(path.parent) if path.name == JSON_FILE else {}
     data = _json_bytes(path)
-    return Tokenizer(
+    return TokenizerSpec(
         name, JSON_FILE, data, _settings(training_record(data).get("named", {}) | config)
     )
 
@@ -127,17 +127,17 @@ def training_record(data: bytes) -> dict[str, Any]:
         return {}
 
 
-def _from_object(live: Any) -> Tokenizer:
+def _from_object(live: Any) -> TokenizerSpec:
     name = getattr(live, "name_or_path", "") or type(live).__name__
     if hasattr(live, "serialized_model_proto"):
-        return Tokenizer(name, MODEL_FILE, live.serialized_model_proto(), {})
+        return TokenizerSpec(name, MODEL_FILE, live.serialized_model_proto(), {})
     if hasattr(live, "backend_tokenizer"):
         config = {**live.special_tokens_map, "chat_template": live.chat_template}
-        return Tokenizer(
+        return TokenizerSpec(
             name, JSON_FILE, live.backend_tokenizer.to_str().encode(), _settings(config)
         )
     if hasattr(live, "to_str"):
-        return Tokenizer(name, JSON_FILE, live.to_str().encode(), {})
+        return TokenizerSpec(name, JSON_FILE, live.to_str().encode(), {})
     raise TokenmillError(
         f"Cannot use {type(live).__name__} as a tokenizer. Pass a hub id, a path, or an object "
         "backed by tokenizers or sentencepiece."

@@ -12,7 +12,7 @@ import orjson
 from tokenmill.collector import collector_paused
 from tokenmill.tokenizer.convert import SPACE, bpe_model
 from tokenmill.tokenizer.reference import JsonReference, SentencePieceReference
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 
 Json = dict[str, Any]
 _ESCAPE_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
@@ -54,7 +54,7 @@ class Restated:
         )
 
 
-def restate(tokenizer: Tokenizer) -> Restated:
+def restate(tokenizer: TokenizerSpec) -> Restated:
     reference = tokenizer.reference
     if isinstance(reference, SentencePieceReference):
         return _from_proto(reference.proto)

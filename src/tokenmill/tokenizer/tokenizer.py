@@ -1,147 +1,47 @@
-"""A tokenizer: its file's bytes, its settings, and what they say about control tokens."""
+"""A tokenizer as users hold it."""
 
-import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterable
 
-import xxhash
-
-from tokenmill.errors import TokenmillError, check_choice, nearest
-from tokenmill.tokenizer.controls import Controls
-from tokenmill.tokenizer.reference import (
-    Added,
-    JsonReference,
-    Reference,
-    ReferenceEngine,
-    SentencePieceReference,
-    declared,
-)
-from tokenmill.tokens import Ints, Text
-
-JSON_FILE, MODEL_FILE = "tokenizer.json", "tokenizer.model"
-CONFIG_FILE, TEMPLATE_FILE = "tokenizer_config.json", "chat_template.jinja"
-NAMED_TOKENS = tuple(f"{name}_token" for name in ("bos", "eos", "pad", "unk", "cls", "sep", "mask"))
-END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<EOS>", "[EOS]", "<|eos|>")
-# Used only where no file names the token and exactly one of these is a special token. The ends of
-# turns are listed so that a chat model's bare tokenizer.json is ambiguous rather than guessed.
-_CONVENTIONAL = {
-    "bos_token": ("<s>", "<bos>", "<BOS>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>"),
-    "eos_token": (*END_OF_TEXT, "<|im_end|>", "<|eot_id|>"),
-    "pad_token": ("<pad>", "[PAD]", "<PAD>", "<|pad|>"),
-    "unk_token": ("<unk>", "[UNK]"),
-}
+from tokenmill.errors import check_choice
+from tokenmill.tokenizer.spec import TokenizerSpec
+from tokenmill.tokens import Ints
 
 
 class Tokenizer:
-    """What `load_tokenizer` returns. It pickles as its bytes, and loads them when first used."""
+    """Made by `load_tokenizer`. It pickles as its files' bytes."""
 
-    def __init__(self, name: str, file: str, data: bytes, settings: Mapping[str, Any]) -> None:
-        """`settings` has the keys of `tokenizer_config.json`; a named token may also be an id."""
-        self.name = name
-        self.file = file
-        self.data = data
-        self.settings = dict(settings)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tokenizer, (self.name, self.file, self.data, self.settings)
+    def __init__(self, spec: TokenizerSpec, /) -> None:
+        self._spec = spec
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tokenizer) and self.fingerprint == other.fingerprint
+        return isinstance(other, Tokenizer) and self._spec == other._spec
 
     def __hash__(self) -> int:
-        return hash(self.fingerprint)
+        return hash(self._spec)
 
     def __repr__(self) -> str:
-        return f"Tokenizer({self.name!r})"
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Depends on the content alone, so moving the tokenizer's folder changes nothing."""
-        digest = xxhash.xxh3_128(self.data)
-        digest.update(json.dumps(self.settings, sort_keys=True).encode())
-        return digest.hexdigest()
-
-    @cached_property
-    def reference(self) -> Reference:
-        entries = self.settings.get("added_tokens_decoder", {})
-        extra = [declared(entries[id_]) for id_ in sorted(entries, key=int)]
-        kind = JsonReference if self.file == JSON_FILE else SentencePieceReference
-        try:
-            return kind(self.data, extra)
-        except TokenmillError as error:
-            raise TokenmillError(f"Tokenizer {self.name}: {error}.") from None
-
-    @cached_property
-    def named(self) -> dict[str, int]:
-        """The ids of `bos_token`, `eos_token` and the like, for those that this tokenizer has."""
-        reference = self.reference
-        ids = reference.named_by_model()
-        for name in NAMED_TOKENS:
-            value = self.settings.get(name)
-            id_ = reference.token_to_id(value) if isinstance(value, str) else value
-            if id_ is not None and 0 <= id_ < reference.vocab_size:
-                ids[name] = id_
-        if reference.prefix:
-            ids.setdefault("bos_token", reference.prefix[0])
-        if reference.suffix:
-            ids.setdefault("eos_token", reference.suffix[-1])
-        for name, spellings in _CONVENTIONAL.items():
-            present = [reference.added[s] for s in spellings if s in reference.added]
-            if len(present) == 1 and name not in self.settings:
-                ids.setdefault(name, present[0].id)
-        return ids
-
-    @cached_property
-    def named_spellings(self) -> dict[str, str]:
-        """As `named`, by spelling."""
-        return {name: self.spelling(id_) for name, id_ in self.named.items()}
-
-    @cached_property
-    def controls(self) -> dict[str, int]:
-        """The special tokens, by spelling."""
-        special = {t.content: t.id for t in self.reference.added.values() if t.special}
-        named = {self.spelling(id_): id_ for id_ in self.named.values()}
-        # An ordinary token can serve as EOS, such as a newline, and must stay ordinary in text.
-        return special | {s: id_ for s, id_ in named.items() if re.fullmatch(r"<.+>|\[.+\]", s)}
+        return f"<Tokenizer {self._spec.name}>"
 
     @property
     def vocab_size(self) -> int:
         """One more than the largest id, added tokens included."""
-        return self.reference.vocab_size
+        return self._spec.vocab_size
 
     @property
     def bos_id(self) -> int | None:
-        return self.named.get("bos_token")
+        return self._spec.id_named("bos")
 
     @property
     def eos_id(self) -> int | None:
-        return self.named.get("eos_token")
+        return self._spec.id_named("eos")
 
     @property
     def pad_id(self) -> int | None:
-        return self.named.get("pad_token")
+        return self._spec.id_named("pad")
 
     @property
     def unk_id(self) -> int | None:
-        return self.named.get("unk_token")
-
-    def spelling(self, id_: int) -> str:
-        return self.reference.id_to_token(id_) or ""
-
-    def id_of(self, option: str, token: str) -> int:
-        """The id of a token that the user named with `option`."""
-        id_ = self.reference.token_to_id(token)
-        if id_ is None:
-            raise TokenmillError(
-                f"{option} {token!r} is not a token of {self.name}. {nearest(token, self.controls)}"
-            )
-        return id_
-
-    @cached_property
-    def _plain(self) -> tuple[Controls, ReferenceEngine]:
-        return Controls(self.controls), ReferenceEngine(self.reference, self.controls)
+        return self._spec.id_named("unk")
 
     def encode(self, text: str, *, control_tokens: str = "escape") -> list[int]:
         """The text's ids, with no BOS or EOS added.
@@ -149,61 +49,12 @@ class Tokenizer:
         A control token's spelling is ordinary text unless `control_tokens` is "parse".
         """
         check_choice("control_tokens", control_tokens, ("escape", "parse"))
-        controls, engine = self._plain
-        marked = controls.mark(Text(text, data=None if control_tokens == "escape" else ()))
-        ids: list[int] = engine.encode([marked])[0].ids.tolist()
-        return ids
+        return self._spec.encode(text, parse=control_tokens == "parse")
 
     def decode(self, ids: Iterable[int] | Ints) -> str:
         """The text of the ids, control tokens included."""
-        return self.reference.decode([int(id_) for id_ in ids])
-
-    def meaning(self) -> list[Any]:
-        """What decides the ids of a text, however the file is laid out."""
-        vocabulary: list[Any] = list(map(self.spelling, range(self.vocab_size)))
-        if self.file == MODEL_FILE:
-            return [vocabulary, self.data]
-        description = json.loads(self.reference.backend.to_str())
-        splitting = re.sub(r"'trim_offsets': \w+", "", str(description["pre_tokenizer"]))
-        return [
-            vocabulary,
-            description["normalizer"],
-            splitting,
-            description["model"].get("merges"),
-        ]
-
-    def changed(self, **settings: Any) -> "Tokenizer":
-        """A copy with other settings, such as `eos_token` or `chat_template`."""
-        return Tokenizer(self.name, self.file, self.data, self.settings | settings)
-
-    def with_tokens(self, tokens: Sequence[str]) -> "Tokenizer":
-        """A copy that has these special tokens too."""
-        reference = self.reference
-        new = [token for token in dict.fromkeys(tokens) if token not in reference.added]
-        if not new:
-            return self
-        if isinstance(reference, SentencePieceReference):
-            entries = dict(self.settings.get("added_tokens_decoder", {}))
-            for id_, token in enumerate(new, self.vocab_size):
-                entries[str(id_)] = {"content": token, "special": True}
-            return self.changed(added_tokens_decoder=entries)
-        backend = type(reference.backend).from_buffer(self.data)
-        known = reference.added.values()
-        backend.add_tokens([t.for_tokenizers() for t in [*known, *(Added(-1, t) for t in new)]])
-        return Tokenizer(self.name, self.file, backend.to_str().encode(), self.settings)
-
-    def side_files(self) -> dict[str, bytes]:
-        """The files that, beside `file`, make a folder that loads as this tokenizer."""
-        config = {**self.settings, **self.named_spellings}
-        config = {key: value for key, value in config.items() if not _is_unresolved(key, value)}
-        if self.file == JSON_FILE:
-            config["tokenizer_class"] = "PreTrainedTokenizerFast"  # takes tokenizer.json as it is
-        files = {}
-        if isinstance(config.get("chat_template"), str):
-            files[TEMPLATE_FILE] = config.pop("chat_template").encode()
-        files[CONFIG_FILE] = json.dumps(config, indent=2, sort_keys=True).encode() + b"\n"
-        return files
+        return self._spec.decode(ids)
 
 
-def _is_unresolved(key: str, value: object) -> bool:
-    return key in NAMED_TOKENS and isinstance(value, int)
+def spec_of(tokenizer: Tokenizer) -> TokenizerSpec:
+    return tokenizer._spec

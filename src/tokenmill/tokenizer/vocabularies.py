@@ -8,7 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from tokenmill.errors import TokenmillError
-from tokenmill.tokenizer.tokenizer import NAMED_TOKENS
+from tokenmill.tokenizer.spec import NAMED_TOKENS
 
 BERT_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _BPE_TOKENS = ("<|endoftext|>", "<s>", "</s>", "<pad>", "<unk>", "<mask>")

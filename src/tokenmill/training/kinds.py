@@ -14,7 +14,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.pipeline.executors import cores
 from tokenmill.tokenizer.convert import tokenizer_json
-from tokenmill.tokenizer.tokenizer import JSON_FILE, MODEL_FILE
+from tokenmill.tokenizer.spec import JSON_FILE, MODEL_FILE
 from tokenmill.tokenizer.vocabularies import BERT_TOKENS, byte_level_bpe, wordpiece
 
 Files = dict[str, bytes]

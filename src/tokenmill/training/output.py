@@ -8,7 +8,7 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer.load import TRAINING_KEY, training_record
-from tokenmill.tokenizer.tokenizer import CONFIG_FILE, JSON_FILE, MODEL_FILE, TEMPLATE_FILE
+from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, MODEL_FILE, TEMPLATE_FILE
 from tokenmill.training.kinds import Files
 
 _NAMES = (JSON_FILE, CONFIG_FILE, TEMPLATE_FILE, MODEL_FILE, "tokenizer.vocab")

@@ -15,7 +15,8 @@ from tokenmill.render.renderer import NO_DATE
 from tokenmill.sources.source import Inputs, flag
 from tokenmill.store import accounts
 from tokenmill.tokenizer.load import load_tokenizer
-from tokenmill.tokenizer.tokenizer import JSON_FILE, Tokenizer
+from tokenmill.tokenizer.spec import JSON_FILE, TokenizerSpec
+from tokenmill.tokenizer.tokenizer import Tokenizer
 from tokenmill.tokenizer.vocabularies import byte_level_bpe
 from tokenmill.training.kinds import KINDS, Kind, Settings
 from tokenmill.training.output import Output
@@ -111,7 +112,7 @@ def run_training(
         used / 1e6,
     )
     files = kind.train(training, settings)
-    tokenizer = Tokenizer(output.path, JSON_FILE, files[JSON_FILE], named)
+    tokenizer = TokenizerSpec(output.path, JSON_FILE, files[JSON_FILE], named)
     judged = held_out or training
     tokens = sum(len(tokenizer.encode(piece.decode())) for piece in judged)
     record = {
@@ -151,7 +152,7 @@ def _settings(request: Request, kind: Kind, named: Mapping[str, Any]) -> Setting
         bare = byte_level_bpe({}, [])
         bare.add_special_tokens(special)
         special += missing_markers(
-            Tokenizer("the new one", JSON_FILE, bare.to_str().encode(), named), NO_DATE
+            TokenizerSpec("the new one", JSON_FILE, bare.to_str().encode(), named), NO_DATE
         )
     lowercase = kind is KINDS["wordpiece"] if request.lowercase is None else request.lowercase
     return Settings(

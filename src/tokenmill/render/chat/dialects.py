@@ -8,7 +8,6 @@ from typing import Any
 from tokenmill.errors import BadRecord
 from tokenmill.render import fields
 from tokenmill.render.chat.conversation import Conversation, Message
-from tokenmill.sources.streams import ColumnarRecord
 
 MESSAGE_COLUMNS = ("messages", "conversations", "conversation")
 COLUMNS = (
@@ -85,8 +84,7 @@ def recognise(record: Mapping[str, Any]) -> str:
             raise BadRecord(
                 "preference_pair",
                 "this is unpaired preference data (a completion with a true or false label), as "
-                "for "
-                "KTO. To train on every completion anyway, pass --dialect prompt-completion",
+                "for KTO. To train on every completion anyway, pass --dialect prompt-completion",
             )
         return "prompt-completion"
     return (
@@ -159,10 +157,6 @@ def read_conversation(
     if not isinstance(variables, dict):
         raise _bad("`chat_template_kwargs` is not an object")
     return Conversation(messages, trained, _tools(record, dialect, columnar), variables), dialect
-
-
-def is_columnar(record: Any) -> bool:
-    return isinstance(record, ColumnarRecord)
 
 
 def _tools(record: Mapping[str, Any], dialect: str, columnar: bool) -> list[Any] | None:

@@ -18,7 +18,7 @@ from tokenmill.render.chat.sandbox import Refused, Template
 from tokenmill.render.chat.skeleton import Skeleton, stand_in
 from tokenmill.render.chat.turns import Turns, end_of
 from tokenmill.tokenizer.controls import any_of
-from tokenmill.tokenizer.tokenizer import END_OF_TEXT, Tokenizer
+from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
 from tokenmill.tokens import Span, Text
 
 _SYSTEM = ("system", "developer")
@@ -30,7 +30,7 @@ Located = tuple[str, dict[int, Span], Counter[str]]
 
 class ChatFormat:
     def __init__(
-        self, source: str, tokenizer: Tokenizer, variables: Mapping[str, Any], date: str
+        self, source: str, tokenizer: TokenizerSpec, variables: Mapping[str, Any], date: str
     ) -> None:
         named = {
             k: v

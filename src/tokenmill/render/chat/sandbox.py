@@ -23,8 +23,7 @@ CHATML = (
 )
 _DATA = frozenset({str, int, bool, list, dict, type(None)})
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-# Reads that the sandbox is known to allow. Its general checks would take most of a rendering's
-# time.
+# Reads that the sandbox allows. Its general checks would take most of a rendering's time.
 _HARMLESS = {
     dict: {"get", "items", "keys", "values"},
     str: {"strip", "lstrip", "rstrip", "split", "startswith", "endswith", "replace"},

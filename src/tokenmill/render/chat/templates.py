@@ -13,7 +13,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.render.chat.conversation import Conversation
 from tokenmill.render.chat.format import ChatFormat
 from tokenmill.render.chat.sandbox import CHATML
-from tokenmill.tokenizer.tokenizer import Tokenizer
+from tokenmill.tokenizer.spec import TokenizerSpec
 
 
 def read_template(given: str | os.PathLike[str]) -> str:
@@ -32,7 +32,7 @@ def read_template(given: str | os.PathLike[str]) -> str:
     return re.sub(r"\r\n?", "\n", template) if isinstance(template, str) else template
 
 
-def templates_of(tokenizer: Tokenizer) -> dict[str, str]:
+def templates_of(tokenizer: TokenizerSpec) -> dict[str, str]:
     """By name. Some tokenizers have one for conversations with tools, and a default."""
     saved = tokenizer.settings.get("chat_template") or []
     if isinstance(saved, str):
@@ -43,7 +43,7 @@ def templates_of(tokenizer: Tokenizer) -> dict[str, str]:
 class ChatFormats:
     """A ChatFormat for each template and set of variables, made when first needed."""
 
-    def __init__(self, tokenizer: Tokenizer, variables: Mapping[str, Any], date: str) -> None:
+    def __init__(self, tokenizer: TokenizerSpec, variables: Mapping[str, Any], date: str) -> None:
         self._tokenizer, self._variables, self._date = tokenizer, dict(variables), date
         self._templates = templates_of(tokenizer)
         self._made = lru_cache(32)(self._make)
@@ -67,6 +67,6 @@ class ChatFormats:
         return ChatFormat(self._templates[name], self._tokenizer, merged, self._date)
 
 
-def missing_markers(tokenizer: Tokenizer, date: str) -> list[str]:
+def missing_markers(tokenizer: TokenizerSpec, date: str) -> list[str]:
     """The markers that the tokenizer's template frames turns with, and its vocabulary lacks."""
     return ChatFormats(tokenizer, {}, date).of(Conversation([], [])).absent

@@ -1,0 +1,176 @@
+"""What a corpus is inside: some of the stored documents, in an order."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.collector import collector_paused
+from tokenmill.corpus.documents import Document, Documents
+from tokenmill.errors import TokenmillError, nearest
+from tokenmill.packing.order import derived, permutation, scrambled
+from tokenmill.packing.plan import position
+from tokenmill.store.manifest import Manifest
+from tokenmill.store.stored import Stored
+from tokenmill.tokens import Encoded, Ints, Mask, Tokens, offsets_of
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.spec import TokenizerSpec
+
+BLOCK_TOKENS = 1 << 21
+
+
+class View:
+    def __init__(
+        self, documents: Documents, numbers: Ints | None = None, recipe: tuple[Any, ...] = ()
+    ) -> None:
+        """`numbers` are its documents'; None is all of them, as they are stored.
+
+        `recipe` is a function and arguments that make it again, so that its pickle is small.
+        """
+        self.documents, self._numbers, self._recipe = documents, numbers, recipe
+        self.is_whole = numbers is None
+
+    @staticmethod
+    def at(path: str | os.PathLike[str]) -> "View":
+        with collector_paused():
+            return View(Documents([Stored(storage.location(path))]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function, *arguments = self._recipe or (View, self.documents, self._numbers)
+        return function, tuple(arguments)
+
+    def __len__(self) -> int:
+        return len(self.documents) if self._numbers is None else len(self._numbers)
+
+    def __getitem__(self, index: int) -> Document:
+        return self.documents.get(
+            int(self._stored(np.array(position(index, len(self), "document"))))
+        )
+
+    def _stored(self, positions: Ints) -> Ints:
+        return positions if self._numbers is None else self._numbers[positions]
+
+    def own(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Of values for every stored document, this view's."""
+        return values if self._numbers is None else values[self._numbers]
+
+    def taking(self, indices: Any, *recipe: Any) -> "View":
+        """`indices` are positions, a slice, or a bool for each document."""
+        return View(self.documents, self._stored(positions_of(indices, len(self))), recipe)
+
+    def where(self, rule: Callable[..., Ints | Mask], *arguments: Any) -> "View":
+        """The documents that one of the rules below picks."""
+        return self.taking(rule(self, *arguments), View.where, self, rule, *arguments)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.documents.stores[0].manifest
+
+    @cached_property
+    def tokenizer(self) -> "TokenizerSpec":
+        return self.documents.stores[0].tokenizer()
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        return self.own(self.documents.lengths)
+
+    @property
+    def is_chat(self) -> Mask:
+        return self.own(self.documents.is_chat)
+
+    @property
+    def sources(self) -> Ints:
+        """Each document's source, as an index into `documents.source_names`."""
+        return self.own(self.documents.sources)
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.own(self.documents.column(name))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the documents or their order, and not with where they are kept."""
+        digest = xxhash.xxh3_128("".join(s.fingerprint for s in self.documents.stores).encode())
+        digest.update(b"" if self._numbers is None else self._numbers.astype("<i8").data)
+        return digest.hexdigest()
+
+    def from_sources(self, names: str | Sequence[str]) -> Mask:
+        names, known = (
+            [names] if isinstance(names, str) else list(names),
+            self.documents.source_names,
+        )
+        for name in set(names) - set(known):
+            raise TokenmillError(f"The corpus has no source {name!r}. {nearest(name, known)}")
+        return np.isin(known, names)[self.sources]
+
+    def with_lengths(self, least: int | None, most: int | None) -> Mask:
+        long_enough = self.lengths >= (least or 0)
+        return long_enough if most is None else long_enough & (self.lengths <= most)
+
+    def firsts(self) -> Ints:
+        """The position of the first of each set of documents with the same ids and mask."""
+        hashes = self.own(self.documents.field("hash"))
+        order = np.lexsort(hashes.T)
+        ranked = hashes[order]
+        is_first = np.ones(len(order), bool)
+        is_first[1:] = (ranked[1:] != ranked[:-1]).any(axis=1)
+        return np.sort(order[is_first])
+
+    def order(self, seed: int) -> Ints:
+        return permutation(len(self), seed)
+
+    def on_side(self, share: float, seed: int, held_out: bool) -> Mask:
+        """Which documents a split puts in validation, or else in training."""
+        if not 0 <= share <= 1:
+            raise TokenmillError(f"validation is a share from 0 to 1, such as 0.01, not {share}.")
+        draws = scrambled(self.own(self.documents.field("record_hash")), derived(seed))
+        return np.asarray((draws >> np.uint64(11) < share * 2**53) == held_out)
+
+    def gather(self, positions: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
+        return self.documents.gather(self._stored(positions), starts, lengths, dtype)
+
+    def blocks(self, dtype: Any) -> Iterator[Tokens]:
+        """Every document in order, a few million tokens at a time."""
+        offsets = offsets_of(self.lengths)
+        bounds = np.unique(offsets.searchsorted(np.arange(0, offsets[-1], BLOCK_TOKENS)))
+        for first, last in pairwise(np.union1d(bounds, [len(self)]).tolist()):
+            lengths = self.lengths[first:last]
+            ids, mask = self.gather(np.arange(first, last), 0 * lengths, lengths, dtype)
+            yield Tokens(ids, offsets_of(lengths), mask)
+
+
+def end_to_end(views: Sequence[View]) -> View:
+    """Views with different tokenizers are refused."""
+    stores = {store.folder: store for view in views for store in view.documents.stores}
+    first, *others = stores.values()
+    for other in others:
+        first.check_same_tokenizer(other)
+    sizes = {folder: sum(s["documents"] for s in store.shards) for folder, store in stores.items()}
+    begins = dict(zip(sizes, offsets_of(list(sizes.values())).tolist(), strict=False))
+    numbers = []
+    for view in views:
+        homes = [begins[s.folder] + np.arange(sizes[s.folder]) for s in view.documents.stores]
+        numbers.append(view.own(np.concatenate(homes)))
+    documents = Documents(list(stores.values())) if others else views[0].documents
+    return View(documents, np.concatenate(numbers), (end_to_end, list(views)))
+
+
+def positions_of(indices: Any, size: int) -> Ints:
+    if isinstance(indices, slice):
+        return np.arange(size)[indices]
+    given = np.asarray(indices)
+    if given.dtype == bool and given.shape == (size,):
+        return np.flatnonzero(given)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise TokenmillError(
+            f"indices must be whole numbers, or a bool for each of the {size:,} documents."
+        )
+    if given.size and not -size <= given.min() <= given.max() < size:
+        raise TokenmillError(f"An index is out of range: there are {size:,} documents.")
+    return given.astype(np.int64) % max(size, 1)
