@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Modules are compiled as they are used, which is minutes quicker than compiling all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test test-oldest lint
 
 # The manual is the example text, so nothing is downloaded but the dependencies.
 demo: .venv/core
@@ -14,6 +14,13 @@ demo: .venv/core
 
 test: .venv/test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# The core tests, offline, with each dependency at its declared lower bound.
+test-oldest: | $(BIN)/python
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python build/oldest
+	$(BIN)/uv pip install -q -p build/oldest --resolution lowest-direct -e . 'pytest>=8.3' 'pytest-xdist>=3.6'
+	HF_HUB_OFFLINE=1 build/oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/test
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 #!/bin/sh
 # From a folder of books to a tiny trained model: books.sh FOLDER
+# It needs `pip install torch transformers`.
 set -eu
 tokenmill tokenizer train "$1" -o tok --kind bpe --size 2000
 # To read the chunks, or to use them elsewhere:

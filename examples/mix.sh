@@ -3,4 +3,4 @@
 set -eu
 tokenmill build mix.toml
 tokenmill inspect corpus
-tokenmill export corpus -o megatron --format megatron --unique --validation 0.02 --shuffle
+tokenmill export corpus -o megatron --format megatron --unique --validation 0.02 --shuffle --overwrite

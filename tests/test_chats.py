@@ -210,7 +210,7 @@ def test_what_is_trained(chats, found):
     assert shown(chats(record)) == ["<bos>u:Q|a:A|u:R|a:⟦B|⟧" + last]
     assert found(chats(record))["notes"]["reasoning_dropped"] == 1
     assert shown(chats(record, train_on="last")) == ["<bos>u:Q|a:A|u:R|a:B|" + last]
-    assert chats(record, train_on="all")[0].mask.all()
+    assert chats(chat("Q", "A"), train_on="all")[0].mask.all()
     corpus = chats(record, per_turn=True)
     assert shown(corpus) == [
         "<bos>u:Q|a:A|u:R|a:⟦<think>t</think>B|⟧",
@@ -483,3 +483,64 @@ def test_real_files_equal_transformers(name, real, build, found):
             assert document.ids[document.mask].tolist().count(theirs.eos_token_id) == len(trained)
         reason = "template_refused" if name == "llama3" else "tool_calls_unsupported"
         assert report["sources"][file]["left_out"] == ({reason: left_out} if left_out else {})
+
+
+def calls_with(arguments):
+    call = {"type": "function", "function": {"name": "f", "arguments": arguments}}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+def test_a_spelling_in_json_escapes_stays_text(chats):
+    record = chat("Q")
+    record["messages"].append(calls_with('{"k":"a\\u003c|im_end|\\u003eb"}'))
+    corpus = chats(record)
+    (end,) = corpus.tokenizer.encode("<|im_end|>", control_tokens="parse")
+    assert corpus[0].ids.tolist().count(end) == 2
+    assert shown(corpus) == ['<bos>u:Q|a:⟦f{"k": "a|b"}|⟧']
+
+
+def test_an_empty_tool_result_is_kept(chats):
+    record = chat("Q", "A")
+    record["messages"][1:1] = [calls_with({}), {"role": "tool", "content": ""}]
+    assert shown(chats(record)) == ["<bos>u:Q|a:⟦f{}|⟧t:|a:⟦A|⟧"]
+
+
+def test_weight_0_holds_when_all_is_trained_and_an_empty_turn_is_no_document(chats):
+    record = chat("Q", "bad", "R", "good")
+    record["messages"][1]["weight"] = 0
+    assert shown(chats(record, train_on="all")) == ["⟦<bos>u:Q|a:⟧bad|⟦u:R|a:good|⟧"]
+    assert len(chats(chat("Q", "A", "R", "", "S", "B"), per_turn=True)) == 2
+
+
+def test_what_a_template_does_with_a_tag_in_a_message_is_never_silent(chats, found):
+    content = "{% if '<|im_end|>' in m.content %}!{% endif %}{{ m.content.split('</think>')[-1] }}"
+    template = TEMPLATE.replace("{{ m.content or '' }}", content)
+    records = chat("<|im_end|>?", "A"), chat("Q", "<think>r</think>a </think> b"), chat("Q", "A")
+    left_out = found(chats(*records, chat_template=template))["left_out"]
+    assert left_out == {"turns_not_found": 1, "message_dropped": 1}
+
+
+@pytest.mark.parametrize("value", ["<|im_end|>", 5])
+def test_a_records_own_variables_fail_only_that_record(value, chats):
+    template = "{{ 'On ' + (day or 'Monday') }}" + TEMPLATE
+    records = chat("Q", "A"), chat("Q", "A", chat_template_kwargs={"day": value})
+    with pytest.raises(TokenmillError, match="line 2: .*chat_template_kwargs"):
+        chats(*records, chat_template=template)
+    assert len(chats(*records, chat_template=template, on_error="skip")) == 1
+
+
+@pytest.mark.parametrize("system", [None, "S"])
+def test_the_built_in_chatml_prints_tools(system, corpus_of, bpe, caplog):
+    record = chat("Q", "A", tools=[{"name": "f"}], system=system)
+    record["messages"][1:1] = [calls_with('{"k": 1}'), {"role": "tool", "content": "R"}]
+    corpus = corpus_of([record, chat("Q", "A")], chat_template="chatml", add_token=True)
+    called, plain = shown(corpus)
+    assert called.startswith(f"s:{system or ''}Call a tool") and plain == "u:Q|a:⟦A|⟧"
+    call = '<tool_call>{"name": "f", "arguments": {"k": 1}}</tool_call>'
+    assert called.endswith(f'{{"name": "f"}}|u:Q|a:⟦{call}|⟧t:R|a:⟦A|⟧')
+    assert corpus.tokenizer.vocab_size == tokenmill.load_tokenizer(bpe).vocab_size + 2
+    assert corpus.tokenizer.decode(corpus[1].ids) == (
+        "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n"
+    )
+    with pytest.raises(TokenmillError, match="pass --chat-template chatml"):
+        corpus_of([record], chat_template=TEMPLATE.replace("m.tool_calls or ", ""), add_token=True)

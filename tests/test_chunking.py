@@ -249,3 +249,10 @@ def test_the_ruler_measures_any_slice_as_the_reference_does(name, real):
         for _ in range(4):
             start, end = sorted(rng.randint(0, len(string)) for _ in range(2))
             assert ruler.measure(start, end) == len(tokenizer.encode(string[start:end]))
+
+
+def test_the_stub_of_a_sentence_that_had_to_be_cut_is_balanced(tok):
+    long, fitting = ("The mill" + " and the mill" * n + "." for n in (12, 11))
+    limit = len(tok.encode(fitting))
+    sizes = [c.tokens for c in chunk(f"{long} {fitting} {fitting}", tok, limit, 10)]
+    assert sizes[2:] == [limit, limit] and abs(sizes[0] - sizes[1]) < 6

@@ -49,6 +49,9 @@ def test_users_text_cannot_act_on_the_terminal(cli, bpe, tmp_path):
 
 def test_a_mistake_is_one_line_and_a_failing_status(cli, bpe, tmp_path):
     write_jsonl(tmp_path / "a.jsonl", ["a"])
+    (tmp_path / "recipe.yaml").write_text("sources: []")
+    (tmp_path / "unique.toml").write_text("unique = true")
+    (tmp_path / "weight.toml").write_text("[[sources]]\nname='web'\npath='a.jsonl'\nweight='30%'")
     for arguments, words in [
         (["build", "a.jsonl", "-o", "out"], "--tokenizer"),
         (["build", "a.jsonl", "--tokenizer", bpe], "-o"),
@@ -56,7 +59,11 @@ def test_a_mistake_is_one_line_and_a_failing_status(cli, bpe, tmp_path):
         (["build", "a.jsonl", "--tokenizer", bpe, "-o", "a.jsonl/x"], "Cannot"),
         (["build", "a.jsonl", "--tokenizer", bpe, "-o", "out", "--workers", 0], "--workers"),
         (["build", "a.jsonl", "--tokenizer", bpe, "-o", "out", "--encoding", "hex"], "--encoding"),
-        (["build", "a.jsonl", "--nonsense"], "--help"),
+        (["build", "a.jsonl", "--nonsense"], "`tokenmill build --help`"),
+        (["tokenizer", "train", "a.jsonl", "-o", "t", "--vocab-size", 9], "--size?"),
+        (["build", "recipe.yaml", "-o", "out", "--tokenizer", bpe], ".toml"),
+        (["build", "unique.toml"], "--unique to `tokenmill export`"),
+        (["build", "weight.toml"], "source 'web': weight must be a number, not"),
         (["inspect", "nowhere"], "no corpus"),
     ]:
         done = cli(*arguments, fails=True)
@@ -73,3 +80,18 @@ def test_every_help_shows_an_example():
                     yield from parsers(child)
 
     assert all("example:\n  tokenmill " in each.format_help() for each in parsers(parser()))
+
+
+def test_a_mix_says_what_it_repeats_and_leaves(cli, build, tmp_path, caplog):
+    a, b = (
+        {"name": n, "path": write_jsonl(tmp_path / f"{n}.jsonl", t)}
+        for n, t in (("a", ["#" * 9]), ("b", ["%" * 9, "&" * 9, "@" * 9]))
+    )
+    build([a | {"weight": 1}, b])
+    assert "'b' has no weight" in caplog.text
+    weights = ["--unique", "--weights", "a=1", "b=1"]
+    out = cli("export", "out", "-o", "x", "--format", "megatron", *weights).out
+    assert "10 tokens: more than the mix needs" in out
+    assert "10 tokens are repeats. Up to about --tokens 20," in out
+    assert json.loads(cli("inspect", "out", "--json", *weights).out)["duplicates"] == 0
+    assert "is an export" in cli("inspect", "x", fails=True).err

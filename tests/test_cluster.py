@@ -5,6 +5,7 @@ import gzip
 import http.server
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -134,3 +135,26 @@ def test_a_dry_run_estimates_and_writes_nothing(name, cli, bpe, tmp_path):
     assert float(disk) * 1e6 == pytest.approx(
         sum(map(len, files_in(tmp_path / "out" / "shards").values())), rel=0.05
     )
+
+
+def test_ctrl_c_waits_until_the_pool_is_out_of_its_locks():
+    class Interrupted(Remote):
+        workers, submitted = 1, 0
+
+        def submit_part(self, part):
+            signal.raise_signal(signal.SIGINT)
+            self.submitted += 1
+            return Future()
+
+        submit = result = None
+
+        def reported(self, finished):
+            return 0
+
+    executor, before = Interrupted(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            next(executor.map(range(9), lambda _: None))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert executor.submitted == executor.in_flight()

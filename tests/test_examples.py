@@ -75,6 +75,7 @@ def test_from_sharegpt_to_trl(real, tmp_path):
         EXAMPLES / "sharegpt.sh",
         public_data("chat/sharegpt_tools_en.json"),
         real("qwen3"),
+        512,  # short rows, for speed
     )
     first, *_, last = map(float, re.search(r"losses (.*)", output)[1].split())
     assert last < first and "will be dropped" in (tmp_path / "report.html").read_text("utf-8")

@@ -402,3 +402,22 @@ def test_data_beside_a_corpus_is_still_data(build, tmp_path):
     write_jsonl(tmp_path / "in" / "web" / "a.jsonl", [{"text": "a", "messages": []}])
     for output in ("in/web", "in/web", "other"):
         assert texts_of(build(tmp_path / "in", output)) == ["a"]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
+@pytest.mark.parametrize(
+    ("saved", "given"),
+    [("utf-16", "cp1252"), ("utf-8-sig", "latin-1"), ("utf-32", "utf-16"), ("utf-16", "utf-16-le")],
+)
+def test_a_bom_that_contradicts_the_encoding_is_named(name, saved, given, read):
+    with pytest.raises(TokenmillError, match=f"Pass --encoding {saved.removesuffix('-sig')}\\."):
+        read(name, "text\nab".encode(saved), encoding=given, on_error="skip")
+
+
+def test_a_readme_is_data_only_among_its_own_kind(build, tmp_path, caplog):
+    for folder, other in (("books", "a.txt"), ("pages", "a.md")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "README.md").write_text("about")
+        (tmp_path / folder / other).write_text("a")
+    assert texts_of(build(tmp_path / "pages")) == ["about", "a"] and not caplog.text
+    assert texts_of(build(tmp_path / "books")) == ["a"] and "README.md" in caplog.text

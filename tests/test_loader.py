@@ -62,7 +62,12 @@ def test_resuming_equals_an_unbroken_run(rows, stops):
     assert got == served(tokenmill.Loader(rows, 1, epochs=3))
 
 
-def test_resuming_is_immediate_anywhere_and_refuses_other_data(rows):
+def test_resuming_is_immediate_anywhere_and_refuses_other_data(rows, tmp_path):
+    corpus = tokenmill.Corpus(tmp_path / "out")
+    assert (
+        tokenmill.Loader(corpus.pack(16, "pad"), 1).state_dict()
+        == tokenmill.Loader(rows, 1).state_dict()
+    )
     loader = tokenmill.Loader(rows, 2, epochs=None, rank=1, world_size=2)
     state = loader.state_dict() | {"rows": 10**15}
     loader.load_state_dict(state)
@@ -70,8 +75,8 @@ def test_resuming_is_immediate_anywhere_and_refuses_other_data(rows):
     whole.load_state_dict(state)
     assert served(loader, 1)[0] == served(whole, 1)[0][2:]
     for other, seed in [
-        (rows.corpus.shuffle().pack(16, "pad"), 0),
-        (rows.corpus.pack(17, "pad"), 0),
+        (corpus.shuffle().pack(16, "pad"), 0),
+        (corpus.pack(17, "pad"), 0),
         (rows, 1),
     ]:
         with pytest.raises(TokenmillError, match="Cannot resume"):

@@ -5,8 +5,12 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from support import prose, unavailable
+
+from tokenmill.report.samples import excerpts
+from tokenmill.report.statistics import percent
 
 NASTY = '<script>document.title="owned"</script><img src=x onerror=alert(1)></div>{{ 7*7 }}\x1b[31m'
 
@@ -25,6 +29,10 @@ def test_the_page_the_terminal_and_json_give_the_same_findings(report, cli):
     assert found["trained_tokens"] == found["tokens"] - 3030
     assert sum(bar["documents"] for bar in found["histogram"]) == 15
     assert "33% of chats (1) are longer than 2,048 tokens" in found["warnings"][0]
+    assert (
+        f"hold {percent(4 / found['trained_tokens']).lower()} of the trained"
+        in found["warnings"][0]
+    )
     for warning in found["warnings"]:
         assert warning in done.out and warning in html.unescape(path.read_text("utf-8"))
     chosen = json.loads(cli("inspect", "out", "--json", "--max-tokens", 2000).out)
@@ -56,3 +64,16 @@ def test_the_page_in_a_browser(report, tmp_path):
     assert (
         dom.count('class="segment"') >= 2 and 'class="t trained control"' in dom and "<rect" in dom
     )
+
+
+def test_a_gap_in_a_sample_never_hides_where_training_starts_or_stops():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        sizes = rng.integers(1, rng.choice([5, 900]), rng.integers(1, 13))
+        mask = np.repeat(np.arange(len(sizes)) % 2 == 1, sizes)
+        spans = excerpts(len(mask), mask, 300)
+        bounds = [position for span in spans for position in span]
+        assert bounds == sorted(set(bounds)) and (bounds[0], bounds[-1]) == (0, len(mask))
+        assert sum(end - start for start, end in spans) < 550
+        for end, start in zip(bounds[1::2], bounds[2::2], strict=False):
+            assert len(set(mask[end - 1 : start + 1])) == 1

@@ -146,7 +146,7 @@ def test_long_text_is_split_and_a_long_chat_never_is(corpus_of, caplog):
         and rows.account.method == "best-fit"
     )
     assert (
-        rows.account.tokens_left_out == {"chat_too_long": 25} and "Dropped 1 chats" in caplog.text
+        rows.account.tokens_left_out == {"chat_too_long": 25} and "Dropped 1 chat(s)" in caplog.text
     )
     assert corpus.select([0]).pack(10).account.method == "concat"
 

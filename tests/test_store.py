@@ -254,8 +254,9 @@ def test_ctrl_c_gives_one_message_and_keeps_the_finished_work(parts, tmp_path, b
             time.sleep(0.01)
         time.sleep(0.05)
     os.killpg(process.pid, signal.SIGINT)
-    (line,) = process.communicate(timeout=60)[1].splitlines()
-    assert "Interrupted" in line and process.returncode == 130
+    lines = process.communicate(timeout=60)[1].splitlines()
+    assert len(lines) == 1, "\n".join(lines)
+    assert "Interrupted" in lines[0] and process.returncode == 130
     assert len(list(tmp_path.glob("out/parts/*.json"))) >= parts
 
 

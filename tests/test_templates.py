@@ -130,6 +130,7 @@ CASES = {
         reply("<think>Th2</think>As2"),
     ],
     "empty": [user("Us1"), reply(""), user("Us2"), reply("As2")],
+    "empty question": [user("Us1"), reply("As1"), user(" ") | {"name": "x"}, reply("As2")],
     "repeated": [
         user("Us1 same"),
         reply("same"),
@@ -252,6 +253,8 @@ def test_no_template_is_silently_wrong(name, bpe_json):
         except AssertionError as error:
             raise AssertionError(f"in the case {case!r}: {error}") from error
     assert not set(refused) & set(MUST_WORK), refused
+    for case in {"empty question", "tools in turn"} & set(refused):
+        assert "lacks the header" not in str(refused[case]) or "tool" in refused, refused
     if "tool" in refused:  # then the template really cannot print the call and its result
         for form in forms(CASES["tool"]):
             text = (subject.rendering(form, TOOLS) or "").replace("id0000As1", "")

@@ -36,10 +36,7 @@ def utf8_of(string: str) -> bytes:
     except UnicodeEncodeError as error:
         before = string[max(0, error.start - 20) : error.start]
         if string[error.start] == UNDECODABLE:
-            problem = (
-                f"the bytes after {before!r} are not valid text. If the file is not UTF-8, pass "
-                "--encoding"
-            )
+            problem = f"the bytes after {before!r} are not valid text. Check --encoding"
         else:
             problem = f"a lone surrogate, U+{ord(string[error.start]):04X}, follows {before!r}"
         raise BadRecord("invalid_text", problem) from None

@@ -149,15 +149,15 @@ class _View:
                 if is_near and self.measured(start, previous.end).tokens <= overlap:
                     yield start
 
-    def following(self, previous: Cut | None, position: int, is_end: bool) -> Cut:
-        """The next chunk, whose new text starts at `position`."""
+    def following(self, previous: Cut | None, position: int, is_end: bool) -> Cut | None:
+        """The next chunk, whose new text starts at `position`, if a sentence end fits."""
         for start in self.overlapping_starts(previous) if previous else ():
             if cut := self.at_sentence(start, position, is_end):
                 return cut
-        return self.at_sentence(position, position, is_end) or self.elsewhere(position)
+        return self.at_sentence(position, position, is_end)
 
     def balanced(self, before: Cut, tail: Cut, fresh: int) -> list[Cut]:
-        """The last two chunks, cut again near their middle. Up to `fresh` is overlap."""
+        """Two chunks, cut again near their middle. Up to `fresh` is overlap."""
         budget, boundaries = self._budget, self.boundaries
         whole = self.measured(before.start, tail.end)
         if whole.tokens <= budget.most:
@@ -186,35 +186,38 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
     string, last = text.string, len(text.string)
     while last and string[last - 1].isspace():  # rstrip would copy the text
         last -= 1
-    held: list[tuple[Cut, int]] = []  # the last two, and where the new text of each starts
+    # The last chunk is held back: where its new text starts, and whether it ended a sentence.
+    held: Cut | None = None
+    fresh, was_whole = 0, True
     view, width = None, max(1 << 15, 48 * budget.most)
     found = _NOT_SPACE.search(string)
     while found:
-        position = found.start()
-        previous = held[-1][0] if held else None
-        size = width
+        position, size = found.start(), width
+        previous = held if budget.overlap else None
         while view is None or not _covers(view, position, last, budget):
-            start = previous.start if previous and budget.overlap else position
+            start = previous.start if previous else position
             view, size = _View(text, start, min(position + size, last), encoder, budget), size * 2
         offset, is_end = view.offset, view.offset + view.size == last
         if not held and is_end and view.tokens <= budget.most and not budget.close_early:
             yield Cut(position, last, view.tokens)
             return
-        local = _shifted(previous, -offset) if previous and budget.overlap else None
-        cut = _shifted(view.following(local, position - offset, is_end), offset)
-        held.append((cut, position))
-        if len(held) > 2:
-            yield held.pop(0)[0]
+        whole = view.following(previous and _shifted(previous, -offset), position - offset, is_end)
+        cut = _shifted(whole or view.elsewhere(position - offset), offset)
+        # The tail of the text, or of a sentence that had to be cut.
+        if held and cut.tokens < budget.least and (cut.end == last or (whole and not was_whole)):
+            if offset > held.start:
+                view = _View(text, held.start, offset + view.size, encoder, budget)
+            by = view.offset
+            pair = view.balanced(_shifted(held, -by), _shifted(cut, -by), fresh - by)
+            *firsts, cut = (_shifted(each, by) for each in pair)
+            yield from firsts
+            position = firsts[0].end if firsts else fresh
+        elif held:
+            yield held
+        held, fresh, was_whole = cut, position, whole is not None
         found = _NOT_SPACE.search(string, cut.end)
-    if view and len(held) == 2 and held[1][0].tokens < budget.least:
-        (before, fresh), (tail, _) = held
-        if view.offset > before.start:
-            view = _View(text, before.start, last, encoder, budget)
-        offset = view.offset
-        pair = view.balanced(_shifted(before, -offset), _shifted(tail, -offset), fresh - offset)
-        yield from (_shifted(cut, offset) for cut in pair)
-    else:
-        yield from (cut for cut, _ in held)
+    if held:
+        yield held
 
 
 def _covers(view: _View, position: int, last: int, budget: Budget) -> bool:

@@ -1,5 +1,6 @@
 """`tokenmill export`."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -81,11 +82,9 @@ def run(options: Options) -> None:
             )
         )
     lost = [f"{count:,} documents: {reason}" for reason, count in done.left_out.items()]
-    lost += [
-        f"{count:,} tokens: {reason.replace('_', ' ')}"
-        for each in done.packing
-        for reason, count in each.tokens_left_out.items()
-    ]
-    say(terminal.labelled("Left out", lost or ["nothing"]))
-    say(terminal.mixture({name: asdict(share) for name, share in done.mixture.items()}))
+    tokens_lost = sum((Counter(each.tokens_left_out) for each in done.packing), Counter[str]())
+    lost += [f"{count:,} tokens: {why.replace('_', ' ')}" for why, count in tokens_lost.items()]
+    mixture = {name: asdict(share) for name, share in done.mixture.items()}
+    say(terminal.labelled("Left out", lost + terminal.unused_by(mixture) or ["nothing"]))
+    say(terminal.mixture(mixture))
     say(["", "Load it with:", *(f"  {terminal.inert(line)}" for line in done.load)])

@@ -37,7 +37,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         nargs="+",
         action=_Weights,
-        help="shares of tokens: one for each DIR, or SOURCE=W for each source",
+        help="shares of tokens: one for each DIR, or for each source of one, or SOURCE=W",
     )
     add("--no-weights", dest="weights", action="store_false", help="set the recipe's weights aside")
     add(

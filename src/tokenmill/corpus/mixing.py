@@ -25,8 +25,14 @@ class Share:
     weight: float
     """Its share of the mix's tokens."""
     tokens: int
+    available: int
+    """How many tokens it has."""
     repeats: float
     """How many times it is gone through. Under 1, that much of it is used."""
+
+    @staticmethod
+    def of(weight: float, tokens: int, available: int) -> "Share":
+        return Share(weight, tokens, available, tokens / max(1, available))
 
 
 def _asked(
@@ -47,7 +53,7 @@ def _asked(
         if weight and not size:
             raise TokenmillError(f"Ingredient {number} of the mix has a weight but no tokens.")
         wanted = round(tokens * weight / sum(weights))
-        shares.append(Share(weight / sum(weights), wanted, wanted / size if size else 0.0))
+        shares.append(Share.of(weight / sum(weights), wanted, size))
     return shares
 
 
@@ -102,9 +108,7 @@ def _as_mixed(asked: Sequence[Share], sizes: Sequence[int], tokens: Sequence[int
                 f"The {share.tokens:,} tokens for part {number} of the mix are less than one of "
                 "its documents or rows. Raise the budget."
             )
-    return [
-        Share(n / sum(tokens), n, n / max(1, size)) for n, size in zip(tokens, sizes, strict=True)
-    ]
+    return [Share.of(n / sum(tokens), n, size) for n, size in zip(tokens, sizes, strict=True)]
 
 
 def mix_documents(

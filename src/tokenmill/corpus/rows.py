@@ -160,11 +160,14 @@ def pack(view: View, packing: Packing) -> PackedRows:
             "Raise the length."
         )
     if dropped:
-        what = f"{dropped:,} {'documents' if overflow == 'drop' else 'chats'}"
-        way = ", or truncate them with overflow" if overflow == "split" else ""
-        log.warning(
-            "Dropped %s longer than %s tokens. Raise the length%s.", what, f"{limit:,}", way
+        what = f"{dropped:,} {'document' if overflow == 'drop' else 'chat'}(s)"
+        why = (
+            f"with nothing trained in the first {limit:,}"
+            if overflow == "truncate"
+            else f"longer than {limit:,}"
         )
+        way = ", or cut them with --overflow truncate" if overflow == "split" else ""
+        log.warning("Dropped %s %s tokens. Raise --seq-len%s.", what, why, way)
     if account.method == "concat" and view.is_chat.any():
         log.warning("Concatenation cuts chats at the ends of rows. Best fit keeps them whole.")
     return rows

@@ -122,6 +122,18 @@ class View:
         is_first[1:] = (ranked[1:] != ranked[:-1]).any(axis=1)
         return np.sort(order[is_first])
 
+    def trained_tokens(self) -> int:
+        """This reads the masks of its chats."""
+        blocks = self.taking(self.is_chat).blocks(np.uint32)
+        return int(self.lengths.sum()) - sum(
+            int((~b.mask).sum()) for b in blocks if b.mask is not None
+        )
+
+    def duplicates(self) -> int:
+        """How many copies were stored. A document that a mix repeats is not one."""
+        distinct = len(self) if self._numbers is None else len(np.unique(self._numbers))
+        return distinct - len(self.firsts())
+
     def order(self, seed: int) -> Ints:
         return permutation(len(self), seed)
 

@@ -11,9 +11,7 @@ from pathlib import Path
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.store.lock import is_running
-
-_LIST = ".tokenmill-export"
-"""Names the files of an export, so that `--overwrite` removes those and no others."""
+from tokenmill.store.manifest import EXPORTED
 
 
 def _files(folder: Path) -> set[str]:
@@ -41,8 +39,8 @@ def staged(output: str, overwrite: bool) -> Iterator[Path]:
         raise TokenmillError(f"{output} is not empty. Choose another output, or pass --overwrite.")
     with storage.failing_as("write", output):
         earlier = (
-            {_LIST, *json.loads((final / _LIST).read_text())} & present
-            if _LIST in present
+            {EXPORTED, *json.loads((final / EXPORTED).read_text())} & present
+            if EXPORTED in present
             else set()
         )
         # An existing folder may be a mount, or someone's working directory, so it is kept.
@@ -55,7 +53,7 @@ def staged(output: str, overwrite: bool) -> Iterator[Path]:
                 raise TokenmillError(
                     f"{output}/{name} is not from an export, so it is not replaced. Move it."
                 )
-            (scratch / _LIST).write_text(json.dumps(sorted(new)))
+            (scratch / EXPORTED).write_text(json.dumps(sorted(new)))
             if not final.exists():
                 scratch.rename(final)
                 return
@@ -64,7 +62,7 @@ def staged(output: str, overwrite: bool) -> Iterator[Path]:
                 if "/" in name:
                     with suppress(OSError):
                         (final / name).parent.rmdir()
-            for name in [_LIST, *new]:
+            for name in [EXPORTED, *new]:
                 (final / name).parent.mkdir(exist_ok=True)
                 os.replace(scratch / name, final / name)
         finally:

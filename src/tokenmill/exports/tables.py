@@ -15,6 +15,11 @@ from tokenmill.corpus.view import BLOCK_TOKENS, View
 from tokenmill.exports.request import Request
 from tokenmill.tokens import Ints, offsets_of
 
+_FOR_TRL = [
+    "# With TRL: SFTConfig(packing=False, max_length=None), or it cuts and packs these again.",
+    "# The labels hold the loss mask, so leave assistant_only_loss off.",
+]
+
 
 def _lists(values: Ints, offsets: Ints) -> Any:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
@@ -75,11 +80,6 @@ def _files(request: Request, split: str) -> Iterator[tuple[int, Iterator[Any]]]:
         yield number, (batch for _, batch in batches)
 
 
-def _for_trl(request: Request) -> list[str]:
-    advice = "# With TRL: SFTConfig(packing=False, max_length=None), or the boundaries are lost."
-    return [advice] if request.rows else []
-
-
 def parquet(request: Request) -> list[str]:
     for split in request.splits:
         for number, batches in _files(request, split):
@@ -94,7 +94,7 @@ def parquet(request: Request) -> list[str]:
     return [
         "from datasets import load_dataset",
         f"data = load_dataset('parquet', data_files={files!r})",
-        *_for_trl(request),
+        *_FOR_TRL,
     ]
 
 
@@ -129,5 +129,5 @@ def datasets(request: Request) -> list[str]:
     return [
         "from datasets import load_from_disk",
         f"data = load_from_disk({request.shown!r})",
-        *_for_trl(request),
+        *_FOR_TRL,
     ]

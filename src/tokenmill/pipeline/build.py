@@ -12,9 +12,10 @@ from tokenmill import storage
 from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
-from tokenmill.pipeline.executors import Executor, local_executor
+from tokenmill.pipeline.executors import Executor
 from tokenmill.pipeline.inputs import plan
 from tokenmill.pipeline.job import Facts, Job
+from tokenmill.pipeline.local import local_executor
 from tokenmill.pipeline.options import Options, resolve
 from tokenmill.pipeline.progress import showing_progress
 from tokenmill.sources.parts import Part
@@ -70,6 +71,9 @@ def run_build(
     sources, options = resolve(inputs, given)
     if options.output is None:
         raise TokenmillError("Say where the corpus goes with -o.")
+    unweighted = [source.name for source in sources if source.weight is None]
+    if 0 < len(unweighted) < len(sources):
+        log.warning("Source %r has no weight, which an export will need.", unweighted[0])
     output = storage.location(options.output)
     folder, tokenizer = storage.absolute(output), options.read_tokenizer()
     date = options.date_for(tokenizer, None)
@@ -142,6 +146,8 @@ class _Builder:
         with self._executor(job, pending) as executor:
             facts = executor.prepare()
             self._lock(job.output)
+            if {part["key"] for part in workspace.previous.get("parts", ())} - set(keys):
+                log.info("The inputs or settings have changed, so the corpus there is replaced.")
             if pending or self._overwrite:
                 workspace.begin(job.date)
             if self._overwrite:

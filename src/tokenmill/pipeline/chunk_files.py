@@ -15,9 +15,9 @@ import orjson
 from tokenmill import storage
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import LeftOut, TokenmillError, utf8_of
-from tokenmill.pipeline.executors import local_executor
 from tokenmill.pipeline.inputs import Advance, Batches, Ledger, Tally, plan
 from tokenmill.pipeline.job import budget_of
+from tokenmill.pipeline.local import local_executor
 from tokenmill.pipeline.options import resolve
 from tokenmill.pipeline.progress import showing_progress
 from tokenmill.render.content import Contents

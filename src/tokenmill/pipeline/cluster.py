@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -19,7 +20,9 @@ from tokenmill.store.manifest import UNFINISHED, Receipt
 from tokenmill.tokenizer.guard import EngineMismatch
 from tokenmill.version import __version__
 
+log = logging.getLogger("tokenmill")
 _RETRIES = 5
+_SECONDS_BETWEEN_COUNTS = 2
 _MOST_IN_FLIGHT = 10_000
 
 
@@ -36,9 +39,10 @@ def ray_executor(
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
         except (ConnectionError, ValueError, RuntimeError) as error:
-            raise TokenmillError(
-                f"Cannot reach Ray at {address}: {error} To start one here, pass --ray local."
-            ) from None
+            way = "" if local else " To start one here, pass --ray local."
+            raise TokenmillError(f"Cannot use Ray at {address}: {error}{way}") from None
+    elif address not in ("auto", "local"):
+        log.warning("This process is already connected to Ray, so %s is not used.", address)
     executor = None
     try:
         executor = RayExecutor(ray, job, parts, workers)
@@ -59,18 +63,21 @@ class RayExecutor(Remote[Facts, Receipt]):
         self._remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(_on_worker)
         self._pending: dict[Future[Any], Any] = {}
         self._recount()
-        self._warm_up()
+        self.warm_up()
 
     def _recount(self) -> None:
         cpus = int(self._ray.cluster_resources().get("CPU", 0))
         self.workers = max(1, min(self._limit or cpus, self._parts))
+        self._counted_at = time.monotonic()
 
     def in_flight(self) -> int:
         """Enough waiting tasks that no core idles and an autoscaler sees demand."""
-        return self._limit or min(2 * self.workers + 1, _MOST_IN_FLIGHT)
+        if self._limit:
+            return max(1, self._limit - sum(not future.done() for future in self._prepared))
+        return min(2 * self.workers + 1, _MOST_IN_FLIGHT)
 
     def reported(self, finished: list[Part]) -> int:
-        if not finished:
+        if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
             self._recount()
         return sum(part.size for part in finished)
 
@@ -88,11 +95,12 @@ class RayExecutor(Remote[Facts, Receipt]):
         try:
             outcome = future.result()
         except self._ray.exceptions.RayError as error:
-            cause = str(getattr(error, "cause", None) or error).strip().splitlines()[-1]
+            cause = getattr(error, "cause", None) or error
+            said = str(cause).strip().partition("\n")[0].rstrip(".")
             raise TokenmillError(
                 storage.public(
-                    f"Ray could not run a task: {cause} Every node needs tokenmill {__version__} "
-                    "and room for a part. Finished parts are kept."
+                    f"Ray could not run a task ({type(cause).__name__}: {said}). Every node needs "
+                    f"tokenmill {__version__} and memory for a part. Finished parts are kept."
                 )
             ) from None
         if isinstance(outcome, Exception):
@@ -134,7 +142,6 @@ def _build_part(job: Job, part: Part) -> Receipt:
         if not storage.is_url(path) and not os.path.exists(path):
             raise TokenmillError(
                 f"The Ray worker on {os.uname().nodename} cannot see {name}. Put the inputs and "
-                "the output on object storage, or on a file system that every node mounts at "
-                "that path."
+                "the output on object storage, or on a file system that every node mounts there."
             )
     return run_part(job, part, lambda _: None)

@@ -10,9 +10,9 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.corpus.documents import Document, Origin
 from tokenmill.errors import TokenmillError
-from tokenmill.pipeline.executors import cores
 from tokenmill.pipeline.inputs import Ledger, plan
 from tokenmill.pipeline.job import Facts, Job
+from tokenmill.pipeline.local import cores
 from tokenmill.pipeline.options import resolve
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import count_records

@@ -7,9 +7,10 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.sources.source import KEYS, Inputs, check_keys
+from tokenmill.sources.source import KEYS, Inputs, check_keys, flag
 
 Options = dict[str, Any]
+_FOR_EXPORT = {"unique", "validation", "shuffle", "seed", "where", "tokens", "seq_len", "packing"}
 
 
 def recipe_in(inputs: Inputs) -> str | None:
@@ -30,6 +31,11 @@ def read_recipe(path: str, build_keys: tuple[str, ...]) -> tuple[list[Options], 
         options = _spelled(tomllib.loads(storage.read(path).decode("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TokenmillError(f"{storage.public(path)} is not valid TOML: {error}.") from None
+    for key in _FOR_EXPORT & options.keys():
+        raise TokenmillError(
+            f"{key!r} in {storage.public(path)} is not a setting of the build. Pass {flag(key)} to "
+            "`tokenmill export`."
+        )
     check_keys(options, ("sources", *build_keys, *KEYS[2:]), storage.public(path))
     sources = options.pop("sources", None)
     if (

@@ -100,7 +100,8 @@ class Contents:
         if isinstance(prompt, list) and isinstance(completion, list):
             conversation, _ = self._messages([*prompt, *completion], record, columnar)
             asked = len(conversation.messages) - len(completion)
-            conversation.trained[:asked] = [False] * asked
+            if self._source.train_on != "all":
+                conversation.trained[:asked] = [False] * asked
             return conversation, dialect
         prompt, completion = (
             _as_text(prompt, "`prompt`").string,

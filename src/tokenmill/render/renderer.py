@@ -77,7 +77,7 @@ class Renderer:
         if source.train_on != "last" and not source.per_turn:
             yield conversation
             return
-        for turn in turns:
+        for turn in (turn for turn in turns if says_something(messages[turn])):
             count = turn + 1 if source.per_turn else len(messages)
             trained = [index == turn for index in range(count)]
             context = turn if source.per_turn else 0

@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.corpus.rows import IGNORED, PackedRows, Packing
 from tokenmill.corpus.view import View
 from tokenmill.report import terminal
-from tokenmill.report.samples import decode_after
+from tokenmill.report.samples import decode_after, excerpts
 from tokenmill.report.statistics import Findings
 from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -23,12 +23,13 @@ _DOCUMENTS, _ROWS, _SEGMENTS = 6, 2, 6
 def _pieces(
     tokenizer: TokenizerSpec, ids: Ints, trained: Mask, most: int
 ) -> Iterator[dict[str, Any]]:
-    """Each token's text. Those that share a character are one piece. A long middle is cut."""
+    """Each token's text. Those that share a character are one piece. A long text has gaps."""
     controls = set(tokenizer.controls.values())
-    gap = (most // 2, len(ids) - most // 2) if len(ids) > most + 20 else (len(ids), len(ids))
-    for start, stop in ((0, gap[0]), (gap[1], len(ids))):
-        if start and start < stop:
-            yield {"skipped": gap[1] - gap[0]}
+    start = 0
+    for begin, stop in excerpts(len(ids), trained, most):
+        if begin:
+            yield {"skipped": begin - start}
+        start = begin
         while start < stop:
             end = start + 1
             while (text := decode_after(tokenizer, ids, start, end)).endswith(
@@ -66,7 +67,9 @@ def _documents(view: View) -> Iterator[dict[str, Any]]:
 
 
 def _rows(view: View, rows: PackedRows) -> Iterator[dict[str, Any]]:
-    for index in np.unique(np.linspace(0, len(rows) - 1, min(len(rows), _ROWS)).astype(int)):
+    spread = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), 16)).astype(int))
+    # Those with a boundary between documents come first.
+    for index in sorted(spread, key=lambda index: len(rows.plan[index]) < 2)[:_ROWS]:
         row, plan, segments = rows[index], rows.plan[index], []
         for (document, start, length), at in zip(plan[:_SEGMENTS], row["offsets"], strict=False):
             own = slice(at, at + length)

@@ -9,11 +9,12 @@ from tokenmill.corpus.documents import Document
 from tokenmill.corpus.view import View
 from tokenmill.report.terminal import inert, plural
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Ints, Mask
+from tokenmill.tokens import Ints, Mask, Span
 
 OPEN, CLOSE = "⟦", "⟧"
 _GREEN, _DIM, _RESET = "\x1b[32m", "\x1b[2m", "\x1b[0m"
 _CONTEXT = 8
+_EDGES = 12
 
 
 def decode_after(tokenizer: TokenizerSpec, ids: Ints, start: int, end: int) -> str:
@@ -21,6 +22,20 @@ def decode_after(tokenizer: TokenizerSpec, ids: Ints, start: int, end: int) -> s
     lead = max(0, start - _CONTEXT)
     before, through = tokenizer.decode(ids[lead:start]), tokenizer.decode(ids[lead:end])
     return through[len(commonprefix([before, through])) :]
+
+
+def excerpts(length: int, mask: Mask | None, most: int) -> list[Span]:
+    """About `most` tokens of a longer text: its ends, and around where training starts or stops."""
+    if length <= most:
+        return [(0, length)]
+    edges = [] if mask is None else (np.flatnonzero(np.diff(mask)) + 1).tolist()
+    edges = edges if len(edges) <= _EDGES else edges[: _EDGES // 2] + edges[-_EDGES // 2 :]
+    reach = max(most // (2 * len(edges) + 2), 2 * _CONTEXT)
+    spans = [(0, reach)]
+    for edge in [*edges, length]:
+        start = spans.pop()[0] if edge - reach <= spans[-1][1] + _CONTEXT else edge - reach
+        spans.append((start, min(edge + reach, length)))
+    return spans
 
 
 def marked(tokenizer: TokenizerSpec, ids: Ints, mask: Mask | None, colour: bool) -> str:
@@ -38,16 +53,17 @@ def marked(tokenizer: TokenizerSpec, ids: Ints, mask: Mask | None, colour: bool)
 def shown(
     document: Document, tokenizer: TokenizerSpec, colour: bool, limit: int = 2000
 ) -> list[str]:
-    """A heading and the text. Of a document over `limit` tokens, the start and the end."""
+    """A heading and the text. Of a document over `limit` tokens, excerpts."""
     ids, mask, (source, file, line) = document.ids, document.mask, document.origin
     heading = f"--- {source}: {file}:{line}, {plural(len(ids), 'token')}"
     if mask is not None:
         heading += f", {int(mask.sum()):,} {OPEN}trained{CLOSE}"
-    ends = [slice(None)] if len(ids) <= limit else [slice(limit // 2), slice(-limit // 2, None)]
-    texts = [
-        marked(tokenizer, ids[end], None if mask is None else mask[end], colour) for end in ends
-    ]
-    return [inert(heading), f"\n[... {len(ids) - limit:,} tokens ...]\n".join(texts)]
+    text, position = "", 0
+    for start, end in excerpts(len(ids), mask, limit):
+        text += f"\n[... {start - position:,} tokens ...]\n" if start else ""
+        text += marked(tokenizer, ids[start:end], None if mask is None else mask[start:end], colour)
+        position = end
+    return [inert(heading), text]
 
 
 def first_chat(view: View, tokenizer: TokenizerSpec, colour: bool) -> list[str]:

@@ -45,13 +45,10 @@ def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = N
     documents, lengths = view.documents, view.lengths
     built = of_build(*(store.manifest for store in documents.stores))
     is_chat, tokens = view.is_chat, int(lengths.sum())
-    trained = built["build"]["trained_tokens"]
-    if not view.is_whole:
-        blocks = view.taking(is_chat).blocks(np.uint32)
-        trained = tokens - sum(int((~b.mask).sum()) for b in blocks if b.mask is not None)
+    trained = built["build"]["trained_tokens"] if view.is_whole else view.trained_tokens()
     quantiles = np.quantile(lengths, [0, 0.5, 0.9, 0.99, 1], method="inverted_cdf").tolist()
     counts = np.bincount((2 * np.log2(np.maximum(lengths, 1))).astype(np.int64))
-    duplicates = len(view) - len(view.firsts())
+    duplicates = view.duplicates()
     found = {
         "documents": len(view),
         "chats": int(is_chat.sum()),
@@ -74,7 +71,7 @@ def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = N
         ],
     }
     limits = [min(n, ctx_len or n) for n in seq_lens or [USUAL_LENGTH]]
-    found["warnings"] = [*_warnings(found, lengths[is_chat], limits), *built["warnings"]]
+    found["warnings"] = [*_warnings(found, view.taking(is_chat), limits), *built["warnings"]]
     return found
 
 
@@ -108,13 +105,16 @@ def percent(share: float) -> str:
     return "Under 1%" if 0 < share < 0.01 else "Over 99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def _warnings(found: Findings, chat_lengths: Any, limits: Sequence[int]) -> Iterator[str]:
-    shortest = {int((chat_lengths > limit).sum()): limit for limit in sorted(limits, reverse=True)}
+def _warnings(found: Findings, chats: View, limits: Sequence[int]) -> Iterator[str]:
+    shortest = {int((chats.lengths > limit).sum()): limit for limit in sorted(limits, reverse=True)}
     for over, limit in reversed(shortest.items()):
         if over:
+            lost = chats.taking(chats.lengths > limit).trained_tokens()
             yield (
-                f"{percent(over / len(chat_lengths))} of chats ({over:,}) are longer than "
-                f"{limit:,} tokens and will be dropped at that length."
+                f"{percent(over / len(chats))} of chats ({over:,}) are longer than {limit:,} "
+                "tokens "
+                "and will be dropped at that length. They hold "
+                f"{percent(lost / max(1, found['trained_tokens'])).lower()} of the trained tokens."
             )
     if found["duplicate_rate"] >= 0.01:
         yield (
@@ -124,7 +124,10 @@ def _warnings(found: Findings, chat_lengths: Any, limits: Sequence[int]) -> Iter
     if (share := found["trained_tokens"] / max(found["tokens"], 1)) < 0.1:
         yield f"{percent(share)} of tokens are trained. The rest are prompts."
     if (empty := found["left_out"].get("empty", 0)) >= found["records"] / 10:
-        yield f"{percent(empty / found['records'])} of records were empty. Check --field."
+        yield (
+            f"{percent(empty / found['records'])} of records were empty. If they have fields, "
+            "check --field."
+        )
     for name, source in found["sources"].items():
         if source["records"] == sum(source["left_out"].values()):
             yield f"Source {name!r} gave no document."

@@ -78,12 +78,23 @@ def summary(found: dict[str, Any]) -> list[str]:
     ]
 
 
+def unused_by(shares: Mapping[str, Any]) -> list[str]:
+    unused = sum(max(0, s["available"] - s["tokens"]) for s in shares.values())
+    return [f"{unused:,} tokens: more than the mix needs"] if unused else []
+
+
 def mixture(shares: Mapping[str, Any]) -> list[str]:
     rows = [
-        (name, f"{s['weight']:.1%}", s["tokens"], f"{s['repeats']:.2f}")
+        (name, f"{s['weight']:.1%}", s["tokens"], s["available"], f"{s['repeats']:.2f}")
         for name, s in shares.items()
     ]
-    return ["", *table(("mix", "share", "tokens", "times through"), rows)] if rows else []
+    lines = ["", *table(("mix", "share", "tokens", "of", "times through"), rows)] if rows else []
+    if repeated := sum(max(0, s["tokens"] - s["available"]) for s in shares.values()):
+        once = min(s["available"] / s["weight"] for s in shares.values() if s["weight"])
+        lines.append(
+            f"  {repeated:,} tokens are repeats. Up to about --tokens {once:.0f}, none is."
+        )
+    return lines
 
 
 def findings(found: dict[str, Any]) -> list[str]:

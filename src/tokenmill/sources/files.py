@@ -69,6 +69,8 @@ def file_of(entry: storage.Entry, relative: str, forced: str | None) -> File:
     name = storage.public(entry.path)
     format_ = _FORMATS.get(forced, forced) if forced else claimed
     if format_ is None:
+        if name.lower().endswith((".yaml", ".yml")):
+            raise TokenmillError(f"Cannot read {name}. A recipe is a .toml file.")
         raise TokenmillError(
             f"Cannot tell the format of {name} from its name. "
             f"Pass --input-format with one of {', '.join(FORMATS)}."
@@ -151,8 +153,12 @@ def _data_among(names: Iterable[str], forced: str | None, path: str, exact: bool
         for name in visible
         if (forced or formats[name]) and not _METADATA.fullmatch(name.rpartition("/")[2])
     ]
-    if any((forced or formats[name]) != "text" for name in data):  # a card may lie beside records
-        data = [name for name in data if not _ABOUT.fullmatch(name.rpartition("/")[2])]
+    # A README or a licence is data only among text files of its own kind, or alone.
+    about = {name for name in data if _ABOUT.fullmatch(name.rpartition("/")[2])}
+    if about and (others := [name for name in data if name not in about]):
+        all_text = all((forced or formats[name]) == "text" for name in others)
+        kinds = {os.path.splitext(name)[1].lower() for name in others if all_text}
+        data = [n for n in data if n not in about or os.path.splitext(n)[1].lower() in kinds]
     if not data:
         raise TokenmillError(
             f"Input {path} holds no file of a known format ({', '.join(FORMATS)}). "

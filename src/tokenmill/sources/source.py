@@ -162,8 +162,8 @@ def check_type(key: str, value: object, hint: Any) -> None:
         else [hint]
     )
     kinds = tuple(get_origin(option) or option for option in options)
-    kinds += (int,) if float in kinds else ()
-    fits = isinstance(value, kinds) and (bool in kinds or not isinstance(value, bool))
+    fits = isinstance(value, (*kinds, int) if float in kinds else kinds)
+    fits = fits and (bool in kinds or not isinstance(value, bool))
     if fits and isinstance(value, list | tuple):
         fits = all(isinstance(item, str | os.PathLike) for item in value)
     if not fits:
@@ -218,7 +218,10 @@ def _source(spec: dict[str, Any], shared: Mapping[str, Any], has_dataset: bool) 
     if has_dataset and not (isinstance(spec["path"], str) and _names_dataset(spec["path"])):
         # `--split` is for the dataset, not the files beside it.
         overruled |= {key for key in _DATASET_ONLY if shared.get(key)}
-    source = Source(**{key: shared[key] for key in shared if key not in overruled} | spec)
+    try:
+        source = Source(**{key: shared[key] for key in shared if key not in overruled} | spec)
+    except TokenmillError as error:
+        raise TokenmillError(f"In {where}: {error}") if "name" in spec else error from None
     if is_dataset(source) and source.config is None:
         return replace(source, config=source.name or "")
     return source

@@ -25,16 +25,21 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 codecs.register_error("tokenmill", lambda error: (UNDECODABLE, error.end))
 
-_NOT_UTF8 = {
-    codecs.BOM_UTF32_LE: "is UTF-32. Pass --encoding utf-32",
-    codecs.BOM_UTF16_LE: "is UTF-16. Pass --encoding utf-16",
-    codecs.BOM_UTF16_BE: "is UTF-16. Pass --encoding utf-16",
+_BOMS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_TEXT = {
     b"\x1f\x8b\x08": "is compressed with gzip. Add .gz to its name",
     b"\x28\xb5\x2f\xfd": "is compressed with zstd. Add .zst to its name",
     b"\xfd7zXZ\x00": "is compressed with xz. Add .xz to its name",
     b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
     b"version https://git-lfs.github.com/spec/": "is a Git LFS pointer. Run `git lfs pull`",
 }
+_MARKS = (*_BOMS, *_NOT_TEXT)
 
 Line = int
 Item = tuple[Line, Any]
@@ -118,18 +123,23 @@ def decompressed(raw: Raw, file: File) -> Iterator[IO[bytes]]:
 
 def check_start(head: bytes, file: File, encoding: str) -> None:
     """Name the cause where a file's first bytes show that it is not the text it was taken for."""
-    if (
-        encoding in ("utf-16", "utf-32")
-        and head
-        and not head.lstrip(b"\0").startswith((b"\xff\xfe", b"\xfe\xff"))
-    ):
+    if encoding == "utf-8" and not head.startswith(_MARKS):
+        return
+    for magic, problem in _NOT_TEXT.items():
+        if head.startswith(magic):
+            raise TokenmillError(f"{file.name} {problem}.")
+    marked = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
+    if marked and marked != encoding:
+        raise TokenmillError(
+            f"{file.name} is {marked.upper()}, not {encoding.upper()}. Pass --encoding {marked}. "
+            "If "
+            "the inputs' encodings differ, save them as UTF-8, or give each its own recipe source."
+        )
+    if head and not marked and encoding in ("utf-16", "utf-32"):
         raise TokenmillError(
             f"{file.name} has no {encoding} BOM. If it is {encoding}, pass --encoding "
             f"{encoding}-le or {encoding}-be."
         )
-    for magic, problem in _NOT_UTF8.items() if encoding == "utf-8" else ():
-        if head.startswith(magic):
-            raise TokenmillError(f"{file.name} {problem}.")
 
 
 def as_text(stream: IO[bytes], encoding: str, at_start: bool = True) -> IO[str]:

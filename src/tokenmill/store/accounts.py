@@ -47,13 +47,14 @@ WARNINGS = {
         "turns lost their reasoning to the chat template. If it keeps the last turn's, --per-turn "
         "trains on all of it"
     ),
-    "chunks_short": "chunks are under --min-tokens, and were kept",
+    "chunks_short": "chunks are under --min-tokens (by default 50), and were kept",
     "system_dropped": "system prompts were dropped by the chat template",
     "tools_dropped": "chats lost their list of tools to the chat template",
     "text_beside_call_dropped": "turns lost the text beside a tool call to the chat template",
     "stop_appended": "chats got a stop token at the end, as the chat template prints none",
     "generation_prompt_differs": (
-        "chats have a turn that lacks the end of the generation prompt, such as an opened think tag"
+        "chats have a turn that lacks the end of the generation prompt, such as a think tag. They "
+        "are trained as the template prints them"
     ),
     "markers_not_tokens": (
         "chats have turn markers that are not tokens of this tokenizer, so data could spell them. "
@@ -61,6 +62,7 @@ WARNINGS = {
     ),
 }
 NOTES |= WARNINGS
+_FOR_TOOLS = "To keep the tool calls, pass --chat-template chatml, or another that prints them."
 _PROBLEMS_SHOWN = 5
 
 
@@ -109,11 +111,11 @@ def reasons(left_out: Counter[str]) -> str:
 
 def warnings(account: Account) -> list[str]:
     found = [f"{n:,} {NOTES[note]}." for note, n in account.notes.items() if note in WARNINGS]
-    serious = Counter({reason: n for reason, n in account.left_out.items() if reason != "empty"})
-    if serious:
-        found.append(
-            f"{serious.total():,} of {account.records:,} records were left out: {reasons(serious)}."
-        )
+    if account.left_out.keys() - {"empty"}:
+        share = f"{account.left_out.total():,} of {account.records:,}"
+        found.append(f"{share} records were left out: {reasons(account.left_out)}.")
+    if account.left_out["tool_calls_unsupported"]:
+        found.append(_FOR_TOOLS)
     return found + [f"For example, {problem.rstrip('.')}." for problem in account.problems]
 
 
@@ -126,6 +128,7 @@ def explain_nothing(account: Account) -> str:
     if not account.records:
         return "The inputs hold no records."
     first = f" The first: {account.problems[0]}." if account.problems else ""
+    first += f" {_FOR_TOOLS}" if account.left_out["tool_calls_unsupported"] else ""
     return (
         f"Every one of the {account.records:,} records was left out: "
         f"{reasons(account.left_out)}.{first}"

@@ -11,6 +11,8 @@ from tokenmill.errors import TokenmillError
 FORMAT, VERSION = "tokenmill-corpus", 1
 MANIFEST, UNFINISHED = "manifest.json", "unfinished.json"
 SHARDS, RECEIPTS, TOKENIZER = "shards", "parts", "tokenizer"
+EXPORTED = ".tokenmill-export"
+"""Names the files of an export, so that `--overwrite` removes those and no others."""
 
 
 class ShardInfo(TypedDict):
@@ -106,6 +108,8 @@ def read_manifest(folder: str) -> Manifest:
             )
         if storage.stat(f"{folder}/{MANIFEST}"):
             raise TokenmillError(f"{name}/{MANIFEST} is damaged or is not tokenmill's.")
+        if storage.stat(f"{folder}/{EXPORTED}"):
+            raise TokenmillError(f"{name} is an export. Name the corpus that it was made from.")
         raise TokenmillError(f"There is no corpus in {name}. Make one with `tokenmill build`.")
     check_version(content, folder)
     if missing := Manifest.__required_keys__ - content.keys():

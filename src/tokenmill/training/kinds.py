@@ -12,7 +12,7 @@ from tokenizers import pre_tokenizers, trainers
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.pipeline.executors import cores
+from tokenmill.pipeline.local import cores
 from tokenmill.tokenizer.convert import tokenizer_json
 from tokenmill.tokenizer.spec import JSON_FILE, MODEL_FILE
 from tokenmill.tokenizer.vocabularies import BERT_TOKENS, byte_level_bpe, wordpiece

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -51,7 +52,8 @@ class ChatFormat:
         spellings = {*tokenizer.controls, *layout.markers}
         self._spelled = any_of(spellings)
         as_json = any_of(orjson.dumps(spelling)[1:-1].decode() for spelling in spellings)
-        self._spelled_in_json = re.compile(as_json.pattern.encode())
+        self.spelled_in = re.compile(as_json.pattern.encode()).search
+        """Finds a control token's spelling in JSON."""
         self._think_tags = set(filter(is_think_tag, spellings))
         self._end_markers = tuple(
             s for s in (eos, *END_OF_TEXT, *layout.stops) if s and s in spellings
@@ -81,22 +83,35 @@ class ChatFormat:
     def render(
         self, conversation: Conversation, serialized: bytes, train_all: bool, notes: Counter[str]
     ) -> Text:
-        """At most two renderings, however many turns there are. Raises LeftOut with the reason."""
-        hidden = None
-        if self._spelled_in_json.search(serialized) or not all(
+        """At most three renderings, however many turns. Raises LeftOut with the reason."""
+        if b"\\\\" in serialized:  # a call's arguments may hold a spelling in JSON's escapes
+            messages = list(map(self._habits.with_arguments_adapted, conversation.messages))
+            conversation = replace(conversation, messages=messages)
+            serialized = conversation.serialized()
+        hidden, shown = None, conversation
+        if self.spelled_in(serialized) or not all(
             type(message["content"]) is not list for message in conversation.messages
         ):
             hidden = marks.Hidden(self._spelled)
-            messages = [self._hide(message, hidden, notes) for message in conversation.messages]
-            conversation = replace(
-                conversation, messages=messages, tools=hidden.hide(conversation.tools)
+            shown = replace(
+                conversation, messages=[self._tidied(m, notes) for m in conversation.messages]
             )
+            messages = [
+                hidden.hide(m, self._think_tags if m["role"] == "assistant" else ())
+                for m in shown.messages
+            ]
+            conversation = replace(conversation, messages=messages, tools=hidden.hide(shown.tools))
         adapted = self._habits.adapt(conversation.messages)
         string = self._render(adapted, conversation.tools)
+        if hidden and hidden.spellings:
+            self._check_indifferent(hidden, string, shown)
         string, turns, found = self._by_skeleton(conversation, string) or self._by_anchors(
             conversation, adapted, string
         )
-        spans = [span for index, span in turns.items() if conversation.trained[index]]
+        spans = [span for index, span in turns.items() if conversation.trained[index] != train_all]
+        if train_all:  # all but the turns of weight 0
+            bounds = [0, *chain.from_iterable(spans), len(string)]
+            spans = [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=True) if a < b]
         data: list[Span] = []
         if hidden:
             string, spans, data = hidden.restore(string, spans)
@@ -104,7 +119,19 @@ class ChatFormat:
             notes["markers_not_tokens"] += 1
         if found:
             notes.update(found)
-        return Text(string, [(0, len(string))] if train_all else spans, data, framed=True)
+        return Text(string, spans, data, framed=True)
+
+    def _check_indifferent(self, hidden: marks.Hidden, text: str, shown: Conversation) -> None:
+        """Hiding a spelling must not change what the template does."""
+        if hidden.restore(text, ())[0] != self._render(
+            self._habits.adapt(shown.messages), shown.tools
+        ):
+            raise LeftOut(
+                "turns_not_found",
+                f"the template acts on a control token in a message ({hidden.spellings[0]}). If "
+                "that "
+                "message is a tool's result, give it the role `tool`",
+            )
 
     def as_printed(self, conversation: Conversation, eos: str) -> str:
         """The rendering alone, with `eos` after it if the template gives the last turn no end."""
@@ -112,7 +139,7 @@ class ChatFormat:
         is_open = self.layout.plain.missing_at_end and not text.rstrip().endswith(eos)
         return text + eos if is_open else text
 
-    def _hide(self, message: Message, hidden: marks.Hidden, notes: Counter[str]) -> Message:
+    def _tidied(self, message: Message, notes: Counter[str]) -> Message:
         content = content_of(message)
         if self._spelled.search(content):  # as one string, lest a spelling lie across two parts
             if message["role"] == "assistant" and content.rstrip().endswith(self._end_markers):
@@ -122,9 +149,7 @@ class ChatFormat:
                 content = content.rstrip().removesuffix(marker)
                 notes["end_markers"] += 1
             message = message | {"content": content}
-        own = self._think_tags if message["role"] == "assistant" else ()
-        result: Message = hidden.hide(message, own)
-        return result
+        return message
 
     def _render(self, messages: list[Message], tools: Any) -> str:
         try:

@@ -175,6 +175,10 @@ class Habits:
                 "turns_not_found", "the template moves the text beside a tool call after the result"
             )
 
+    def with_arguments_adapted(self, message: Message) -> Message:
+        calls = message.get("tool_calls")
+        return message | {"tool_calls": list(map(self._adapt_call, calls))} if calls else message
+
     def _adapt_call(self, call: dict[str, Any]) -> dict[str, Any]:
         arguments = call["function"]["arguments"]
         if type(arguments) in self._argument_types:

@@ -66,15 +66,15 @@ class Hidden:
 
     def __init__(self, pattern: re.Pattern[str]) -> None:
         self._pattern = pattern
-        self._spellings: list[str] = []
+        self.spellings: list[str] = []
 
     def hide(self, value: Any, but: Collection[str] = ()) -> Any:
         def mark(match: re.Match[str]) -> str:
             if match[0] in but:
                 return match[0]
-            if match[0] not in self._spellings:
-                self._spellings.append(match[0])
-            return f"{_HIDDEN}{self._spellings.index(match[0]):0{_WIDTH}}"
+            if match[0] not in self.spellings:
+                self.spellings.append(match[0])
+            return f"{_HIDDEN}{self.spellings.index(match[0]):0{_WIDTH}}"
 
         if isinstance(value, str):
             return self._pattern.sub(mark, value)
@@ -90,7 +90,7 @@ class Hidden:
         pieces, old, new = [first], len(first), len(first)
         marks, shifts, restored = [], [0], []
         for piece in others:
-            spelling = self._spellings[int(piece[:_WIDTH])]
+            spelling = self.spellings[int(piece[:_WIDTH])]
             marks.append(old)
             restored.append((new, new + len(spelling)))
             pieces += spelling, piece[_WIDTH:]

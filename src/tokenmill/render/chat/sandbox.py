@@ -15,12 +15,6 @@ from jinja2.utils import Namespace
 
 from tokenmill.errors import TokenmillError
 
-CHATML = (
-    "{% for message in messages %}"
-    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
-    "{% endfor %}"
-    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
-)
 _DATA = frozenset({str, int, bool, list, dict, type(None)})
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 # Reads that the sandbox allows. Its general checks would take most of a rendering's time.

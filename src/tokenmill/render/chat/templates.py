@@ -9,11 +9,25 @@ from typing import Any
 import orjson
 
 from tokenmill import storage
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import BadRecord, TokenmillError
 from tokenmill.render.chat.conversation import Conversation
 from tokenmill.render.chat.format import ChatFormat
-from tokenmill.render.chat.sandbox import CHATML
 from tokenmill.tokenizer.spec import TokenizerSpec
+
+CHATML = r"""{% set system = messages[0].content if messages[0].role == 'system' else none %}
+{% if tools %}
+{{ '<|im_start|>system\n' + (system + '\n\n' if system else '') -}}
+{{ 'Call a tool with its name and arguments as JSON, in <tool_call> tags. The tools:' -}}
+{% for tool in tools %}{{ '\n' }}{{ tool | tojson }}{% endfor %}<|im_end|>
+{% endif %}
+{% for message in (messages[1:] if tools and system is not none else messages) %}
+{{ '<|im_start|>' + message.role + '\n' + (message.content or '') -}}
+{% for call in message.tool_calls or () %}
+{{ '\n' if message.content or not loop.first }}<tool_call>
+{{ {'name': call.function.name, 'arguments': call.function.arguments} | tojson }}
+</tool_call>{% endfor %}<|im_end|>
+{% endfor %}
+{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"""
 
 
 def read_template(given: str | os.PathLike[str]) -> str:
@@ -53,8 +67,17 @@ class ChatFormats:
 
     def of(self, conversation: Conversation) -> ChatFormat:
         name = "tool_use" if conversation.tools and "tool_use" in self._templates else "default"
-        own = conversation.variables
-        return self._made(name, orjson.dumps(own) if own else b"{}")
+        if not conversation.variables:
+            return self._made(name, b"{}")
+        own = orjson.dumps(conversation.variables)
+        try:
+            made = self._made(name, own)
+        except TokenmillError as error:
+            self._made(name, b"{}")  # raises if the record is not to blame
+            raise BadRecord("invalid_chat", f"with its `chat_template_kwargs`: {error}") from None
+        if made.spelled_in(own):
+            raise BadRecord("invalid_chat", "its `chat_template_kwargs` spell a control token")
+        return made
 
     def _make(self, name: str, variables: bytes) -> ChatFormat:
         if name not in self._templates:

@@ -11,7 +11,7 @@ from tokenmill.render.chat.conversation import Message, content_of
 from tokenmill.render.chat.layout import Layout, Opening
 from tokenmill.tokens import Span
 
-_THINKING = re.compile(r"(?:\s*<think>)?(.*)</think>(.*)", re.S)
+_THINKING = re.compile(r"(?:\s*<think>)?(.*?)</think>(.*)", re.S)
 _TAG_OR_WORD = re.compile(r"<[^<>\s]*>|(\w+)")
 
 
@@ -72,7 +72,9 @@ class Turns:
                 position += (
                     len(spaces) if self.text.startswith(spaces + opening.always, position) else 0
                 )
-            following = bisect_left(starts, position)
+            # An empty message starts where it ends, and is not the next one.
+            is_empty = before and role != "assistant" and not content_of(before).strip()
+            following = bisect_left(starts, position + bool(is_empty))
             limit = starts[following] if following < len(starts) else len(self.text)
             start = self._start(opening, opening.rest if role == "tool" else rest, position, limit)
             after = messages[index + 1]["role"] if index + 1 < len(messages) else None
@@ -132,10 +134,14 @@ class Turns:
     def _said(self, message: Message, start: int, limit: int) -> int:
         """Where the message's own words end, counting what the template dropped."""
         content, reasoning = content_of(message), message.get("reasoning_content", "")
+        thoughts = [reasoning]
         if "</think>" in content and (inline := _THINKING.match(content)):
-            reasoning, content = reasoning or inline[1], inline[2]
-        content, reasoning = content.strip(), reasoning.strip()
-        optional = [(reasoning, "reasoning_dropped")] if reasoning else []
+            thoughts, content = (
+                list(dict.fromkeys([reasoning.strip(), inline[1].strip()])),
+                inline[2],
+            )
+        content = content.strip()
+        optional = [(said.strip(), "reasoning_dropped") for said in thoughts if said.strip()]
         if "tool_calls" in message:
             needed = [call["function"]["name"] for call in message["tool_calls"]]
             optional += [(content, "text_beside_call_dropped")] if content else []

@@ -1,0 +1,67 @@
+"""The package as users get it: installed, with its names, and perhaps without an extra."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, prose, unavailable, write_jsonl
+
+import tokenmill
+from tokenmill import hf
+
+
+def python(*arguments, **how):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **how)
+
+
+@pytest.mark.parametrize("how", ["wheel", "git"])
+def test_it_installs_and_runs_outside_the_checkout(how, bpe, tmp_path):
+    pip, what = ["-m", "pip", "-q", "--retries", 0], f"git+{ROOT.as_uri()}"
+    if how == "wheel":
+        python(*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT)
+        what = next(tmp_path.glob("*.whl"), ROOT)
+    elif not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    done = python(*pip, "install", "--no-deps", "--target", tmp_path / "site", what)
+    if done.returncode:
+        unavailable(f"pip could not build the package: {done.stderr[-300:]}")
+    write_jsonl(tmp_path / "a.jsonl", prose(9))
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    where = python("-c", "import tokenmill; print(tokenmill.__file__)", **outside).stdout
+    assert where.startswith(str(tmp_path))
+    command = tmp_path / "site" / "bin" / "tokenmill"
+    python(command, "build", "a.jsonl", "-o", "out", "--tokenizer", bpe, check=True, **outside)
+    found = python(command, "inspect", "out", "--json", "--html", "a.html", check=True, **outside)
+    assert json.loads(found.stdout)["documents"] == 9 and (tmp_path / "a.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("extra", "module", "call"),
+    [
+        ("torch", "torch", "tokenmill.Loader"),
+        ("datasets", "datasets", "tokenmill.build('hf:a/b', 'out', tok)"),
+        ("ray", "ray", "tokenmill.build('a.jsonl', 'out', tok, ray='local')"),
+        ("s3", "s3fs", "tokenmill.build('s3://bucket/a.jsonl', 'out', tok)"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(extra, module, call, bpe, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", ["a"])
+    script = f"import sys, tokenmill; sys.modules[{module!r}] = None; tok = {str(bpe)!r}; {call}"
+    last = python("-c", script, cwd=tmp_path).stderr.splitlines()[-1]
+    assert "TokenmillError" in last and f"pip install 'tokenmill[{extra}]'" in last
+
+
+def test_the_public_names_are_those_in_the_manual():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    names, objects = page.split("| object | has |")
+    listed = set(re.findall(r"^\| `(\w+)", names, re.M))
+    assert listed | {"Tokenizer"} == set(dir(tokenmill))
+    assert set(re.findall(r"`hf\.(\w+)", names)) == set(hf.__all__)
+    for name in ("Tokenizer", "Corpus"):
+        row = re.search(rf"^\| `{name}` \|(.*)", objects, re.M)[1]
+        offered = {key for key in dir(getattr(tokenmill, name)) if not key.startswith("_")}
+        assert offered == set(re.findall(r"`(\w+)`", row))
