@@ -16,16 +16,15 @@ def chunk(bench: Bench, source: object) -> list:
 
 
 def peers(bench: Bench) -> None:
-    source = bench.derived("prose-50mb.jsonl", "head", bench.data / "prose.jsonl", 50_000_000)
-    names, gpt2 = ("chonkie", "semchunk"), bench.tokenizer("gpt2") / "tokenizer.json"
-    runs = [(name, processes) for name in names for processes in (1, 2)]
-    commands = (peer("chunk_with", name, source, bench.out, gpt2, n) for name, n in runs)
+    """Neither peer uses more than one core by itself, so each is given a pool of two processes."""
+    source, names = bench.data / "prose.jsonl", ("chonkie", "semchunk")
+    gpt2 = bench.tokenizer("gpt2") / "tokenizer.json"
+    commands = (peer("chunk_with", name, source, bench.out, gpt2) for name in names)
     ours, *others = bench.compare(chunk(bench, source), *commands)
-    header("50 MB of prose", "time, largest process", "tokenmill is faster by")
+    header("prose", "time, largest process", "tokenmill is faster by")
     row("tokenmill", ours, "")
-    for (name, processes), theirs in zip(runs, others, strict=True):
-        how = "as it comes" if processes == 1 else "in a pool of two processes"
-        row(f"{name}, {how}", theirs, f"{theirs.seconds / ours.seconds:.1f}x")
+    for name, theirs in zip(names, others, strict=True):
+        row(name, theirs, f"{theirs.seconds / ours.seconds:.1f}x")
 
 
 def scaling(bench: Bench) -> None:

@@ -31,9 +31,5 @@ if __name__ == "__main__":
             bench.build(source, tokenizer),
             peer("with_datatrove", halves, bench.out, as_json, EOS[name]),
         )
-        # Where the reference does the work, the format is lost in its time.
-        formats = [
-            bench.once(bench.build(other, tokenizer)) if ours.seconds < 30 else ""
-            for other in others
-        ]
+        formats = [bench.once(bench.build(other, tokenizer)) for other in others]
         row(name, theirs, ours, f"{theirs.seconds / ours.seconds:.1f}x", *formats)

@@ -1,4 +1,4 @@
-"""chunk_with.py chonkie|semchunk JSONL OUT TOKENIZER_JSON PROCESSES: at 512 tokens."""
+"""chunk_with.py chonkie|semchunk JSONL OUT TOKENIZER_JSON: at 512 tokens, on two processes."""
 
 import json
 import sys
@@ -31,6 +31,6 @@ if __name__ == "__main__":
     with (
         open(sys.argv[2], "rb") as lines,
         open(f"{sys.argv[3]}/chunks.jsonl", "w") as out,
-        Pool(int(sys.argv[5])) as pool,
+        Pool(2) as pool,
     ):
         out.writelines(pool.imap(chunks_of, lines, 32))

@@ -103,7 +103,8 @@ class Core:
         if self._encoded > _BYTES_PER_LOAD:
             self._load()
         self._encoded += sum(map(len, runs))
-        if not parallel or len(runs) < 2:
+        # With SentencePiece, the engine's threads take longer than one thread does.
+        if not parallel or not self.byte_level or len(runs) < 2:
             return list(map(self._engine.encode, runs))
         layout = self._engine.encode_batch(runs, parallel=True).layout
         ids, offsets = np.asarray(layout.content.data), np.asarray(layout.offsets).tolist()
