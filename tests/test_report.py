@@ -74,6 +74,6 @@ def test_a_gap_in_a_sample_never_hides_where_training_starts_or_stops():
         spans = excerpts(len(mask), mask, 300)
         bounds = [position for span in spans for position in span]
         assert bounds == sorted(set(bounds)) and (bounds[0], bounds[-1]) == (0, len(mask))
-        assert sum(end - start for start, end in spans) < 550
+        assert sum(end - start for start, end in spans) < 750
         for end, start in zip(bounds[1::2], bounds[2::2], strict=False):
             assert len(set(mask[end - 1 : start + 1])) == 1

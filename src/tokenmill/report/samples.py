@@ -14,7 +14,7 @@ from tokenmill.tokens import Ints, Mask, Span
 OPEN, CLOSE = "⟦", "⟧"
 _GREEN, _DIM, _RESET = "\x1b[32m", "\x1b[2m", "\x1b[0m"
 _CONTEXT = 8
-_EDGES = 12
+_EDGES, _LEAST_GAP = 12, 24
 
 
 def decode_after(tokenizer: TokenizerSpec, ids: Ints, start: int, end: int) -> str:
@@ -33,7 +33,7 @@ def excerpts(length: int, mask: Mask | None, most: int) -> list[Span]:
     reach = max(most // (2 * len(edges) + 2), 2 * _CONTEXT)
     spans = [(0, reach)]
     for edge in [*edges, length]:
-        start = spans.pop()[0] if edge - reach <= spans[-1][1] + _CONTEXT else edge - reach
+        start = spans.pop()[0] if edge - reach <= spans[-1][1] + _LEAST_GAP else edge - reach
         spans.append((start, min(edge + reach, length)))
     return spans
 

@@ -114,9 +114,8 @@ def warnings(account: Account) -> list[str]:
     if account.left_out.keys() - {"empty"}:
         share = f"{account.left_out.total():,} of {account.records:,}"
         found.append(f"{share} records were left out: {reasons(account.left_out)}.")
-    if account.left_out["tool_calls_unsupported"]:
-        found.append(_FOR_TOOLS)
-    return found + [f"For example, {problem.rstrip('.')}." for problem in account.problems]
+    found += [f"For example, {problem.rstrip('.')}." for problem in account.problems]
+    return [*found, _FOR_TOOLS] if account.left_out["tool_calls_unsupported"] else found
 
 
 def log_warnings(account: Account) -> None:
