@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,33 +81,28 @@ class _Task:
         batches = Batches(part, source, contents.wanted, convert, advance)
         with (
             storage.failing_as("write", self.scratch),
-            tempfile.NamedTemporaryFile(dir=self.scratch, delete=False) as out,
+            tempfile.NamedTemporaryFile(buffering=_BLOCK, dir=self.scratch, delete=False) as out,
         ):
             done = _Done(out.name, batches.tally, 0)
             for batch in batches:
                 self._encoder.check(sample, [text for *_, text in batch])
-                rows: list[dict[str, Any]] = []
-                sizes: list[int] = []
                 for file, line, text in batch:
-                    place = {
-                        "source": source.name,
-                        "file": part.pieces[file].file.name,
-                        "line": line,
-                    }
+                    name = part.pieces[file].file.name
                     for start, end, tokens in cuts(text, self._encoder, budget):
-                        row = {"text": text.string[start:end]}
-                        span = {"start": start, "end": end, "tokens": tokens}
-                        rows.append(row | place | span if self.details else row)
-                        sizes.append(tokens)
-                out.write(_json_lines(rows))
-                done.chunks, done.tokens = done.chunks + len(sizes), done.tokens + sum(sizes)
-                done.tally.notes["chunks_short"] += sum(size < budget.least for size in sizes)
+                        row: dict[str, Any] = {"text": text.string[start:end]}
+                        if self.details:
+                            row |= {"source": source.name, "file": name, "line": line}
+                            row |= {"start": start, "end": end, "tokens": tokens}
+                        out.write(_json_line(row))
+                        done.chunks, done.tokens = done.chunks + 1, done.tokens + tokens
+                        if tokens < budget.least:
+                            done.tally.notes["chunks_short"] += 1
         done.lines = batches.reader.lines
         return done
 
 
-def _json_lines(rows: Iterable[dict[str, Any]]) -> bytes:
-    return b"".join([orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows])
+def _json_line(row: dict[str, Any]) -> bytes:
+    return orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE)
 
 
 class _Writer:
@@ -157,7 +152,7 @@ def _blocks(file: IO[bytes], lines_before: int) -> Iterator[bytes]:
     while lines := file.read(_BLOCK) + file.readline():
         if lines_before:
             rows = map(orjson.loads, lines.splitlines())
-            lines = _json_lines(row | {"line": row["line"] + lines_before} for row in rows)
+            lines = b"".join(_json_line(r | {"line": r["line"] + lines_before}) for r in rows)
         yield lines
 
 
