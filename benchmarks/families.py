@@ -19,9 +19,12 @@ if __name__ == "__main__":
     others = (
         bench.derived("prose.parquet", "parquet", source),
         bench.derived("prose.jsonl.gz", "gzipped", source),
+        bench.derived("prose-first.jsonl", "head", source, 1),  # what starting and loading cost
     )
     describe("tokenizers", "gigatoken", "sentencepiece", "datatrove")
-    header("tokenizer", "datatrove", "tokenmill", "faster by", "from Parquet", "from one gzip file")
+    header(
+        "tokenizer", "datatrove", "tokenmill", "faster by", "Parquet", "one gzip file", "one record"
+    )
     for name in bench.cases:
         tokenizer = bench.tokenizer(name)
         as_json = tokenizer / "tokenizer.json"

@@ -2,7 +2,7 @@ import itertools
 import json
 
 import pytest
-from support import prose
+from support import ROOT, prose
 
 import tokenmill
 from tokenmill import TokenmillError
@@ -155,3 +155,12 @@ def test_rows_are_a_dataset_for_the_trainer_and_stay_apart(corpus_of, tmp_path):
     assert transformers.Trainer(
         model, arguments, train_dataset=rows
     ).train().training_loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_saved_state_resumes_in_every_later_version():
+    corpus = tokenmill.Corpus(ROOT / "tests" / "fixtures" / "corpus-v1")
+    parts = corpus.select(unique=True).shuffle(1).pack(64), corpus.pack(64, "concat")
+    loader = tokenmill.Loader(tokenmill.mix(parts, [1, 3], tokens=2000), 1, seed=7, epochs=2)
+    saved = json.loads((ROOT / "tests" / "fixtures" / "loader-state-v1.json").read_text())
+    loader.load_state_dict(saved["state"])
+    assert [batch["input_ids"][0, :8].tolist() for batch in loader] == saved["then"]
