@@ -112,8 +112,7 @@ def _warnings(found: Findings, chats: View, limits: Sequence[int]) -> Iterator[s
             lost = chats.taking(chats.lengths > limit).trained_tokens()
             yield (
                 f"{percent(over / len(chats))} of chats ({over:,}) are longer than {limit:,} "
-                "tokens "
-                "and will be dropped at that length. They hold "
+                "tokens and will be dropped at that length. They hold "
                 f"{percent(lost / max(1, found['trained_tokens'])).lower()} of the trained tokens."
             )
     if found["duplicate_rate"] >= 0.01:

@@ -132,8 +132,8 @@ def check_start(head: bytes, file: File, encoding: str) -> None:
     if marked and marked != encoding:
         raise TokenmillError(
             f"{file.name} is {marked.upper()}, not {encoding.upper()}. Pass --encoding {marked}. "
-            "If "
-            "the inputs' encodings differ, save them as UTF-8, or give each its own recipe source."
+            "If the inputs' encodings differ, save them as UTF-8, or give each its own recipe "
+            "source."
         )
     if head and not marked and encoding in ("utf-16", "utf-32"):
         raise TokenmillError(

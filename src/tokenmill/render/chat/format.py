@@ -129,8 +129,7 @@ class ChatFormat:
             raise LeftOut(
                 "turns_not_found",
                 f"the template acts on a control token in a message ({hidden.spellings[0]}). If "
-                "that "
-                "message is a tool's result, give it the role `tool`",
+                "that message is a tool's result, give it the role `tool`",
             )
 
     def as_printed(self, conversation: Conversation, eos: str) -> str:

@@ -136,10 +136,8 @@ class Turns:
         content, reasoning = content_of(message), message.get("reasoning_content", "")
         thoughts = [reasoning]
         if "</think>" in content and (inline := _THINKING.match(content)):
-            thoughts, content = (
-                list(dict.fromkeys([reasoning.strip(), inline[1].strip()])),
-                inline[2],
-            )
+            thoughts = list(dict.fromkeys([reasoning.strip(), inline[1].strip()]))
+            content = inline[2]
         content = content.strip()
         optional = [(said.strip(), "reasoning_dropped") for said in thoughts if said.strip()]
         if "tool_calls" in message:
