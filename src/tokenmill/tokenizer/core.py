@@ -92,21 +92,22 @@ class Core:
         self._verdicts[codes] = _SAFE
         self._verdicts[[ord(character) for character in risky]] = _RISKY
 
-    def encode_one(self, run: bytes) -> Ints:
+    def _engine_for(self, size: int) -> Any:
+        """The engine, about to be given that many bytes."""
         if self._encoded > _BYTES_PER_LOAD:
             self._load()
-        self._encoded += len(run)
-        ids: Ints = self._engine.encode(run)
-        return ids
+        self._encoded += size
+        return self._engine
+
+    def count(self, run: bytes) -> int:
+        return len(self._engine_for(len(run)).encode(run))
 
     def encode(self, runs: list[bytes], parallel: bool) -> list[Ints]:
-        if self._encoded > _BYTES_PER_LOAD:
-            self._load()
-        self._encoded += sum(map(len, runs))
+        engine = self._engine_for(sum(map(len, runs)))
         # With SentencePiece, the engine's threads take longer than one thread does.
         if not parallel or not self.byte_level or len(runs) < 2:
-            return list(map(self._engine.encode, runs))
-        layout = self._engine.encode_batch(runs, parallel=True).layout
+            return list(map(engine.encode, runs))
+        layout = engine.encode_batch(runs, parallel=True).layout
         ids, offsets = np.asarray(layout.content.data), np.asarray(layout.offsets).tolist()
         return [ids[start:end] for start, end in pairwise(offsets)]
 

@@ -158,7 +158,7 @@ class FastEngine:
                 raise _Declined  # positions may have moved, and only the reference tracks them
             if self._late and self._late.search(run):
                 raise _Declined
-        if core.space != "never" and self._takes_space(run, start == 0):
+        if self._takes_space(run, start == 0):
             run = " " + run
             layout.spaces.append(start)
         utf8 = run.encode()
@@ -193,7 +193,7 @@ class FastEngine:
 
     def _count(self, run: str) -> int:
         spaced = " " + run if self._takes_space(run, True) else run
-        return len(self._core.encode_one(spaced.encode()))
+        return self._core.count(spaced.encode())
 
     def _with_masks(
         self, arrays: Sequence[Ints], bounds: Sequence[list[int]]
