@@ -19,7 +19,7 @@ test: .venv/test
 test-oldest: | $(BIN)/python
 	$(BIN)/python -m pip install -q uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python build/oldest
-	$(BIN)/uv pip install -q -p build/oldest --resolution lowest-direct -e . 'pytest>=8.3' 'pytest-xdist>=3.6'
+	$(BIN)/uv pip install -q -p build/oldest --resolution lowest-direct -e . 'pytest>=8.4' 'pytest-xdist>=3.6'
 	HF_HUB_OFFLINE=1 build/oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/test

@@ -59,7 +59,11 @@ class Bench:
         self.out.mkdir()
         os.sync()  # so that no run pays for the last one's writes
         environment = os.environ | {"HF_DATASETS_CACHE": str(self.out / "cache")}
-        environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        environment |= {
+            "HF_HUB_OFFLINE": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+        }
         log = self.data / "last.log"
         with log.open("w") as stream:
             started = time.perf_counter()

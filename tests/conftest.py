@@ -11,6 +11,7 @@ import tempfile
 from types import SimpleNamespace
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 _datasets_cache = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
 os.environ["HF_DATASETS_CACHE"] = _datasets_cache.name
 os.environ["TOKENMILL_CACHE"] = f"{_datasets_cache.name}/shards"

@@ -23,6 +23,7 @@ PAGES = [
             "tokenizers",
             "chunking",
             "packing",
+            "trainers",
             "exports",
             "report",
             "format",

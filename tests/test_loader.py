@@ -140,7 +140,7 @@ def test_the_flattened_form(corpus_of):
     ) == ([0, 3, 7, 9], torch.int32, 4)
 
 
-def test_rows_are_a_dataset_for_the_trainer_and_stay_apart(corpus_of, tmp_path):
+def test_rows_are_a_dataset_for_the_trainer_with_no_collator_on_transformers_5(corpus_of, tmp_path):
     rows, model = corpus_of(prose(8)).pack(64), llama()
     (batch,) = tokenmill.Loader(rows, len(rows))
     expected = model(**batch).loss.item()

@@ -8,7 +8,9 @@ from tokenmill.version import __version__ as __version__
 if TYPE_CHECKING:
     from tokenmill import hf as hf
     from tokenmill.chunking.chunker import chunk as chunk
+    from tokenmill.corpus.batches import collate as collate
     from tokenmill.corpus.corpus import Corpus as Corpus
+    from tokenmill.corpus.isolation import check_isolation as check_isolation
     from tokenmill.corpus.loader import Loader as Loader
     from tokenmill.corpus.mixing import mix as mix
     from tokenmill.errors import TokenmillError as TokenmillError
@@ -28,14 +30,17 @@ _HOMES = {
     "Tokenizer": "tokenizer.tokenizer",
     "TokenmillError": "errors",
     "build": "pipeline.build",
+    "check_isolation": "corpus.isolation",
     "chunk": "chunking.chunker",
+    "collate": "corpus.batches",
     "export": "exports.export",
     "load_tokenizer": "tokenizer.load",
     "mix": "corpus.mixing",
     "plan_rows": "packing.planner",
     "train_tokenizer": "training.train",
 }
-__all__ = [name for name in _HOMES if name != "Loader"]  # `import *` must not need torch
+_NEED_TORCH = ("Loader", "check_isolation", "collate")
+__all__ = [name for name in _HOMES if name not in _NEED_TORCH]  # `import *` must work without it
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenmill.corpus.rows import Batch, Rows, segment_offsets
+from tokenmill.corpus.batches import model_inputs
+from tokenmill.corpus.rows import Batch, Rows
 from tokenmill.errors import TokenmillError, check_at_least, require
 from tokenmill.packing.order import derived, shuffled
 
@@ -170,17 +171,4 @@ class _Batches(torch.utils.data.Dataset[dict[str, Any]]):
     def __getitem__(self, start: int) -> dict[str, Any]:
         if start not in self._ready:
             self._prepare(start)
-        rows = self._ready.pop(start)
-        ids, labels, positions = (
-            (array[None] for array in rows.unpadded()) if self.flatten else rows[:3]
-        )
-        arrays = {"input_ids": ids, "labels": labels, "position_ids": positions}
-        # With a cache or an attention mask, transformers would let the documents see each other.
-        batch: dict[str, Any] = {"use_cache": False}
-        if self.flatten:
-            offsets = segment_offsets(positions[0]).astype(np.int32)
-            arrays |= {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
-            batch |= dict.fromkeys(("max_length_q", "max_length_k"), int(np.diff(offsets).max()))
-        if self.seq_idx:
-            arrays["seq_idx"] = (positions == 0).cumsum(axis=1, dtype=np.int32) - 1
-        return {name: torch.from_numpy(array) for name, array in arrays.items()} | batch
+        return model_inputs(self._ready.pop(start), self.flatten, self.seq_idx)
