@@ -164,3 +164,60 @@ def test_a_saved_state_resumes_in_every_later_version():
     saved = json.loads((ROOT / "tests" / "fixtures" / "loader-state-v1.json").read_text())
     loader.load_state_dict(saved["state"])
     assert [batch["input_ids"][0, :8].tolist() for batch in loader] == saved["then"]
+
+
+def test_before_there_is_a_process_group_the_launchers_variables_count(rows, monkeypatch):
+    expected = [served(tokenmill.Loader(rows, 2, rank=r, world_size=2)) for r in (0, 1)]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(TokenmillError, match="which of 2 ranks"):
+        served(tokenmill.Loader(rows, 2))
+    for rank in (0, 1):
+        monkeypatch.setenv("RANK", str(rank))
+        assert served(tokenmill.Loader(rows, 2)) == expected[rank]
+        assert len(tokenmill.Loader(rows, 1, world_size=1)) == 11
+
+
+@pytest.fixture
+def join_group():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    yield lambda rank, size: torch.distributed.init_process_group(
+        "fake", rank=rank, world_size=size, store=FakeStore()
+    )
+    torch.distributed.destroy_process_group()
+
+
+def test_a_process_group_that_is_made_after_the_loader_counts(rows, join_group):
+    loader = tokenmill.Loader(rows, 2)
+    join_group(1, 2)
+    assert len(loader) == 2
+    assert served(loader) == served(tokenmill.Loader(rows, 2, rank=1, world_size=2))
+
+
+def test_half_of_a_data_parallel_groups_numbers_is_not_enough(rows, join_group, caplog):
+    join_group(1, 4)
+    with pytest.raises(TokenmillError, match="data-parallel group"):
+        tokenmill.Loader(rows, 1, world_size=2)
+    tokenmill.Loader(rows, 1, rank=0)
+    assert "give that group's `world_size` too" in caplog.text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loop_that_counts_its_batches_gets_them_all_each_time(rows, workers):
+    loader = tokenmill.Loader(rows, 2, num_workers=workers)
+    passes = [served(loader, len(loader)) for _ in range(4)]
+    assert passes == [served(tokenmill.Loader(rows, 2))] * 4 and len(passes[0]) == 5
+
+
+def test_a_validation_loader_starts_from_the_first_row_each_time(rows, caplog):
+    loader = tokenmill.Loader(rows, 1, restart=True)
+    first_two, whole = served(loader, 2), served(loader)
+    assert len(whole) == 11 and whole[:2] == first_two and served(loader) == whole
+    assert not caplog.text
+
+
+def test_a_loader_that_is_resumed_at_its_end_says_so(rows, caplog):
+    loader = tokenmill.Loader(rows, 1)
+    served(loader)
+    loader.load_state_dict(loader.state_dict())
+    assert served(loader) == [] and "resumed at its end" in caplog.text
