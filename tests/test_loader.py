@@ -2,7 +2,7 @@ import itertools
 import json
 
 import pytest
-from support import ROOT, prose
+from support import ROOT, prose, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError
@@ -221,3 +221,22 @@ def test_a_loader_that_is_resumed_at_its_end_says_so(rows, caplog):
     served(loader)
     loader.load_state_dict(loader.state_dict())
     assert served(loader) == [] and "resumed at its end" in caplog.text
+
+
+def test_a_state_holds_while_the_selected_documents_are_the_same(build, tmp_path):
+    web, code, more = (write_jsonl(tmp_path / f"{n}.jsonl", prose(30, n)) for n in range(3))
+
+    def loader(*paths, **options):
+        corpus = build([{"path": path} for path in paths], **options)
+        parts = [corpus.select(source=name).shuffle().pack(64) for name in "01"]
+        return tokenmill.Loader(tokenmill.mix(parts), 2)
+
+    first = loader(web, code)
+    served(first, 3)
+    state, rest = first.state_dict(), served(first)
+    grown = loader(more, web, code, shard_tokens=500)
+    grown.load_state_dict(state)
+    assert served(grown) == rest
+    write_jsonl(code, [text.replace("mill", "llim") for text in prose(30, 1)])
+    with pytest.raises(TokenmillError, match="saved for other rows"):
+        loader(web, code).load_state_dict(state)

@@ -81,13 +81,19 @@ class Documents:
         )
 
     def field(self, name: str) -> NDArray[Any]:
-        """One field of the shards' tables, for every document."""
+        """One field of the shards' tables, for every document. It is kept for the next call."""
         if name not in self._fields:
-            values = np.empty(len(self), TABLE[name])
-            for index, (store, within) in enumerate(self._homes):
-                values[self.first[index] : self.first[index + 1]] = store.table(within)[name]
-            self._fields[name] = values
+            self._fields[name] = self.read_field(name)
         return self._fields[name]
+
+    def read_field(self, name: str) -> NDArray[Any]:
+        """As `field`, for a caller that needs it only once."""
+        if name in self._fields:
+            return self._fields[name]
+        values = np.empty(len(self), TABLE[name])
+        for index, (store, within) in enumerate(self._homes):
+            values[self.first[index] : self.first[index + 1]] = store.table(within)[name]
+        return values
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:

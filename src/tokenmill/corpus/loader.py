@@ -150,7 +150,7 @@ class Loader:
         # These four keys are fixed: torch.distributed.checkpoint refuses a state that lacks one.
         return {
             "version": STATE_VERSION,
-            "data": self._batches.rows.fingerprint,
+            "data": self._batches.rows.fingerprint(),
             "seed": self._batches.seed,
             "rows": self._served,
         }
@@ -159,7 +159,7 @@ class Loader:
         rows = self._batches.rows
         if state.get("version") != STATE_VERSION:
             problem = "is not a state that this version of tokenmill saved"
-        elif state.get("data") != rows.fingerprint:
+        elif state.get("data") not in (rows.fingerprint(), rows.fingerprint(stored=True)):
             problem = "was saved for other rows: another corpus, selection, packing or mix"
         elif state.get("seed") != self._batches.seed:
             problem = f"was saved with seed {state.get('seed')}, not {self._batches.seed}"

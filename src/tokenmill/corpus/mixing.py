@@ -175,9 +175,9 @@ class MixedRows(Rows):
     def tokens(self) -> int:
         return sum(share.tokens for share in self.shares)
 
-    @property
-    def fingerprint(self) -> str:
-        words = [*(part.fingerprint for part in self._parts), *self._counts, self._seed]
+    def fingerprint(self, *, stored: bool = False) -> str:
+        parts = [part.fingerprint(stored=stored) for part in self._parts]
+        words = [*parts, *self._counts, self._seed]
         return xxhash.xxh3_128_hexdigest(" ".join(map(str, words)).encode())
 
     def batch(self, rows: Ints) -> Batch:

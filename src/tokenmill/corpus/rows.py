@@ -58,9 +58,9 @@ class Rows(ABC):
     def tokens(self) -> int:
         """How many there are in all, without the padding."""
 
-    @property
     @abstractmethod
-    def fingerprint(self) -> str: ...
+    def fingerprint(self, *, stored: bool = False) -> str:
+        """What a loader's state knows them by. With `stored`, as version 0.1 worked it out."""
 
     def __iter__(self) -> Iterator[Row]:
         return map(self.__getitem__, range(len(self)))
@@ -123,9 +123,9 @@ class PackedRows(Rows):
     def tokens(self) -> int:
         return self.account.tokens_packed
 
-    @property
-    def fingerprint(self) -> str:
-        words = [self.view.fingerprint, len(self), *self._packing]
+    def fingerprint(self, *, stored: bool = False) -> str:
+        documents = self.view.stored_fingerprint if stored else self.view.fingerprint
+        words = [documents, len(self), *self._packing]
         return xxhash.xxh3_128_hexdigest(" ".join(map(str, words)).encode())
 
     def __len__(self) -> int:

@@ -95,7 +95,13 @@ class View:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the documents or their order, and not with where they are kept."""
+        """Changes with these documents or their order, and with nothing else that is stored."""
+        hashes = self.own(self.documents.read_field("hash"))
+        return xxhash.xxh3_128_hexdigest(hashes.ravel().data)
+
+    @cached_property
+    def stored_fingerprint(self) -> str:
+        """Changes with any shard, selected or not. The loader states of version 0.1 hold this."""
         digest = xxhash.xxh3_128("".join(s.fingerprint for s in self.documents.stores).encode())
         digest.update(b"" if self._numbers is None else self._numbers.astype("<i8").data)
         return digest.hexdigest()
