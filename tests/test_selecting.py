@@ -89,12 +89,19 @@ def test_weights_are_shares_of_tokens(two, method, live):
     assert mixed.repeats == pytest.approx([14_000 / 495, 6000 / 1365], rel=0.01)
 
 
-def test_a_mix_repeats_nothing_before_its_part_is_used_up(two):
+def test_a_mix_of_documents_repeats_nothing_before_its_part_is_used_up(two):
     parts = [two.select(source=name) for name in "ab"]
-    seen = np.bincount([d.origin.line for d in tokenmill.mix(parts, [0, 1], 2000)])[1:]
-    assert set(seen) == {1, 2}
+    lines = [d.origin.line for d in tokenmill.mix(parts, [0, 1], 2000)]
+    once = [d.origin.line for d in parts[1]]
+    assert lines[: len(once)] == once and len(set(lines[len(once) :])) == len(lines) - len(once) > 0
+
+
+def test_a_mix_of_rows_repeats_them_evenly_but_in_any_order(two):
+    parts = [two.select(source=name) for name in "ab"]
     rows = tokenmill.mix([parts[1].pack(64, "pad")], tokens=2000)
-    assert set(np.bincount(rows.batch(np.arange(len(rows))).used)[31:]) == {1, 2}
+    lengths = rows.batch(np.arange(len(rows))).used  # each row has its own
+    assert set(np.bincount(lengths)[31:]) == {1, 2}
+    assert len(set(lengths[: len(parts[1])])) < len(parts[1])
     assert len(tokenmill.mix([part.pack(64) for part in parts], tokens=10**15)) > 10**13
 
 

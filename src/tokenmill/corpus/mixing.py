@@ -17,6 +17,7 @@ from tokenmill.packing.order import derived, permutation, shuffled
 from tokenmill.tokens import Ints, offsets_of
 
 log = logging.getLogger("tokenmill")
+_MANY_REPEATS = 4
 MAX_DOCUMENTS = 1 << 31  # in a mix of documents, which lists them all; a mix of rows does not
 
 
@@ -79,8 +80,10 @@ def mix(
 ) -> "MixedRows | Corpus":
     """Mix rows into rows, or corpora into a corpus, so that `weights` are shares of tokens.
 
-    `tokens` is the budget, by default the parts' total. Nothing is seen again before all of its
-    part has been seen; `repeats` on mixed rows says how often each part is gone through.
+    `tokens` is the budget, by default the parts' total. Over the whole mix, a part's rows or
+    documents come equally often, to within one. Documents come in their part's order, again and
+    again. Rows come in a seeded order, in which one may come twice before another has come once.
+    `repeats` on mixed rows says how often each part is gone through.
     """
     parts = list(parts)
     if all(isinstance(part, Corpus) for part in parts):
@@ -91,13 +94,15 @@ def mix(
         shares = mixed.shares
     else:
         raise TokenmillError("mix takes a list of rows, or a list of corpora.")
-    level = logging.WARNING if max(share.repeats for share in shares) > 4 else logging.INFO
-    log.log(
-        level,
-        "The mix goes through its parts %s times.",
-        ", ".join(f"{s.repeats:.2f}" for s in shares),
-    )
+    log_repeats(shares, logging.INFO)
     return mixed
+
+
+def log_repeats(shares: Sequence[Share], level_if_few: int) -> None:
+    many = any(share.repeats > _MANY_REPEATS for share in shares)
+    times = ", ".join(f"{share.repeats:.2f}" for share in shares)
+    level = logging.WARNING if many else level_if_few
+    log.log(level, "The mix goes through its parts %s times.", times)
 
 
 def _as_mixed(asked: Sequence[Share], sizes: Sequence[int], tokens: Sequence[int]) -> list[Share]:
