@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as distributed
-from transformers import LlamaConfig, LlamaForCausalLM
+from tiny_llama import tiny_llama
 
 import tokenmill
 
@@ -30,14 +30,8 @@ corpus = tokenmill.Corpus(arguments.corpus)
 rows = corpus.pack(arguments.seq_len, "best-fit")
 loader = tokenmill.Loader(rows, batch_size=GLOBAL_BATCH // world_size, epochs=None)
 
-torch.manual_seed(0)
-sizes = {
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-}
-model = LlamaForCausalLM(LlamaConfig(vocab_size=corpus.tokenizer.vocab_size, **sizes))
+model = tiny_llama(corpus.tokenizer.vocab_size)
+tokenmill.check_isolation(model, tokenmill.collate([rows[i] for i in range(GLOBAL_BATCH)]))
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
 stateful, done = {"model": model, "optimizer": optimizer, "loader": loader}, 0
 if arguments.checkpoint.exists():

@@ -9,6 +9,8 @@ from datasets import load_dataset
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 from trl import SFTConfig, SFTTrainer
 
+import tokenmill
+
 corpus, export = sys.argv[1:]
 tokenizer = AutoTokenizer.from_pretrained(f"{corpus}/tokenizer")
 sizes = {
@@ -23,8 +25,9 @@ trainer = SFTTrainer(
         output_dir="trained",
         packing=False,  # the rows are packed already, and packing again would lose their boundaries
         max_length=None,
-        max_steps=8,
-        per_device_train_batch_size=1,
+        padding_free=True,  # without it, TRL 1.17 ignores the boundaries
+        max_steps=4,
+        per_device_train_batch_size=2,
         learning_rate=1e-2,
         logging_steps=1,
         save_strategy="no",
@@ -35,5 +38,6 @@ trainer = SFTTrainer(
     train_dataset=load_dataset("parquet", data_files=f"{export}/train-*.parquet", split="train"),
     processing_class=tokenizer,
 )
+tokenmill.check_isolation(trainer.model, next(iter(trainer.get_train_dataloader())))
 trainer.train()
 print("losses", *(entry["loss"] for entry in trainer.state.log_history if "loss" in entry))

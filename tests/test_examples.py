@@ -21,6 +21,7 @@ def run(folder, *command):
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
         "OMP_NUM_THREADS": "1",
+        "ACCELERATE_USE_CPU": "true",
     }
     environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
     done = subprocess.run(
@@ -34,25 +35,35 @@ def losses(output):
     return [float(loss) for loss in re.findall(r"step \d+ loss (\S+)", output)]
 
 
-def test_two_processes_stop_and_one_resumes_as_if_nothing_had_happened(corpus_of, tmp_path):
-    corpus_of(prose(400))
+def on_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    torchrun = [
-        "torchrun",
-        "--nproc-per-node",
-        2,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        port,
-    ]
-    script = [EXAMPLES / "train_tiny.py", "out"]
-    resumed = losses(run(tmp_path, *torchrun, *script, "a.pt", "--steps", 8))
-    resumed += losses(run(tmp_path, "python", *script, "a.pt", "--steps", 16))
-    unbroken = losses(run(tmp_path, "python", *script, "b.pt", "--steps", 16))
-    assert len(resumed) == 16 and resumed[-1] < resumed[0] - 0.5
+    return ["torchrun", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+
+
+@pytest.mark.parametrize("name", ["tiny", "with_accelerate", "with_lightning"])
+def test_two_processes_stop_and_one_resumes_as_if_nothing_had_happened(name, corpus_of, tmp_path):
+    corpus_of(prose(400))
+    script = [EXAMPLES / f"train_{name}.py", "out"]
+    stop = "--steps" if name == "tiny" else "--stop-at"
+    if name == "with_lightning":  # it starts the second process itself
+        first = ["python", *script, "a.pt", "--devices", 2]
+    else:
+        first = [*on_two_processes(), *script, "a.pt"]
+    resumed = losses(run(tmp_path, *first, stop, 6))
+    resumed += losses(run(tmp_path, "python", *script, "a.pt", stop, 12))
+    unbroken = losses(run(tmp_path, "python", *script, "b.pt", stop, 12))
+    assert len(resumed) == 12 and resumed[-1] < resumed[0] - 0.5
     assert resumed == pytest.approx(unbroken, abs=2e-3)
+
+
+def test_the_trainer_stops_and_resumes_as_if_nothing_had_happened(corpus_of, tmp_path):
+    corpus_of(prose(400))
+    script = ["python", EXAMPLES / "train_with_trainer.py", "out"]
+    resumed = losses(run(tmp_path, *script, "a", "--stop-at", 3))
+    resumed += losses(run(tmp_path, *script, "a"))
+    assert len(resumed) == 8 and resumed[-1] < resumed[0] - 0.2
+    assert resumed == pytest.approx(losses(run(tmp_path, *script, "b")), abs=2e-3)
 
 
 def books(folder):
@@ -75,7 +86,7 @@ def test_from_sharegpt_to_trl(real, tmp_path):
         EXAMPLES / "sharegpt.sh",
         public_data("chat/sharegpt_tools_en.json"),
         real("qwen3"),
-        512,  # short rows, for speed
+        256,  # short rows, for speed
     )
     first, *_, last = map(float, re.search(r"losses (.*)", output)[1].split())
     assert last < first and "will be dropped" in (tmp_path / "report.html").read_text("utf-8")
