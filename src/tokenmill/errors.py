@@ -1,7 +1,8 @@
 """The errors that users see."""
 
 import difflib
-import importlib
+import importlib.util
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -73,3 +74,9 @@ def require(module: str, extra: str) -> ModuleType:
         raise TokenmillError(
             f"This needs {error.name}. Install it with: pip install 'tokenmill[{extra}]'"
         ) from None
+
+
+def require_posix() -> None:
+    """Before anything that needs its locks, signals or renaming of open files."""
+    if sys.platform == "win32" or importlib.util.find_spec("fcntl") is None:
+        raise TokenmillError("tokenmill needs Linux or macOS for this. On Windows, run it in WSL.")

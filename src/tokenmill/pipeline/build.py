@@ -11,7 +11,7 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.pipeline.executors import Executor
 from tokenmill.pipeline.inputs import plan
 from tokenmill.pipeline.job import Facts, Job
@@ -67,6 +67,7 @@ def build(
 def run_build(
     inputs: Inputs, given: Mapping[str, Any], progress: bool | str, preview: Preview | None = None
 ) -> Run:
+    require_posix()
     started = time.monotonic()
     sources, options = resolve(inputs, given)
     if options.output is None:

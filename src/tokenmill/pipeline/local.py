@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.pipeline.executors import Executor, F, R, Remote, T, Task, dumps, run_part
 from tokenmill.pipeline.inputs import Advance
 from tokenmill.sources.parts import Part
@@ -40,6 +40,7 @@ def local_executor(
         with _environment({} if task.threads else {"TOKENIZERS_PARALLELISM": "false"}):
             yield _InProcess(task)
         return
+    require_posix()
     pool = _Pool(task, processes, threads)
     try:
         with _workers_deaf_to_ctrl_c():

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from tokenmill import storage
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.store import cache
 from tokenmill.store.manifest import SHARDS, TOKENIZER, ShardInfo, read_manifest
 from tokenmill.store.shard import TABLE, Shard, Table, checksum, table_start
@@ -24,9 +24,12 @@ if TYPE_CHECKING:
 _MAX_OPEN = 64
 _open: OrderedDict[tuple[str, str], Shard] = OrderedDict()
 _open_lock = threading.Lock()
-os.register_at_fork(
-    before=_open_lock.acquire, after_in_parent=_open_lock.release, after_in_child=_open_lock.release
-)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(
+        before=_open_lock.acquire,
+        after_in_parent=_open_lock.release,
+        after_in_child=_open_lock.release,
+    )
 MEND = "Delete what is damaged and run the same `tokenmill build` again; it redoes only that."
 
 
@@ -34,6 +37,7 @@ class Stored:
     """One corpus folder. It pickles as its path."""
 
     def __init__(self, folder: str, *, check: bool = True) -> None:
+        require_posix()
         self.manifest = read_manifest(folder)
         self.name = storage.public(folder)
         self.folder = storage.absolute(folder)

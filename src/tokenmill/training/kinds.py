@@ -11,7 +11,7 @@ from typing import Any
 from tokenizers import pre_tokenizers, trainers
 
 from tokenmill import storage
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.pipeline.local import cores
 from tokenmill.tokenizer.convert import tokenizer_json
 from tokenmill.tokenizer.spec import JSON_FILE, MODEL_FILE
@@ -81,6 +81,7 @@ _NEWLINE, _VERTICAL_TAB = "\u010a", "\u010b"  # as a byte-level vocabulary spell
 def train_bpe(pieces: Sequence[bytes], settings: Settings) -> Files:
     import gigabpe
 
+    require_posix()
     entries = [*settings.special_tokens, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     vocab = {entry: id_ for id_, entry in enumerate(dict.fromkeys(entries))}
     with (
