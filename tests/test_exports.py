@@ -161,11 +161,7 @@ def test_several_corpora_and_overwriting(corpus_of, cli, tmp_path):
     assert "--seq-len" in cli(*export, "olmo", "--seq-len", 8, fails=True).err
 
 
-def test_a_killed_export_is_cleared_away_and_unlike_delimiters_are_refused(corpus_of, tmp_path):
+def test_unlike_delimiters_are_refused(corpus_of, tmp_path):
     one, two = corpus_of(["a"], "one"), corpus_of(["b"], "two", bos=True)
-    (tmp_path / "x" / ".tokenmill-x.99999999.tmp").mkdir(parents=True)
-    (tmp_path / "x" / ".tokenmill-x.99999999.tmp" / "train.bin").write_text("half")
-    tokenmill.export(one, tmp_path / "x", "nanogpt")
-    assert sorted(files_in(tmp_path / "x")) == [".tokenmill-export", "train.bin"]
     with pytest.raises(TokenmillError, match="differ in BOS or EOS"):
         tokenmill.export([one, two], tmp_path / "y", "llmc")

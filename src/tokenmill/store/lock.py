@@ -92,7 +92,7 @@ def _flock(path: str, shared: bool) -> IO[bytes] | None:
     return _flock(path, shared)
 
 
-def is_running(pid: int) -> bool:
+def _is_running(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except ProcessLookupError:
@@ -106,7 +106,7 @@ def _is_alive(lease: dict[str, Any]) -> bool:
     if lease["host"] == socket.gethostname():
         if lease["pid"] == os.getpid():  # in a container, a retry has the number of the last try
             return lease["id"] in _own_leases
-        if not is_running(lease["pid"]):
+        if not _is_running(lease["pid"]):
             return False
     return bool(time.time() - lease["time"] < _LEASE_SECONDS)
 
