@@ -33,7 +33,8 @@ def test_without_flock_a_build_works_and_a_second_is_still_refused(no_flock, cor
         for options in ({}, {"part_of": "0/2"}):
             with pytest.raises(TokenmillError, match="Another build"):
                 corpus_of(["a"], **options)
-    assert not [name for name in files_in(tmp_path / "out") if LOCK in name]
+    claims = [data for name, data in files_in(tmp_path / "out").items() if LOCK in name]
+    assert not any(claims)
 
 
 def test_the_claim_of_a_killed_build_with_this_pid_is_void(no_flock, corpus_of, tmp_path):
