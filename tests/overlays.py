@@ -20,6 +20,10 @@ OVERLAYS = {
         "cached-path",
         "dataclass-extensions",
         "importlib-resources",
+        # cached-path imports these, though a local file has no use for them.
+        *(f"google-{name}" for name in ("api-core", "auth", "cloud-core", "cloud-storage")),
+        *("google-crc32c", "google-resumable-media", "googleapis-common-protos", "proto-plus"),
+        *("pyasn1", "pyasn1-modules"),
     ],
     "mistral": ["mistral-common==1.13.1", "pillow"],
 }

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.corpus.mixing import MixedRows, Share, mix_documents
+from tokenmill.corpus.mixing import MixedRows, Share, log_repeats, mix_documents
 from tokenmill.corpus.rows import PackedRows, Packing, Rows, pack
 from tokenmill.corpus.selection import Corpora, Selection, choose
 from tokenmill.corpus.view import View
@@ -112,6 +112,8 @@ def export(
     for name, (count, _) in sizes.items():
         if not count:
             raise TokenmillError(f"The {name} split would be empty. Give it more tokens.")
+    if shares:
+        log_repeats(shares, logging.DEBUG)
     write = getattr(
         import_module(f"tokenmill.exports.{'tables' if format in _TABLES else format}"), format
     )

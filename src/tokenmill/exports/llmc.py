@@ -1,5 +1,6 @@
 """llm.c and modded-nanogpt: shards with a header, and a delimiter before each document."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from tokenmill.exports.request import Request
 from tokenmill.tokens import Ints
 
 _HEADERS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
+# What reads each width, and its flags for training and validation files.
+_READERS = {
+    "uint16": ("llm.c's train_gpt2cu", "-i", "-j"),
+    "uint32": ("llm.c's train_llama3.py", "--input_bin", "--input_val_bin"),
+}
 
 
 def _delimited(view: View, request: Request) -> Iterator[Ints]:
@@ -64,10 +70,13 @@ def llmc(request: Request) -> list[str]:
             request.shard_tokens,
             request.dtype,
         )
-    validation = f" -j {request.path('data_val_*.bin')!r}" if "validation" in request.splits else ""
+    reader, train_flag, validation_flag = _READERS[request.dtype]
+    flags = [train_flag, request.pattern("data_train_*.bin")]
+    if "validation" in request.splits:
+        flags += [validation_flag, request.pattern("data_val_*.bin")]
     return [
         "import numpy",
         f"data = numpy.memmap({request.path('data_train_000001.bin')!r}, dtype={request.dtype!r}, "
         "mode='r', offset=1024)",
-        f"# With llm.c: -i {request.path('data_train_*.bin')!r}{validation}",
+        f"# With {reader}: {shlex.join(flags)}",
     ]

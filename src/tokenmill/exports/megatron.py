@@ -1,5 +1,6 @@
 """Megatron's indexed dataset: one sequence a document."""
 
+import shlex
 import struct
 from pathlib import Path
 
@@ -30,14 +31,14 @@ def megatron(request: Request) -> list[str]:
     for split, view in request.splits.items():
         write_index(request.folder / f"{split}.idx", view.lengths, dtype)
         write_ids(view, request.folder / f"{split}.bin", dtype)
-    flags = (
-        {"train": "--train-data-path", "validation": "--valid-data-path"}
-        if len(request.splits) > 1
-        else {"train": "--data-path"}
-    )
+    train = request.path("train")
+    if "validation" in request.splits:
+        flags = ["--train-data-path", train, "--valid-data-path", request.path("validation")]
+    else:
+        # Megatron's default split takes validation data from the end, where a mix has its repeats.
+        flags = ["--data-path", train, "--split", "100,0,0"]
     return [
         "from megatron.core.datasets.indexed_dataset import IndexedDataset",
-        f"data = IndexedDataset({request.path('train')!r})",
-        "# With Megatron-LM: "
-        + " ".join(f"{flag} {request.path(split)!r}" for split, flag in flags.items()),
+        f"data = IndexedDataset({train!r})",
+        f"# With Megatron-LM: {shlex.join(flags)}",
     ]

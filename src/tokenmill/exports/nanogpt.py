@@ -1,7 +1,11 @@
 """nanoGPT: raw 16-bit ids."""
 
+import pickle
+
 from tokenmill.errors import TokenmillError
 from tokenmill.exports.request import Request, write_ids
+
+_ASSUMED_SIZE = 50_304  # what train.py takes for the vocabulary's size where there is no meta.pkl
 
 
 def nanogpt(request: Request) -> list[str]:
@@ -13,6 +17,10 @@ def nanogpt(request: Request) -> list[str]:
         )
     for split, view in request.splits.items():
         write_ids(view, request.folder / ("train.bin" if split == "train" else "val.bin"), "uint16")
+    size = request.tokenizer["vocab_size"]
+    # Only where it is needed: sample.py takes any meta.pkl for a vocabulary of characters.
+    if size > _ASSUMED_SIZE:
+        (request.folder / "meta.pkl").write_bytes(pickle.dumps({"vocab_size": size}, protocol=4))
     hint = (
         []
         if "validation" in request.splits

@@ -1,5 +1,6 @@
 """What a format is given."""
 
+import glob
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,10 @@ class Request:
 
     def path(self, name: str) -> str:
         return f"{self.shown}/{name}"
+
+    def pattern(self, names: str) -> str:
+        """A glob, in which the folder's own brackets and stars match only themselves."""
+        return f"{glob.escape(self.shown)}/{names}"
 
 
 def write_ids(view: View, path: Path, dtype: str) -> None:

@@ -16,9 +16,16 @@ from tokenmill.exports.request import Request
 from tokenmill.tokens import Ints, offsets_of
 
 _FOR_TRL = [
-    "# With TRL: SFTConfig(packing=False, max_length=None), or it cuts and packs these again.",
+    "# With TRL: SFTConfig({}), or it cuts and packs these again.",
     "# The labels hold the loss mask, so leave assistant_only_loss off.",
 ]
+
+
+def _for_trl(request: Request) -> list[str]:
+    settings = "packing=False, max_length=None"
+    if request.rows:
+        settings += ", padding_free=True"  # without it, TRL 1.17 ignores `seq_lengths`
+    return [line.format(settings) for line in _FOR_TRL]
 
 
 def _lists(values: Ints, offsets: Ints) -> Any:
@@ -90,11 +97,11 @@ def parquet(request: Request) -> list[str]:
                 writer.write_batch(first)
                 for batch in batches:
                     writer.write_batch(batch)
-    files = {split: request.path(f"{split}-*.parquet") for split in request.splits}
+    files = {split: request.pattern(f"{split}-*.parquet") for split in request.splits}
     return [
         "from datasets import load_dataset",
         f"data = load_dataset('parquet', data_files={files!r})",
-        *_FOR_TRL,
+        *_for_trl(request),
     ]
 
 
@@ -129,5 +136,5 @@ def datasets(request: Request) -> list[str]:
     return [
         "from datasets import load_from_disk",
         f"data = load_from_disk({request.shown!r})",
-        *_FOR_TRL,
+        *_for_trl(request),
     ]
