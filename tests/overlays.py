@@ -13,6 +13,7 @@ OVERLAYS = {
         "huggingface-hub==0.36.0",
         "tokenizers==0.22.1",
     ],
+    "old-protobuf": ["protobuf==4.25.3", "sentencepiece==0.2.0"],
     "trl-1.17": ["trl==1.17.1"],
     "olmo": [
         "ai2-olmo-core==3.0.0",
@@ -25,7 +26,7 @@ OVERLAYS = {
         *("google-crc32c", "google-resumable-media", "googleapis-common-protos", "proto-plus"),
         *("pyasn1", "pyasn1-modules"),
     ],
-    "mistral": ["mistral-common==1.13.1", "pillow"],
+    "mistral": ["mistral-common==1.13.1", "pillow", "pydantic-extra-types", "pycountry"],
 }
 # These are optional, and their installed versions need a newer hub client.
 HIDDEN = {"transformers-4": ["datasets", "kernels"]}

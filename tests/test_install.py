@@ -7,10 +7,12 @@ import subprocess
 import sys
 
 import pytest
+from overlays import run_under
 from support import ROOT, prose, unavailable, write_jsonl
 
 import tokenmill
 from tokenmill import hf
+from tokenmill.tokenizer.proto import read_model
 
 
 def python(*arguments, **how):
@@ -65,3 +67,19 @@ def test_the_public_names_are_those_in_the_manual():
         row = re.search(rf"^\| `{name}` \|(.*)", objects, re.M)[1]
         offered = {key for key in dir(getattr(tokenmill, name)) if not key.startswith("_")}
         assert offered == set(re.findall(r"`(\w+)`", row))
+
+
+def test_our_schema_reads_a_model_as_sentencepieces_own_does(spm):
+    theirs = pytest.importorskip("sentencepiece.sentencepiece_model_pb2")
+    expected, ours = theirs.ModelProto.FromString(spm.read_bytes()), read_model(spm.read_bytes())
+    assert theirs.ModelProto.FromString(ours.SerializeToString()) == expected
+    pairs = [(ours.trainer_spec, expected.trainer_spec), (ours.pieces[5], expected.pieces[5])]
+    for one, other in [*pairs, (ours.normalizer_spec, expected.normalizer_spec)]:
+        for field in one.DESCRIPTOR.fields:
+            own = other.DESCRIPTOR.fields_by_name[field.name]
+            assert (field.number, field.default_value) == (own.number, own.default_value)
+
+
+def test_a_model_loads_trains_and_masks_with_year_old_protobuf_and_sentencepiece():
+    tests = ["tests/test_exact.py", "tests/test_training.py", "-k", "sentencepiece or spm"]
+    assert " passed" in run_under("old-protobuf", "-m", "pytest", "-q", *tests, cwd=ROOT)

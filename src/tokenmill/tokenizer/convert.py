@@ -5,6 +5,8 @@ from typing import Any
 
 from tokenizers import Tokenizer, decoders, normalizers, processors
 
+from tokenmill.tokenizer.proto import BPE, CONTROL, NORMAL, UNKNOWN
+
 SPACE = "\u2581"
 
 
@@ -15,7 +17,7 @@ def bpe_model(proto: Any) -> dict[str, Any]:
     score (Mistral's runs of spaces) grow from the left, which the longer left side going first
     reproduces.
     """
-    scores = {piece.piece: piece.score for piece in proto.pieces if piece.type == piece.NORMAL}
+    scores = {piece.piece: piece.score for piece in proto.pieces if piece.type == NORMAL}
     ranked = sorted(
         (-score, -cut, -len(piece), piece[:cut], piece[cut:])
         for piece, score in scores.items()
@@ -38,7 +40,7 @@ def unigram_model(proto: Any) -> dict[str, Any]:
         "type": "Unigram",
         "unk_id": proto.trainer_spec.unk_id,
         "byte_fallback": proto.trainer_spec.byte_fallback,
-        "vocab": [[p.piece, p.score if p.type == p.NORMAL else -1e6] for p in proto.pieces],
+        "vocab": [[p.piece, p.score if p.type == NORMAL else -1e6] for p in proto.pieces],
     }
 
 
@@ -48,7 +50,7 @@ def tokenizer_json(proto: Any) -> dict[str, Any]:
     There is no pre-tokenizer. The usual conversion has one, which breaks up runs of spaces.
     """
     trainer = proto.trainer_spec
-    model = bpe_model(proto) if trainer.model_type == trainer.BPE else unigram_model(proto)
+    model = bpe_model(proto) if trainer.model_type == BPE else unigram_model(proto)
     tokenizer = Tokenizer.from_str(json.dumps({"model": model}))
     tokenizer.normalizer = normalizers.Sequence(
         [normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)]
@@ -61,9 +63,7 @@ def tokenizer_json(proto: Any) -> dict[str, Any]:
             decoders.Strip(" ", 1, 0),
         ]
     )
-    tokenizer.add_special_tokens(
-        [p.piece for p in proto.pieces if p.type in (p.CONTROL, p.UNKNOWN)]
-    )
+    tokenizer.add_special_tokens([p.piece for p in proto.pieces if p.type in (CONTROL, UNKNOWN)])
     bos = trainer.bos_piece
     tokenizer.post_processor = processors.TemplateProcessing(
         f"{bos} $A", f"{bos} $A {bos}:1 $B:1", [(bos, trainer.bos_id)]

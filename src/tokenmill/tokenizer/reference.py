@@ -10,7 +10,8 @@ import numpy as np
 import tokenizers
 
 from tokenmill.errors import TokenmillError
-from tokenmill.tokens import Ints
+from tokenmill.tokenizer.proto import BPE, CONTROL, UNKNOWN, read_model, read_tokens
+from tokenmill.tokens import Ints, offsets_of
 
 _FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 
@@ -161,11 +162,10 @@ class SentencePieceReference:
 
     def __init__(self, data: bytes, extra: Sequence[Added]) -> None:
         import sentencepiece
-        from sentencepiece import sentencepiece_model_pb2 as schema
 
         try:
             self.backend: Any = sentencepiece.SentencePieceProcessor(model_proto=data)
-            self.proto: Any = schema.ModelProto.FromString(data)  # type: ignore[attr-defined]
+            self.proto: Any = read_model(data)
         except (RuntimeError, ValueError, OSError):
             raise TokenmillError(
                 "not a SentencePiece model. If it holds tiktoken ranks, as Llama 3's "
@@ -173,12 +173,12 @@ class SentencePieceReference:
             ) from None
         backend = self.backend
         # Unigram sums scores over the whole text, so a cut could change a close call.
-        self.cuttable = self.proto.trainer_spec.model_type == self.proto.trainer_spec.BPE
+        self.cuttable = self.proto.trainer_spec.model_type == BPE
         self._pieces: int = backend.get_piece_size()
         self.added = {
             piece.piece: Added(id_, piece.piece)
             for id_, piece in enumerate(self.proto.pieces)
-            if piece.type in (piece.CONTROL, piece.UNKNOWN)
+            if piece.type in (CONTROL, UNKNOWN)
         }
         self.vocab_size = self._pieces
         for token in extra:
@@ -223,13 +223,18 @@ class SentencePieceReference:
         """Every run of text gets the model's dummy prefix, wherever it stands."""
         if not spans:
             return [Located(np.array(self.backend.encode(s), np.uint32), None) for s in strings]
-        return [
-            Located(np.array(m["ids"], np.uint32), np.array(m["offsets"], np.int64).reshape(-1, 2))
-            for m in map(self.backend.encode_as_offset_mapping, strings)
-        ]
+        return [_with_spans(self.backend, string) for string in strings]
 
     def parsed(self, strings: Sequence[str], *, spans: bool) -> list[Located] | None:
         return None
+
+
+def _with_spans(processor: Any, string: str) -> Located:
+    tokens = read_tokens(processor.encode(string, out_type="serialized_proto"))
+    ids = np.array([token.id for token in tokens], np.uint32)
+    byte_spans = np.array([(token.begin, token.end) for token in tokens], np.int64).reshape(-1, 2)
+    starts_character = np.frombuffer(string.encode(), np.uint8) & 0xC0 != 0x80
+    return Located(ids, offsets_of(starts_character)[byte_spans])
 
 
 Reference = JsonReference | SentencePieceReference

@@ -11,6 +11,7 @@ import orjson
 
 from tokenmill.collector import collector_paused
 from tokenmill.tokenizer.convert import SPACE, bpe_model
+from tokenmill.tokenizer.proto import BPE, NORMAL, UNUSED, USER_DEFINED
 from tokenmill.tokenizer.reference import JsonReference, SentencePieceReference
 from tokenmill.tokenizer.spec import TokenizerSpec
 
@@ -167,7 +168,7 @@ def _with_byte_fallback(model: Json, normalizers: list[Json], splitters: list[Js
 
 def _from_proto(proto: Any) -> Restated:
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
-    if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
+    if trainer.model_type != BPE or not trainer.byte_fallback:
         raise Unsupported("of SentencePiece models, only BPE with byte fallback has a fast engine")
     if (
         normalizer.precompiled_charsmap
@@ -176,11 +177,11 @@ def _from_proto(proto: Any) -> Restated:
         or trainer.treat_whitespace_as_suffix
     ):
         raise Unsupported("this SentencePiece model normalizes its text")
-    normal = {piece.piece for piece in proto.pieces if piece.type == piece.NORMAL}
-    if any(piece.type == piece.UNUSED for piece in proto.pieces) or set("".join(normal)) - normal:
+    normal = {piece.piece for piece in proto.pieces if piece.type == NORMAL}
+    if any(piece.type == UNUSED for piece in proto.pieces) or set("".join(normal)) - normal:
         raise Unsupported("this SentencePiece model has pieces that merges cannot express")
     return Restated(
         bpe_model(proto),
         space="always" if normalizer.add_dummy_prefix else "never",
-        frozen=[piece.piece for piece in proto.pieces if piece.type == piece.USER_DEFINED],
+        frozen=[piece.piece for piece in proto.pieces if piece.type == USER_DEFINED],
     )

@@ -14,6 +14,7 @@ from tokenmill import storage
 from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.pipeline.local import cores
 from tokenmill.tokenizer.convert import tokenizer_json
+from tokenmill.tokenizer.proto import read_model
 from tokenmill.tokenizer.spec import JSON_FILE, MODEL_FILE
 from tokenmill.tokenizer.vocabularies import BERT_TOKENS, byte_level_bpe, wordpiece
 
@@ -122,7 +123,6 @@ def _lines(pieces: Sequence[bytes]) -> Iterator[bytes]:
 
 def _train_sentencepiece(pieces: Sequence[bytes], settings: Settings, model_type: str) -> Any:
     import sentencepiece
-    from sentencepiece import sentencepiece_model_pb2 as schema
 
     # In a tokenizer.json, Unigram would fall back on a control or byte token's own entry for text
     # that spells it in letters that the vocabulary lacks.
@@ -167,7 +167,7 @@ def _train_sentencepiece(pieces: Sequence[bytes], settings: Settings, model_type
                 model_type,
             )
         raise TokenmillError(f"sentencepiece could not train on this text: {error}") from None
-    proto = schema.ModelProto.FromString(model.getvalue())  # type: ignore[attr-defined]
+    proto = read_model(model.getvalue())
     _check_size(len(proto.pieces), settings)
     proto.trainer_spec.ClearField("num_threads")  # the machine is no part of the result
     return proto
