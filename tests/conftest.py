@@ -33,6 +33,7 @@ HUB = {
     "bert": "google-bert/bert-base-uncased",
     "t5": "google-t5/t5-small",
     "roberta": "FacebookAI/roberta-base",
+    "xlm-roberta": "FacebookAI/xlm-roberta-base",
 }
 
 
@@ -97,12 +98,12 @@ def _real(name):
         if name in HUB:
             from huggingface_hub import snapshot_download
 
-            wanted = ["tokenizer*.json", "config.json", "vocab.*", "merges.txt"]
+            wanted = ["tokenizer*.json", "config.json", "vocab.*", "merges.txt", "*.model"]
             try:
                 return ROOT / snapshot_download(HUB[name], allow_patterns=wanted)
             except Exception as error:
                 unavailable(f"the model hub did not give {HUB[name]}: {error!r}")
-        if not (cache / "qwen3" / "chat_template.jinja").exists():
+        if not (cache / "qwen3" / "ranks" / "qwen.tiktoken").exists():
             script = ROOT / "tests" / "make_tokenizers.py"
             made = subprocess.run([sys.executable, script, cache], capture_output=True, text=True)
             if made.returncode:

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 import sentencepiece
-from support import EOT, ids_of, odd_strings
+from mock_hub import environment, mock_hub
+from support import EOT, ids_of, odd_strings, run_script
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokenmill
@@ -135,3 +136,27 @@ def test_a_token_that_the_tokenizer_denies_is_not_taken_from_the_model(bpe_json,
     (tmp_path / "config.json").write_text('{"bos_token_id": 0, "eos_token_id": [1, 0]}')
     (tmp_path / "tokenizer_config.json").write_text('{"bos_token": null}')
     assert (load_tokenizer(tmp_path).bos_id, load_tokenizer(tmp_path).eos_id) == (None, 1)
+
+
+FROM_THE_HUB = """
+import tokenmill
+for name in ("a/b", "a/b@v2", "a/b/sub", "a/b@refs/pr/1/sub", "hf://a/b@v2", "a/b@v9", "a/b/no"):
+    try:
+        print(tokenmill.load_tokenizer(name).eos_id)
+    except tokenmill.TokenmillError as error:
+        print(error)
+print(tokenmill.load_tokenizer("a/b", revision="refs/pr/1", subfolder="sub").eos_id)
+"""
+
+
+def test_a_hub_id_with_a_revision_or_a_subfolder(bpe, spm, tmp_path):
+    for name, eos in [("main", EOT), ("v2", "<bos>"), ("main/sub", "a"), ("pr/sub", "b")]:
+        shutil.copytree(bpe, tmp_path / name)
+        (tmp_path / name / "tokenizer_config.json").write_text(json.dumps({"eos_token": eos}))
+    revisions = {"main": tmp_path / "main", "v2": tmp_path / "v2", "refs/pr/1": tmp_path / "pr"}
+    with mock_hub({"a/b": revisions}) as hub:
+        done = run_script(tmp_path / "a.py", FROM_THE_HUB, env=environment(hub, tmp_path / "home"))
+    *found, no_revision, no_folder, by_keywords = done.stdout.splitlines()
+    a, b = map(str, load_tokenizer(bpe).encode("a") + load_tokenizer(bpe).encode("b"))
+    assert [*found, by_keywords] == ["0", "1", a, b, "1", b], done.stderr
+    assert "the hub did not give it" in no_revision and "a/b/no holds no" in no_folder

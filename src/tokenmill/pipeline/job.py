@@ -135,7 +135,7 @@ class Job:
 
     def prepare(self) -> Facts:
         """Load and check everything, writing nothing."""
-        tokenizer, framing, _ = self.tokenizer, self._framing, self._budgets
+        tokenizer, framing, _ = self.tokenizer.checked(), self._framing, self._budgets
         side_files = tokenizer.side_files()
         files = {tokenizer.file: tokenizer.data} | side_files
         info = TokenizerInfo(

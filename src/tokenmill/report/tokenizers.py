@@ -16,6 +16,7 @@ from tokenmill.sources.source import Source
 from tokenmill.store import accounts
 from tokenmill.tokenizer.encoder import Encoder, framing_of
 from tokenmill.tokenizer.guard import PROBES
+from tokenmill.tokenizer.hub import hub_name
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
@@ -74,6 +75,10 @@ def check(name: str) -> list[tuple[str, str]]:
     """Findings, as a label and a sentence. Those labelled "Warning" come last."""
     tokenizer = read_tokenizer(name)
     reference, warnings = tokenizer.reference, []
+    try:
+        tokenizer.checked()
+    except TokenmillError as error:
+        warnings.append(str(error))
     found = [
         (
             "Vocabulary",
@@ -146,13 +151,17 @@ def _against_transformers(name: str, tokenizer: TokenizerSpec, warnings: list[st
         return "not installed, so not compared"
     from transformers import AutoTokenizer
 
-    path = Path(name)
+    path = Path(name).expanduser()
     if path.is_file() and path.name != "tokenizer.json":
         return "AutoTokenizer does not load a lone file, so not compared"
     logging.getLogger("transformers").setLevel(logging.ERROR)
+    where = None if path.exists() else hub_name(name)
     try:
         theirs = AutoTokenizer.from_pretrained(
-            path.parent if path.is_file() else name, trust_remote_code=False
+            where.repo if where else path.parent if path.is_file() else path,
+            revision=where and where.revision,
+            subfolder=where.subfolder if where else "",
+            trust_remote_code=False,
         )
     except Exception as error:  # it raises anything from KeyError to OSError
         return f"AutoTokenizer cannot load it ({str(error).strip().splitlines()[0][:100]})"

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections import OrderedDict
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -91,7 +92,7 @@ class Stored:
         return local
 
     def tokenizer(self) -> "TokenizerSpec":
-        from tokenmill.tokenizer.load import read_tokenizer
+        from tokenmill.tokenizer.load import read_saved
 
         with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
             for name, expected in self.manifest["tokenizer"]["files"].items():
@@ -99,9 +100,7 @@ class Stored:
                 if xxhash.xxh3_128_hexdigest(data) != expected:
                     raise TokenmillError(f"{self.name}/{TOKENIZER}/{name} has been changed. {MEND}")
                 storage.write(f"{folder}/{os.path.basename(name)}", data)
-            tokenizer = read_tokenizer(folder)
-        tokenizer.name = self.manifest["tokenizer"]["name"]
-        return tokenizer
+            return read_saved(self.manifest["tokenizer"]["name"], Path(folder))
 
     def check_same_tokenizer(self, other: "Stored") -> None:
         """Their ids must mean the same. BOS, EOS and chat templates may differ."""

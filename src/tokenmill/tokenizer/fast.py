@@ -170,9 +170,9 @@ class FastEngine:
         space = self._core.space
         if not run or space == "never":
             return False
-        return space == "always" or (
-            run[0] not in self._spaces and (first or space == "if missing")
-        )
+        if space in ("always", "if first"):
+            return first or space == "always"
+        return run[0] not in self._spaces and (first or space == "if missing")
 
     def ruler(self, text: Marked) -> tuple[Ints | None, Callable[[str], int] | None]:
         """Where in the string each token ends, and a quick count of any slice's own tokens.

@@ -160,17 +160,14 @@ class SentencePieceReference:
     library = "sentencepiece"
     saved_truncation = saved_padding = None
 
-    def __init__(self, data: bytes, extra: Sequence[Added]) -> None:
+    def __init__(self, data: bytes, extra: Sequence[Added], settings: Mapping[str, Any]) -> None:
         import sentencepiece
 
         try:
             self.backend: Any = sentencepiece.SentencePieceProcessor(model_proto=data)
             self.proto: Any = read_model(data)
         except (RuntimeError, ValueError, OSError):
-            raise TokenmillError(
-                "not a SentencePiece model. If it holds tiktoken ranks, as Llama 3's "
-                "tokenizer.model does, name the tokenizer.json beside it"
-            ) from None
+            raise TokenmillError("not a SentencePiece model, nor tiktoken ranks") from None
         backend = self.backend
         # Unigram sums scores over the whole text, so a cut could change a close call.
         self.cuttable = self.proto.trainer_spec.model_type == BPE
@@ -185,11 +182,33 @@ class SentencePieceReference:
             id_ = self.token_to_id(token.content)
             if id_ is None or token.special:
                 self.added[token.content] = Added(
-                    self.vocab_size if id_ is None else id_, token.content
+                    self.vocab_size if id_ is None else id_,
+                    token.content,
+                    lstrip=token.lstrip,
+                    rstrip=token.rstrip,
                 )
                 self.vocab_size += id_ is None
         self.prefix = [backend.bos_id()] if backend.bos_id() >= 0 else []
-        self.suffix: list[int] = []
+        if "add_bos_token" in settings:
+            self.prefix = self._switched_on("bos", settings)
+        self.suffix = self._switched_on("eos", settings)
+        self.spaces_every_run: bool = settings.get("legacy", True)
+        """Whether text after a control token gets the dummy prefix, as the first run does."""
+
+    def _switched_on(self, role: str, settings: Mapping[str, Any]) -> list[int]:
+        """The BOS or EOS, if the config's `add_bos_token` or `add_eos_token` asks for it."""
+        spelling = settings.get(f"{role}_token") or getattr(
+            self.proto.trainer_spec, f"{role}_piece"
+        )
+        id_ = self.token_to_id(spelling) if settings.get(f"add_{role}_token") else None
+        return [] if id_ is None else [id_]
+
+    @cached_property
+    def _unspaced(self) -> Any:
+        """The model without its dummy prefix."""
+        model = read_model(self.backend.serialized_model_proto())
+        model.normalizer_spec.add_dummy_prefix = False
+        return type(self.backend)(model_proto=model.SerializeToString())
 
     def named_by_model(self) -> dict[str, int]:
         ids = {name: getattr(self.backend, f"{name}_id")() for name in ("bos", "eos", "pad", "unk")}
@@ -220,10 +239,10 @@ class SentencePieceReference:
     def literal(
         self, strings: Sequence[str], controls: frozenset[str], *, spans: bool, first: bool = True
     ) -> list[Located]:
-        """Every run of text gets the model's dummy prefix, wherever it stands."""
+        processor = self.backend if first or self.spaces_every_run else self._unspaced
         if not spans:
-            return [Located(np.array(self.backend.encode(s), np.uint32), None) for s in strings]
-        return [_with_spans(self.backend, string) for string in strings]
+            return [Located(np.array(processor.encode(s), np.uint32), None) for s in strings]
+        return [_with_spans(processor, string) for string in strings]
 
     def parsed(self, strings: Sequence[str], *, spans: bool) -> list[Located] | None:
         return None

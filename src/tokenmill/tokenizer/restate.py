@@ -30,7 +30,7 @@ class Restated:
     pre_tokenizer: Json | None = None
     normalizers: list[str] = field(default_factory=list)
     """Names of the `tokenizers` normalizers to apply first."""
-    space: Literal["never", "always", "if missing", "if first and missing"] = "never"
+    space: Literal["never", "always", "if first", "if missing", "if first and missing"] = "never"
     """When a run of text gets a space put before it."""
     digits: list[Json] = field(default_factory=list)
     """The ten digits as added tokens, where the tokenizer isolates each numeral."""
@@ -58,7 +58,7 @@ class Restated:
 def restate(tokenizer: TokenizerSpec) -> Restated:
     reference = tokenizer.reference
     if isinstance(reference, SentencePieceReference):
-        return _from_proto(reference.proto)
+        return _from_proto(reference)
     kind = type(reference.backend.model).__name__
     if kind != "BPE":
         raise Unsupported(f"no fast engine is exact for {kind}")
@@ -115,13 +115,13 @@ def _byte_level(
     restated.pre_tokenizer = (
         {"type": "Sequence", "pretokenizers": [*before, last]} if before else last
     )
-    absent = {byte: letter for byte, letter in enumerate(_byte_letters()) if letter not in vocab}
+    absent = {byte: letter for byte, letter in enumerate(byte_letters()) if letter not in vocab}
     vocab |= {letter: id_ for id_, letter in enumerate(absent.values(), reference.vocab_size)}
     restated.absent_bytes = bytes(absent)
     return restated
 
 
-def _byte_letters() -> list[str]:
+def byte_letters() -> list[str]:
     """How a byte-level vocabulary spells each byte: itself if printable, else from U+0100 on."""
     spare = iter(range(256, 512))
     printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
@@ -166,7 +166,8 @@ def _with_byte_fallback(model: Json, normalizers: list[Json], splitters: list[Js
     return restated
 
 
-def _from_proto(proto: Any) -> Restated:
+def _from_proto(reference: SentencePieceReference) -> Restated:
+    proto = reference.proto
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type != BPE or not trainer.byte_fallback:
         raise Unsupported("of SentencePiece models, only BPE with byte fallback has a fast engine")
@@ -180,8 +181,8 @@ def _from_proto(proto: Any) -> Restated:
     normal = {piece.piece for piece in proto.pieces if piece.type == NORMAL}
     if any(piece.type == UNUSED for piece in proto.pieces) or set("".join(normal)) - normal:
         raise Unsupported("this SentencePiece model has pieces that merges cannot express")
-    return Restated(
-        bpe_model(proto),
-        space="always" if normalizer.add_dummy_prefix else "never",
-        frozen=[piece.piece for piece in proto.pieces if piece.type == USER_DEFINED],
-    )
+    restated = Restated(bpe_model(proto))
+    restated.frozen = [piece.piece for piece in proto.pieces if piece.type == USER_DEFINED]
+    if normalizer.add_dummy_prefix:
+        restated.space = "always" if reference.spaces_every_run else "if first"
+    return restated

@@ -1,7 +1,9 @@
 """A tokenizer: its file's bytes, its settings, and what they say about control tokens."""
 
+import itertools
 import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -34,6 +36,10 @@ _CONVENTIONAL = {
 }
 
 
+def looks_like_control(spelling: str) -> bool:
+    return bool(re.fullmatch(r"<.+>|\[.+\]", spelling))
+
+
 class TokenizerSpec:
     """It pickles as its bytes, and loads them when first used."""
 
@@ -64,15 +70,23 @@ class TokenizerSpec:
     def reference(self) -> Reference:
         entries = self.settings.get("added_tokens_decoder", {})
         extra = [declared(entries[id_]) for id_ in sorted(entries, key=int)]
-        kind = JsonReference if self.file == JSON_FILE else SentencePieceReference
         try:
-            return kind(self.data, extra)
+            if self.file == JSON_FILE:
+                return JsonReference(self.data, extra)
+            return SentencePieceReference(self.data, extra, self.settings)
         except TokenmillError as error:
             raise TokenmillError(f"Tokenizer {self.name}: {error}.") from None
 
-    def loaded(self) -> "TokenizerSpec":
-        """Parses the file now, so that a broken one fails here."""
-        _ = self.reference
+    def checked(self) -> "TokenizerSpec":
+        """Parses the file now, so that a broken one, or a config at odds with it, fails here."""
+        reference = self.reference
+        for name in NAMED_TOKENS:
+            token = self.settings.get(name)
+            if token and isinstance(token, str) and reference.token_to_id(token) is None:
+                raise TokenmillError(
+                    f"Tokenizer {self.name} names {token!r} as its {name}, but has no such token. "
+                    f"Correct its config, or add the token with --add-token {shlex.quote(token)}."
+                )
         return self
 
     @cached_property
@@ -106,7 +120,7 @@ class TokenizerSpec:
         special = {t.content: t.id for t in self.reference.added.values() if t.special}
         named = {self.spelling(id_): id_ for id_ in self.named.values()}
         # An ordinary token can serve as EOS, such as a newline, and must stay ordinary in text.
-        return special | {s: id_ for s, id_ in named.items() if re.fullmatch(r"<.+>|\[.+\]", s)}
+        return special | {s: id_ for s, id_ in named.items() if looks_like_control(s)}
 
     @property
     def vocab_size(self) -> int:
@@ -163,14 +177,17 @@ class TokenizerSpec:
 
     def with_tokens(self, tokens: Sequence[str]) -> "TokenizerSpec":
         """A copy that has these special tokens too."""
-        reference = self.reference
-        new = [token for token in dict.fromkeys(tokens) if token not in reference.added]
+        new = [token for token in dict.fromkeys(tokens) if token not in self.reference.added]
         if not new:
             return self
+        reference = self.reference
         if isinstance(reference, SentencePieceReference):
             entries = dict(self.settings.get("added_tokens_decoder", {}))
-            for id_, token in enumerate(new, self.vocab_size):
-                entries[str(id_)] = {"content": token, "special": True}
+            next_ids = itertools.count(self.vocab_size)
+            for token in new:
+                id_ = reference.token_to_id(token)
+                entry = {"content": token, "special": True}
+                entries[str(next(next_ids) if id_ is None else id_)] = entry
             return self.changed(added_tokens_decoder=entries)
         backend = type(reference.backend).from_buffer(self.data)
         known = reference.added.values()

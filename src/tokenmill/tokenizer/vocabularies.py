@@ -1,17 +1,25 @@
 """Assembling BERT WordPiece and byte-level BPE tokenizers from bare vocabularies."""
 
+import itertools
 import json
+import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from tokenmill.errors import TokenmillError
+from tokenmill.tokenizer import patterns
+from tokenmill.tokenizer.classes import WAY_OUT, pipeline_among
+from tokenmill.tokenizer.configs import Config, declared_tokens, settings_of
 from tokenmill.tokenizer.spec import NAMED_TOKENS
 
 BERT_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _BPE_TOKENS = ("<|endoftext|>", "<s>", "</s>", "<pad>", "<unk>", "<mask>")
+# GPT-2 splits between punctuation and letters, and before a newline (Ċ), so `.com` is no token.
+_ACROSS_GPT2_WORDS = re.compile(r"[.(_-][a-z]+|[.;:]Ċ+")
 
 
 def wordpiece(
@@ -58,21 +66,26 @@ def byte_level_bpe(
     return tokenizer
 
 
-def from_vocab_files(name: str, folder: Path, config: Mapping[str, Any]) -> bytes:
+def from_vocab_files(name: str, folder: Path, config: Config) -> bytes:
     """The `tokenizer.json` for a folder that has only `vocab.txt`, or `vocab.json` and merges."""
+    if (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
+        read = _read_bpe
+        pipeline = pipeline_among(("gpt2", "roberta", "qwen2"), name, config, "vocab.json")
+    elif (folder / "vocab.txt").is_file():
+        read = _read_wordpiece
+        pipeline = pipeline_among(("bert",), name, config, "vocab.txt")
+    else:
+        raise TokenmillError(
+            f"Tokenizer {name} holds no tokenizer.json, tekken.json, SentencePiece .model, "
+            "tiktoken ranks, vocab.txt, or vocab.json with merges.txt."
+        )
     try:
-        if (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
-            return str(_read_bpe(folder, config).to_str()).encode()
-        if (folder / "vocab.txt").is_file():
-            return str(_read_wordpiece(folder, config).to_str()).encode()
+        tokenizer = read(folder, config | settings_of(config), pipeline)
     except Exception as error:  # tokenizers raises nothing narrower
         raise TokenmillError(
-            f"Tokenizer {name} has a vocabulary that cannot be used: {error}"
+            f"Tokenizer {name} has a vocabulary that cannot be used alone: {error}. {WAY_OUT}"
         ) from None
-    raise TokenmillError(
-        f"Tokenizer {name} holds no tokenizer.json, SentencePiece .model, vocab.txt, "
-        "or vocab.json with merges.txt."
-    )
+    return str(tokenizer.to_str()).encode()
 
 
 def _lines(path: Path) -> list[str]:
@@ -92,32 +105,80 @@ def read_merges(path: Path) -> list[tuple[str, str]]:
     return [(left, right) for left, right in (line.split(" ") for line in lines)]
 
 
-def _read_wordpiece(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
+def _read_wordpiece(folder: Path, config: Config, pipeline: str | None) -> Tokenizer:
     vocab = read_vocab_txt(folder / "vocab.txt")
     if "[UNK]" not in vocab:
         raise ValueError("vocab.txt has no [UNK]")
+    berts = {"unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+    for key, usual in (berts | {"do_basic_tokenize": True, "never_split": None}).items():
+        is_an_id = key in berts and isinstance(config.get(key), int)
+        if config.get(key, usual) not in (usual, []) and not is_an_id:
+            raise ValueError(f"its {key} is not BERT's")
     # An uncased vocabulary cannot hold a capital, so the vocabulary says what a config does not.
     cased = any("A" <= token.removeprefix("##")[:1] <= "Z" for token in vocab)
-    return wordpiece(
+    if cased and pipeline and "do_lower_case" not in config:
+        logging.getLogger("tokenmill").warning(
+            "The vocabulary in %s has capitals, so case is kept, though AutoTokenizer would lower "
+            "it. Set do_lower_case in its tokenizer_config.json.",
+            folder,
+        )
+    tokenizer = wordpiece(
         vocab,
         lowercase=config.get("do_lower_case", not cased),
         strip_accents=config.get("strip_accents"),
         chinese=config.get("tokenize_chinese_chars", True),
     )
+    _check_declared_ids(vocab, config)
+    return tokenizer
 
 
-def _read_bpe(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
+def _read_bpe(folder: Path, config: Config, pipeline: str | None) -> Tokenizer:
     vocab = read_vocab_json(folder / "vocab.json")
     if "Ġ" not in vocab or "a</w>" in vocab:
-        raise ValueError("it is not GPT-2's kind of byte-level BPE, so it needs its tokenizer.json")
+        raise ValueError("it is not byte-level BPE")
     merges = read_merges(folder / "merges.txt")
+    merged = {left + right for left, right in merges}
     prefix_space = config.get("add_prefix_space", False)
     tokenizer = byte_level_bpe(vocab, merges, add_prefix_space=prefix_space)
+    if pipeline == "qwen2":
+        split = pre_tokenizers.Split(Regex(patterns.QWEN), "isolated")
+        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space, use_regex=False)
+        tokenizer.normalizer = normalizers.NFC()
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, as_bytes])
+    elif impossible := next(filter(_ACROSS_GPT2_WORDS.fullmatch, sorted(merged)), None):
+        raise ValueError(f"GPT-2's split could never give its token {impossible!r}")
     special = [*_BPE_TOKENS, *(config.get(key) for key in NAMED_TOKENS)]
-    merged = {left + right for left, right in merges}  # "<s>" can be an ordinary piece
+    # "<s>" can be an ordinary piece.
     tokenizer.add_special_tokens([t for t in special if t in vocab and t not in merged])
-    if (vocab.get("<s>"), vocab.get("<pad>"), vocab.get("</s>")) == (0, 1, 2):  # RoBERTa, BART
+    _check_declared_ids(vocab, config)
+    has_robertas_ids = (vocab.get("<s>"), vocab.get("<pad>"), vocab.get("</s>")) == (0, 1, 2)
+    if pipeline == "roberta" or (pipeline is None and has_robertas_ids):
         tokenizer.post_processor = processors.RobertaProcessing(
-            ("</s>", 2), ("<s>", 0), add_prefix_space=prefix_space
+            ("</s>", vocab["</s>"]), ("<s>", vocab["<s>"]), add_prefix_space=prefix_space
         )
+    elif config.get("add_bos_token") or config.get("add_eos_token"):
+        tokenizer.post_processor = _framing(vocab, config)
     return tokenizer
+
+
+def _framing(vocab: Mapping[str, int], config: Config) -> Any:
+    """As `add_bos_token` and `add_eos_token` ask. OPT starts each text with `</s>` so."""
+    ids = {entry["content"]: int(id_) for id_, entry in declared_tokens(config).items()} | {**vocab}
+    before, after = (
+        [config.get(f"{role}_token", "<|endoftext|>")] if config.get(f"add_{role}_token") else []
+        for role in ("bos", "eos")
+    )
+    spellings = {id_: token for token, id_ in ids.items()}
+    before, after = ([spellings.get(token, token) for token in side] for side in (before, after))
+    special = [(token, ids[token]) for token in before + after]
+    return processors.TemplateProcessing([*before, "$A", *after], special_tokens=special)
+
+
+def _check_declared_ids(vocab: Mapping[str, int], config: Config) -> None:
+    """Added tokens can only follow the vocabulary one after another."""
+    next_ids = itertools.count(len(vocab))
+    for declared, entry in sorted((int(i), e) for i, e in declared_tokens(config).items()):
+        token = entry["content"]
+        actual = vocab[token] if token in vocab else next(next_ids)
+        if actual != declared:
+            raise ValueError(f"it declares {token!r} as id {declared}, which would be {actual}")

@@ -1,0 +1,147 @@
+"""What a tokenizer folder's config files say, read in the order that transformers reads them.
+
+From the weakest to the strongest:
+
+1. `config.json`, the model's: its `eos_token_id` and the like, where nothing else names them.
+2. `chat_template.json`, which only processors read: the template, where nothing else has one.
+3. `tokenizer_config.json`.
+4. `special_tokens_map.json` and `added_tokens.json`. These are from before `tokenizer_config.json`
+   had `added_tokens_decoder`, and are not read where it has.
+5. `chat_template.jinja`, and `additional_chat_templates/`.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tokenmill.errors import TokenmillError
+from tokenmill.tokenizer.spec import CONFIG_FILE, NAMED_TOKENS, TEMPLATE_FILE
+
+Config = dict[str, Any]
+_MORE_TEMPLATES = "additional_chat_templates/*.jinja"
+CONFIG_FILES = (
+    "config.json",
+    "chat_template.json",
+    CONFIG_FILE,
+    "special_tokens_map.json",
+    "added_tokens.json",
+    TEMPLATE_FILE,
+    _MORE_TEMPLATES,
+)
+
+
+def json_bytes(path: Path) -> bytes:
+    return path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+
+
+def _read(path: Path) -> Config:
+    if not path.is_file():
+        return {}
+    try:
+        return dict(json.loads(json_bytes(path)).items())
+    except (ValueError, AttributeError) as error:
+        raise TokenmillError(f"{path} is not a JSON object: {error}") from None
+
+
+def _not_null(config: Config) -> Config:
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def read_configs(folder: Path) -> Config:
+    """The files as one config. Its `extra_special_tokens` is a list of spellings."""
+    own = _read(folder / CONFIG_FILE)
+    is_old = "added_tokens_decoder" not in own
+    old = _read(folder / "special_tokens_map.json") if is_old else {}
+    extra = _extra_tokens(own, old)
+    own |= old
+    config = _not_null(_read(folder / "config.json"))
+    config |= _not_null(_read(folder / "chat_template.json"))
+    config |= _not_null(own)
+    # "There is no such token" overrules the model's id for it. A document still needs its EOS.
+    config |= {f"{key}_id": None for key in own if own[key] is None and key != "eos_token"}
+    config |= extra
+    if is_old:
+        config["added_tokens"] = _old_added_tokens(folder / "added_tokens.json", config)
+    if template := _template_files(folder):
+        config["chat_template"] = template
+    _check_added_tokens(config.get("added_tokens_decoder", {}), folder)
+    return config
+
+
+def _extra_tokens(own: Config, old: Config) -> Config:
+    """`extra_special_tokens` is a list, or a table of names such as `image_token`."""
+    named: Config = {}
+    listed: list[Any] = []
+    for config in (own, old):
+        extra = config.get("extra_special_tokens")
+        if isinstance(extra, dict):
+            named |= {name: _spelling(token) for name, token in extra.items()}
+        elif isinstance(extra, list):
+            listed += extra
+    listed = listed or own.get("additional_special_tokens") or []
+    listed = listed or old.get("additional_special_tokens") or []
+    return named | {"extra_special_tokens": [*named.values(), *map(_spelling, listed)]}
+
+
+def _spelling(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _old_added_tokens(path: Path, config: Config) -> Config:
+    """`added_tokens.json`, in the form of `added_tokens_decoder`."""
+    special = [_spelling(config.get(name)) for name in NAMED_TOKENS]
+    special += config["extra_special_tokens"]
+    entries = {
+        str(id_): {
+            "content": token,
+            "special": token in special,
+            "normalized": token not in special,
+        }
+        for token, id_ in _read(path).items()
+    }
+    _check_added_tokens(entries, path.parent)
+    return entries
+
+
+def _check_added_tokens(entries: Any, folder: Path) -> None:
+    is_sound = isinstance(entries, dict) and all(
+        id_.isdecimal() and isinstance(entry, dict) and isinstance(entry.get("content"), str)
+        for id_, entry in entries.items()
+    )
+    if not is_sound:
+        raise TokenmillError(f"The added tokens in {folder} are not each an id and a spelling.")
+
+
+def _template_files(folder: Path) -> str | dict[str, str]:
+    paths = {"default": folder / TEMPLATE_FILE}
+    paths |= {path.stem: path for path in sorted(folder.glob(_MORE_TEMPLATES))}
+    texts = {name: path.read_text("utf-8-sig") for name, path in paths.items() if path.is_file()}
+    return texts["default"] if list(texts) == ["default"] else texts
+
+
+def declared_tokens(config: Config) -> Config:
+    """The added tokens by id, from whichever file lists them."""
+    return dict(config.get("added_tokens_decoder") or config.get("added_tokens") or {})
+
+
+def settings_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a config that bears on ids, in one spelling."""
+    settings: dict[str, Any] = {}
+    for name in NAMED_TOKENS:
+        value = config.get(name, config.get(f"{name}_id"))
+        if isinstance(value, list):  # a model that stops at several tokens lists its EOS first
+            value = value[0] if value else None
+        if _spelling(value) is not None:
+            settings[name] = _spelling(value)
+    for name, value in config.items():  # a model's own named tokens, which its template may print
+        if name.endswith("_token") and isinstance(_spelling(value), str):
+            settings.setdefault(name, _spelling(value))
+    if config.get("added_tokens_decoder"):
+        settings["added_tokens_decoder"] = config["added_tokens_decoder"]
+    template = config.get("chat_template")
+    if isinstance(template, dict):
+        template = [{"name": name, "template": text} for name, text in template.items()]
+    if template:
+        settings["chat_template"] = template
+    return settings
