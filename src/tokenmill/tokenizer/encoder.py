@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -192,15 +192,19 @@ class Encoder:
         )
 
     def _encode(self, texts: Sequence[Marked], notes: Counter[str] | None) -> list[Encoded]:
-        if not self.tokenizer.reference.cuttable or all(len(text.string) <= LONG for text in texts):
+        if all(len(text.string) <= LONG for text in texts):
+            return self._encode_whole(texts, notes)
+        cut_before = self.tokenizer.reference.cut_before
+        if cut_before is None:
             return self._encode_whole(texts, notes)
         short = iter(
             self._encode_whole([text for text in texts if len(text.string) <= LONG], notes)
         )
+        encode = partial(self._encode_whole, notes=None)
         return [
             next(short)
             if len(text.string) <= LONG
-            else encode_in_windows(text, lambda windows: self._encode_whole(windows, None))
+            else encode_in_windows(text, encode, only_before=cut_before)
             for text in texts
         ]
 

@@ -1,5 +1,6 @@
 """The reference libraries, whose ids every other path must equal."""
 
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 import tokenizers
 
 from tokenmill.errors import TokenmillError
@@ -48,7 +50,6 @@ class JsonReference:
     """A `tokenizer.json`, run by `tokenizers`."""
 
     library = "tokenizers"
-    cuttable = True
 
     def __init__(self, data: bytes, extra: Sequence[Added]) -> None:
         try:
@@ -89,6 +90,27 @@ class JsonReference:
         if None in map(self.backend.model.id_to_token, range(count)):
             ids += self.backend.get_vocab().values()
         return int(max([count - 1, *ids])) + 1
+
+    @cached_property
+    def cut_before(self) -> str | None:
+        """Before which characters a long text may be cut: "" is any, and None is none."""
+        backend = self.backend
+        if not isinstance(backend.model, tokenizers.models.Unigram):
+            return ""
+
+        def ends_a_word(character: str) -> bool:
+            probe = f"a{character}b"
+            if backend.normalizer:
+                probe = backend.normalizer.normalize_str(probe)
+            return len(backend.pre_tokenizer.pre_tokenize_str(probe)) > 1
+
+        if backend.pre_tokenizer and (ends := "".join(filter(ends_a_word, " \n"))):
+            return ends
+        # The whole text is one word. Its running score breaks ties, unless every sum is exact.
+        vocab = orjson.loads(backend.to_str())["model"]["vocab"]
+        sums_are_exact = all((score * 64).is_integer() for _, score in vocab)
+        spans_words = any(re.search("[^ \u2581][ \u2581]", piece) for piece, _ in vocab)
+        return " " if sums_are_exact and not spans_words else None
 
     def named_by_model(self) -> dict[str, int]:
         unk = getattr(self.backend.model, "unk_token", None)
@@ -170,7 +192,7 @@ class SentencePieceReference:
             raise TokenmillError("not a SentencePiece model, nor tiktoken ranks") from None
         backend = self.backend
         # Unigram sums scores over the whole text, so a cut could change a close call.
-        self.cuttable = self.proto.trainer_spec.model_type == BPE
+        self.cut_before = "" if self.proto.trainer_spec.model_type == BPE else None
         self._pieces: int = backend.get_piece_size()
         self.added = {
             piece.piece: Added(id_, piece.piece)

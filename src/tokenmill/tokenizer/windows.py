@@ -4,6 +4,9 @@ The reference needs over 100 bytes a character, so a 100 MB document cannot go t
 window starts with a lead: the last few hundred characters of the window before, whose tokens are
 dropped. That absorbs whatever a tokenizer does at the start of a text. A cut is made only where
 encoding across it and encoding up to it are seen to agree.
+
+That is not enough for Unigram, which chooses the best split of a whole word at once: in a word of
+600,000 dots, the last one can move the first cut. It is cut only where a word ends.
 """
 
 import re
@@ -24,11 +27,14 @@ _TRIES = 8
 Encode = Callable[[Sequence[Marked]], list[Encoded]]
 
 
-def encode_in_windows(text: Marked, encode: Encode, window: int = WINDOW) -> Encoded:
+def encode_in_windows(
+    text: Marked, encode: Encode, window: int = WINDOW, only_before: str = ""
+) -> Encoded:
+    """`only_before` is the characters that end a word, if no word may be cut."""
     pieces: list[Encoded] = []
     start, drop, step = 0, 0, window
     while start + step + window < len(text.string):
-        for cut in _candidates(text.string, start + step, window):
+        for cut in _candidates(text.string, start + step, window, only_before):
             lead, across = encode([text.slice(cut - LEAD, cut), text.slice(cut - LEAD, cut + LEAD)])
             if not len(lead.ids) or not _starts_with(across.ids, lead.ids):
                 continue
@@ -47,12 +53,16 @@ def encode_in_windows(text: Marked, encode: Encode, window: int = WINDOW) -> Enc
     )
 
 
-def _candidates(string: str, target: int, window: int) -> Iterator[int]:
+def _candidates(string: str, target: int, window: int, only_before: str) -> Iterator[int]:
     """Places to cut, the safest first. The last resort is for text with no break at all."""
-    for pattern in (_WORD_END, _OTHER_BREAK):
+    patterns = [_WORD_END, _OTHER_BREAK]
+    if only_before:
+        patterns = [re.compile(rf"\S(?=[{only_before}]+[^\W_])")]
+    for pattern in patterns:
         matches = pattern.finditer(string, target, target + window // 2)
         yield from (match.end() for match, _ in zip(matches, range(_TRIES), strict=False))
-    yield from range(target, target + 4 * _TRIES)
+    if not only_before:
+        yield from range(target, target + 4 * _TRIES)
 
 
 def _starts_with(ids: Ints, start: Ints) -> bool:
