@@ -194,6 +194,25 @@ def test_a_normalizer_cannot_turn_data_into_a_control_token(live):
         assert got.ids.tolist().count(live.token_to_id("<turn>")) == 1
 
 
+@pytest.mark.parametrize("form", ["NFC", "NFKC", "NFD", "Lowercase"])
+def test_added_tokens_are_matched_after_normalizing(form, live):
+    live.normalizer = getattr(normalizers, form)()
+    live.add_tokens(["cafe", "<a"])
+    texts = ["cafe\u0301", "a cafe", "CAFE cafe\u0301 café", "<a\u0308", "ｃafe"]
+    encoder = Encoder(read_tokenizer(live))
+    assert encoder.fast
+    assert [ids.tolist() for ids, _ in encoder.encode(list(map(Text, texts)))] == [
+        live.encode(text).ids for text in texts
+    ]
+
+
+def test_a_control_token_that_normalizing_makes_is_counted(real, corpus_of, found, caplog):
+    corpus = corpus_of(["a ＜/s＞ b", "a </s> b", "clean"], tokenizer=real("t5"))
+    assert [ids.count(1) for ids in ids_of(corpus)] == [2, 2, 1]
+    assert found(corpus)["notes"] == {"control_tokens_unescapable": 2}
+    assert "became control tokens" in caplog.text
+
+
 def long_texts():
     rng = random.Random(0)
     return {

@@ -145,6 +145,8 @@ class Encoder:
         nothing = prefix[:0]
         marked = list(map(self.controls.mark, texts))
         masked = any(text.trained is not None for text in texts)
+        # A normalizer can make a control token's spelling of other text, such as full-width signs.
+        may_forge = self.fast is None or self.fast.rewrites_signs
         arrays: list[Ints] = []
         masks: list[Mask] = []
         lengths = []
@@ -153,8 +155,8 @@ class Encoder:
             if not text.framed and mark.controls:  # a template may have typed them already
                 before = nothing if np.array_equal(ids[: len(prefix)], prefix) else prefix
                 after = nothing if np.array_equal(ids[len(ids) - len(suffix) :], suffix) else suffix
-            if mark.escaped:
-                forced = max(0, int(self._is_control[ids].sum()) - len(mark.controls))
+            if mark.escaped or may_forge:
+                forced = max(0, int(np.count_nonzero(self._is_control[ids])) - len(mark.controls))
                 notes["control_tokens_unescapable"] += forced
                 notes["control_tokens_escaped"] += max(0, mark.escaped - forced)
             arrays += before, ids, after

@@ -43,6 +43,7 @@ class FastEngine:
 
     def __init__(self, core: Core, added: Mapping[str, Added], controls: Mapping[str, int]) -> None:
         self._core = core
+        self.rewrites_signs = bool(set(core.normalizers) - {"NFC", "NFD"})
         rewrites = bool(core.normalizers) or core.space == "always"
         awkward = [
             token
@@ -109,6 +110,9 @@ class FastEngine:
     def _lay_out(self, text: Marked) -> _Layout | None:
         core, string = self._core, text.string
         if self._frozen and self._frozen.search(string):
+            return None
+        # Such tokens are matched after normalizing, which makes `cafe` + U+0301 another word.
+        if self._late and self._late.search(string) and core.normalize(string) != string:
             return None
         if text.found and self._split and not text.escaped and core.keeps(string):
             utf8 = string.encode()
