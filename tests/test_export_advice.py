@@ -6,6 +6,7 @@ import pickle
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -135,3 +136,35 @@ def test_olmo_reads_the_training_ids_and_their_mask(corpus_of, tmp_path):
     assert count == train.lengths.sum() // 2048
     assert ids == np.concatenate([document.ids for document in train])[:2048].tolist()
     assert mask == np.concatenate([document.mask for document in train])[:2048].tolist()
+
+
+def test_datatroves_folder_holds_training_data_alone(corpus_of, tmp_path):
+    reader = pytest.importorskip("datatrove.utils.dataset").DatatroveFolderDataset
+    corpus = corpus_of(prose(300))
+    done = tokenmill.export(corpus, tmp_path / "x", "datatrove", validation=0.2)
+    folder = json.loads(done.load[-1].partition("dataset_folder: ")[2])
+    (path,) = Path(folder).rglob("*.ds")
+    train, held = corpus.split(0.2)
+    assert path.stat().st_size == 2 * train.lengths.sum()
+    assert len(reader(str(tmp_path / "x" / "validation"), 9)) == held.lengths.sum() // 10
+    as_the_release_printed = reader(str(tmp_path / "x"), 9, filename_pattern="train.ds")
+    assert len(as_the_release_printed) == train.lengths.sum() // 10
+
+
+@pytest.mark.parametrize("kind", ["hub", "folder", "no class", "object", "model", "grown"])
+def test_the_tokenizer_in_datatroves_metadata_loads_from_anywhere(
+    kind, corpus_of, real, bpe, spm, live, tmp_path, monkeypatch
+):
+    transformers = pytest.importorskip("transformers")
+    monkeypatch.chdir(tmp_path)
+    given = {"no class": bpe, "object": live, "model": spm}.get(kind, "out0/tokenizer")
+    corpus_of(["a"], "out0")
+    if kind == "hub":
+        given = real("gpt2") and "openai-community/gpt2"
+    corpus = corpus_of(["a"], tokenizer=given, add_token=["<new>"] if kind == "grown" else False)
+    tokenmill.export(corpus, "x", "datatrove")
+    name, width = (tmp_path / "x" / "train.ds.metadata").read_text().splitlines()[0].split("|")
+    monkeypatch.chdir("/")
+    assert len(transformers.AutoTokenizer.from_pretrained(name)) == corpus.tokenizer.vocab_size
+    original = {"hub": given, "folder": str(tmp_path / "out0" / "tokenizer")}
+    assert (name, width) == (original.get(kind, str(tmp_path / "x" / "tokenizer")), "2")

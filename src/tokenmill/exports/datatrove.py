@@ -1,22 +1,89 @@
-"""datatrove's tokenized documents, which nanotron reads."""
+"""datatrove's tokenized documents, which nanotron reads.
+
+nanotron trains on every `*.ds` in the folder that it is given, so each split has its own.
+"""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
+from tokenmill.corpus.view import View
+from tokenmill.errors import TokenmillError
 from tokenmill.exports.request import Request, write_ids
+from tokenmill.tokenizer import hub
+from tokenmill.tokenizer.load import read_tokenizer
+from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, TokenizerSpec
 
 
 def datatrove(request: Request) -> list[str]:
     width = np.dtype(request.dtype).itemsize
-    name = request.tokenizer["name"].replace("|", " ").replace("\n", " ")
+    name = _original_name(request.view.tokenizer) or _copy_tokenizer(request)
+    if "|" in name or "\n" in name:
+        raise TokenmillError(f"datatrove's metadata cannot name {name!r}. Choose another output.")
+    several = len(request.splits) > 1
     for split, view in request.splits.items():
-        write_ids(view, request.folder / f"{split}.ds", request.dtype)
-        ends = view.lengths.cumsum().astype("<u8")
-        (request.folder / f"{split}.ds.index").write_bytes(ends.data)
-        (request.folder / f"{split}.ds.metadata").write_text(
-            f"{name}|{width}\n{ends[-1]}\n{int(ends[-1]):,} T", "utf-8"
-        )
+        folder = request.folder / split if several else request.folder
+        _write(view, folder / f"{split}.ds", request.dtype, f"{name}|{width}")
+    if several:
+        _link_from_the_top(request.folder)
+    trained = request.path("train") if several else request.shown
     return [
         "from datatrove.utils.dataset import DatatroveFolderDataset",
-        f"data = DatatroveFolderDataset({request.shown!r}, seq_len=2048, "
-        f"filename_pattern='train.ds', token_size={width})",
+        f"data = DatatroveFolderDataset({trained!r}, seq_len=2048, token_size={width})",
+        f"# With nanotron: dataset_folder: {json.dumps(trained, ensure_ascii=False)}",
     ]
+
+
+def _write(view: View, path: Path, dtype: str, heading: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    write_ids(view, path, dtype)
+    ends = view.lengths.cumsum().astype("<u8")
+    path.with_suffix(".ds.index").write_bytes(ends.data)
+    tokens = int(ends[-1])
+    path.with_suffix(".ds.metadata").write_text(f"{heading}\n{tokens}\n{tokens:,} T", "utf-8")
+
+
+def _link_from_the_top(folder: Path) -> None:
+    """For scripts that open `train.ds` in the export's own folder."""
+    with suppress(OSError):  # a file system without links
+        for path in sorted((folder / "train").iterdir()):
+            (folder / path.name).symlink_to(f"train/{path.name}")
+
+
+def _original_name(tokenizer: TokenizerSpec) -> str | None:
+    """The hub id or folder that it came from, if AutoTokenizer still finds it there, unchanged.
+
+    That is better than a copy: nanotron refuses to mix exports whose metadata differ in the name.
+    """
+    folder = Path(tokenizer.name).expanduser()
+    if folder.name == JSON_FILE:
+        folder = folder.parent
+    name = os.path.abspath(folder)
+    try:
+        if not folder.is_dir():
+            where = hub.hub_name(tokenizer.name)
+            if where is None or where.revision or where.subfolder:
+                return None
+            name = where.repo
+            folder = hub.download(name, where, [JSON_FILE], cached=True)
+        config = (folder / CONFIG_FILE).read_text() if (folder / CONFIG_FILE).exists() else ""
+        names_a_class = "tokenizer_class" in config or (folder / "config.json").exists()
+        original = read_tokenizer(folder)
+        is_same = original.data == tokenizer.data and original.vocab_size == tokenizer.vocab_size
+    except TokenmillError:
+        return None
+    return name if names_a_class and is_same and "|" not in name else None
+
+
+def _copy_tokenizer(request: Request) -> str:
+    tokenizer = request.view.tokenizer
+    files = {tokenizer.file: tokenizer.data} | tokenizer.side_files()
+    config = json.loads(files[CONFIG_FILE]) | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    files[CONFIG_FILE] = json.dumps(config, indent=2).encode()
+    (request.folder / "tokenizer").mkdir()
+    for name, data in files.items():
+        (request.folder / "tokenizer" / name).write_bytes(data)
+    return os.path.abspath(request.path("tokenizer"))
