@@ -391,6 +391,15 @@ def test_a_large_integer_stays_exact(corpus_of):
     assert texts_of(corpus_of([{"n": 25**25, "text": "t"}], template="{n}")) == [str(25**25)]
 
 
+def test_a_large_integer_stays_exact_in_a_chat_that_also_has_text(corpus_of):
+    call = {"function": {"name": "f", "arguments": {"n": 10**21 + 1}}}
+    messages = [{"role": "user", "content": "a"}, {"role": "assistant", "tool_calls": [call]}]
+    records = [{"text": "t", "Messages": messages}]
+    records += [{"text": "t", "instruction": "a", "output": -(2**63) - 1}]
+    call, answer = texts_of(corpus_of(records, chat_template="chatml", add_token=True))
+    assert str(10**21 + 1) in call and str(-(2**63) - 1) in answer
+
+
 def test_a_wrong_encoding_or_line_end_is_named(read):
     with pytest.raises(TokenmillError, match="utf-16-le"):
         read("a.txt", "ab", encoding="utf-16")

@@ -12,10 +12,11 @@ class TokenmillError(ValueError):
 
 
 class BadRecord(TokenmillError):
-    """One record cannot be used. `reason` names the count that it joins when skipped."""
+    """A record, or `count` in a row, cannot be used. `reason` names the count that they join."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, count: int = 1) -> None:
         super().__init__(reason, message)
+        self.count = count
         self.reason = reason
         self.message = message
 

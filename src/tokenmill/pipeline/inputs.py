@@ -116,6 +116,8 @@ class Batches(Generic[T]):
                 "To leave such records out and count them, pass --on-error skip."
             ) from problem.__cause__
         self._leave_out(file, line, problem.reason, str(problem))
+        self.tally.records += problem.count - 1
+        self.tally.left_out[problem.reason] += problem.count - 1
 
     def _leave_out(self, file: int, line: int, reason: str, why: str = "") -> None:
         self.tally.left_out[reason] += 1

@@ -48,6 +48,7 @@ class Renderer:
             rendered = Rendered([content], xxhash.xxh3_64_intdigest(utf8_of(content.string)))
         else:
             rendered = self._chat(content, notes)
+            notes["nulls_dropped"] += content.lost_nulls
         if dialect != "text":
             notes[f"read_as_{dialect}"] += 1
         if self._source.control_tokens == "parse":

@@ -24,10 +24,33 @@ def is_json_lines(head: str) -> bool:
     return not re.fullmatch(r"\s*\{\s*|.*,\s*", first) or not others or others[0].startswith("{")
 
 
-def read_json_lines(
-    stream: IO[Any], limit: int, text_only: bool = False
-) -> Generator[Item, None, int]:
-    """Returns the number of lines. With `text_only`, a record with `text` has no number in use."""
+def loads(text: str) -> Any:
+    """By orjson, unless it would refuse the text or round an integer in it."""
+    try:
+        value = orjson.loads(text)
+        if not _may_be_rounded(value, text):
+            return value
+    except orjson.JSONDecodeError:
+        pass
+    return _DECODER.decode(text)
+
+
+def _may_be_rounded(value: Any, text: str | bytes) -> bool:
+    """orjson makes a float of an integer past 64 bits."""
+    if type(value) is not dict:
+        data = text if isinstance(text, bytes) else text.encode()
+        return b"0" * 19 in data.translate(_DIGITS)
+    for item in value.values():  # for a flat record, far quicker than a search of its text
+        kind = type(item)
+        if kind is list:
+            return _may_be_rounded(item, text)
+        if (kind is float and abs(item) >= 2**63) or (kind is dict and _may_be_rounded(item, text)):
+            return True
+    return False
+
+
+def read_json_lines(stream: IO[Any], limit: int) -> Generator[Item, None, int]:
+    """Returns the number of lines."""
     number = 0
     for number, line in enumerate(lines(stream, limit), 1):
         if line is None:
@@ -35,9 +58,8 @@ def read_json_lines(
             continue
         try:
             record = orjson.loads(line)
-            is_text = text_only and type(record) is dict and type(record.get("text")) is str
-            exact = is_text or (type(line) is bytes and b"0" * 19 not in line.translate(_DIGITS))
-        except orjson.JSONDecodeError:
+            exact = not _may_be_rounded(record, line)
+        except (orjson.JSONDecodeError, RecursionError):
             exact = False
         if not exact:
             # orjson rounds an integer past 64 bits, and refuses NaN, a BOM or a lone surrogate.

@@ -84,6 +84,8 @@ class PartReader:
             ):
                 self._rows_share += share
                 yield row, record
+        except MemoryError:
+            raise
         except tables.DAMAGE as error:
             yield row + 1, streams.damaged(piece.file, error)
 
@@ -108,14 +110,7 @@ class PartReader:
             if start == 0:
                 streams.check_start(stream.peek(64)[:64], file, source.encoding)  # type: ignore[attr-defined]
             if file.format == "json" and by_line and source.encoding == "utf-8":
-                text_only = not (
-                    source.field
-                    or source.template
-                    or source.transform
-                    or source.user
-                    or source.keep
-                )
-                self.lines = yield from json_files.read_json_lines(stream, limit, text_only)
+                self.lines = yield from json_files.read_json_lines(stream, limit)
             else:
                 text = streams.as_text(stream, source.encoding, at_start=start == 0)
                 self.lines = (yield from self._parse_text(text, file, by_line)) or 0

@@ -50,6 +50,10 @@ class ColumnarRecord(dict[str, Any]):
     """A record whose nested objects have been given, as nulls, the keys of every other row's."""
 
 
+class ExactObject(dict[str, Any]):
+    """An object inside a ColumnarRecord, all of whose nulls, at any depth, are its own."""
+
+
 class Raw(io.RawIOBase):
     """A file's stored bytes from `start` to `stop`, counting how many have been read."""
 

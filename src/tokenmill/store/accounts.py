@@ -16,7 +16,8 @@ REASONS = {
     "wrong_type": "a field of the wrong type",
     "function_failed": "the function raised an error",
     "too_large": "over --max-record-bytes",
-    "damaged_file": "the unreadable rest of a damaged file",
+    "damaged_rows": "in a damaged stretch of a table",
+    "damaged_file": "the unreadable rest of a damaged file, which may have held any number",
     "invalid_chat": "not a well-formed conversation",
     "preference_pair": "preference data",
     "not_text": "with an image or another part that is not text",
@@ -34,6 +35,9 @@ NOTES = {
     "read_as_alpaca": "records were read as Alpaca instructions",
     "read_as_prompt-completion": "records were read as a prompt and a completion",
     "read_as_templates": "records were made into chats by --user and --assistant",
+    "nulls_dropped": (
+        "chats had nulls in their tools or arguments, which were taken for a table's padding"
+    ),
     "control_tokens_escaped": "control-token spellings in the data were kept as text",
     "end_markers": "end markers typed at a record's end were taken as its EOS",
     "encoded_by_reference": "documents went to the reference, as the fast engine may err on them",

@@ -22,6 +22,8 @@ class Conversation:
     """The record's own variables for the template."""
     context: int = 0
     """How many messages at the start another document has already accounted for."""
+    lost_nulls: bool = False
+    """Whether nulls in its arguments or tools were taken for a table's padding."""
 
     def serialized(self) -> bytes:
         """Everything that it says, for its hash and to search in one go."""

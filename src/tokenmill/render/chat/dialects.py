@@ -8,6 +8,7 @@ from typing import Any
 from tokenmill.errors import BadRecord
 from tokenmill.render import fields
 from tokenmill.render.chat.conversation import Conversation, Message
+from tokenmill.sources.streams import ExactObject
 
 MESSAGE_COLUMNS = ("messages", "conversations", "conversation")
 COLUMNS = (
@@ -122,6 +123,9 @@ def _string(value: Any) -> str:
 
 
 def without_nulls(value: Any) -> Any:
+    """A table gives each object the keys of every other row's, as nulls."""
+    if isinstance(value, ExactObject):
+        return dict(value)
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
@@ -133,6 +137,7 @@ def read_conversation(
     """The messages in `raw` with the tools and system prompt of their `record`, and the dialect."""
     if record.get("images"):
         raise _not_text("image")
+    as_stored = raw
     raw = parsed(without_nulls(raw) if columnar else raw) or []
     if not isinstance(raw, list | tuple):
         raise _bad(f"the messages are {fields.kind_of(raw)}, not a list")
@@ -156,7 +161,22 @@ def read_conversation(
     variables = parsed(without_nulls(variables) if columnar else variables)
     if not isinstance(variables, dict):
         raise _bad("`chat_template_kwargs` is not an object")
-    return Conversation(messages, trained, _tools(record, dialect, columnar), variables), dialect
+    conversation = Conversation(messages, trained, _tools(record, dialect, columnar), variables)
+    if columnar and (conversation.tools or any("tool_calls" in message for message in messages)):
+        conversation.lost_nulls = _has_nulls(as_stored, False) or _has_nulls(record.get("tools"))
+    return conversation, dialect
+
+
+def _has_nulls(value: Any, counts: bool = True) -> bool:
+    """Whether `without_nulls` drops any. Unless it `counts`, only those below `arguments` do."""
+    if isinstance(value, list):
+        return any(_has_nulls(item, counts) for item in value)
+    if not isinstance(value, dict) or isinstance(value, ExactObject):
+        return False
+    return any(
+        (counts and item is None) or _has_nulls(item, counts or key == "arguments")
+        for key, item in value.items()
+    )
 
 
 def _tools(record: Mapping[str, Any], dialect: str, columnar: bool) -> list[Any] | None:
