@@ -430,3 +430,55 @@ def test_a_readme_is_data_only_among_its_own_kind(build, tmp_path, caplog):
         (tmp_path / folder / other).write_text("a")
     assert texts_of(build(tmp_path / "pages")) == ["about", "a"] and not caplog.text
     assert texts_of(build(tmp_path / "books")) == ["a"] and "README.md" in caplog.text
+
+
+GOOD = [json.dumps({"text": f"line {i}"}) for i in range(100)]
+
+
+@pytest.mark.parametrize(
+    "broken",
+    ['{"text":"Dear Sam,\nhello"}', '{"text": "a",', "{\n?", "[INFO] started", '[{"text": "a"},'],
+)
+def test_a_broken_first_record_loses_only_its_own_lines(broken, read, found):
+    content = "\n".join([broken, GOOD[0], "{bad", *GOOD[1:]])
+    corpus = read("a.jsonl", content, on_error="skip", part_bytes=500)
+    assert texts_of(corpus) == [f"line {i}" for i in range(100)]
+    assert found(corpus)["left_out"] == {"invalid_json": broken.count("\n") + 2}
+
+
+@pytest.mark.parametrize("layout", ["array", "one a line", "objects"])
+@pytest.mark.parametrize("window", [7, 1 << 16])
+def test_a_broken_object_among_others_loses_only_itself(layout, window, read, found, monkeypatch):
+    records = [{"text": text, "m": [{"text": "inner"}]} for text in ("a", "BAD", "c", "BAD", "e")]
+    content = {
+        "array": json.dumps(records, indent=2),
+        "one a line": "[\n" + ",\n".join(map(json.dumps, records)) + "\n]",
+        "objects": "\n".join(json.dumps(record, indent=2) for record in records),
+    }[layout].replace('"BAD"', '"open')
+    monkeypatch.setattr(json_files, "_SNIFF", window)
+    corpus = read("a.json", content, on_error="skip")
+    assert (texts_of(corpus), found(corpus)["left_out"]) == (["a", "c", "e"], {"invalid_json": 2})
+
+
+@pytest.mark.parametrize("compression", ["", ".gz"])
+@pytest.mark.parametrize("length", [65_528, 65_529, 65_530, 70_000, 200_000])
+def test_lines_of_lists_may_start_with_a_long_one(length, compression, read):
+    content = f'["a", "{"b" * length}"]\n["c", "d"]\n'.encode()
+    corpus = read(f"a.jsonl{compression}", COMPRESS[compression](content), field="0")
+    assert texts_of(corpus) == ["a", "c"]
+    one_array = json.dumps([{"text": "a", "m": "b" * length}, {"text": "c"}]) + "\n\n"
+    assert texts_of(read("a.json", one_array)) == ["a", "c"]
+
+
+@pytest.mark.parametrize("compression", [".xz", ".bz2", ".gz"])
+def test_zeros_may_pad_a_stream(compression, read):
+    first, second = (COMPRESS[compression](line.encode() + b"\n") for line in GOOD[:2])
+    content = first + bytes(8) + second + bytes(100_000)
+    assert texts_of(read(f"a.jsonl{compression}", content)) == ["line 0", "line 1"]
+
+
+@pytest.mark.parametrize("compression", list(COMPRESS)[1:])
+@pytest.mark.parametrize("kind", ["jsonl", "txt", "csv"])
+def test_a_compressed_file_of_no_bytes_is_damaged(kind, compression, read):
+    with pytest.raises(TokenmillError, match=rf"a\.{kind}\.\w+, line 1: .* ends early"):
+        read(f"a.{kind}{compression}", b"")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import IO, Any
 
 import orjson
@@ -14,14 +14,59 @@ _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 _DECODER = json.JSONDecoder(strict=False)  # takes a raw tab or newline inside a string
 _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
 _SNIFF = 1 << 16
+_INDENT = 64  # characters; no record is indented further
+_REST_IS_LOST = "The rest of the file cannot be read"
 
 
-def is_json_lines(head: str) -> bool:
-    """Whether a file that starts so has one record a line, whatever its extension."""
-    first, *others = [line for line in head.lstrip("\ufeff").split("\n") if line.strip()] or [""]
+def is_json_lines(read: Callable[[int], str], limit: int) -> bool:
+    """Whether a file has one record a line, whatever its extension. `read` gives its text."""
+    head = read(_SNIFF).lstrip("\ufeff")
+    first, *others = [line for line in head.split("\n") if line.strip()] or [""]
     if first.lstrip().startswith("["):
-        return bool(others) and first.rstrip().endswith("]") and others[0].lstrip().startswith("[")
-    return not re.fullmatch(r"\s*\{\s*|.*,\s*", first) or not others or others[0].startswith("{")
+        if not others:
+            first, others = _end_of_first_line(head, read, limit)
+        if others and first.rstrip().endswith("]") and others[0].lstrip().startswith("["):
+            return True
+    elif not re.fullmatch(r"\s*\{\s*|.*,\s*", first) or not others or others[0].startswith("{"):
+        return True
+    # It starts as an array, or an object over several lines, does. So may a broken first line.
+    return sum(map(_is_record, others)) > len(others) / 2 and not _starts_soundly(head)
+
+
+def _end_of_first_line(head: str, read: Callable[[int], str], limit: int) -> tuple[str, list[str]]:
+    """Its last characters, and the start of what follows. It may be a whole file's one array."""
+    text = head.lstrip()
+    for _ in range(limit // _SNIFF + 1):
+        line, _newline, rest = text.partition("\n")
+        if rest.strip():
+            return line, [rest.strip()]
+        text = text.rstrip()[-1:] + _newline + (block := read(_SNIFF))
+        if not block:
+            break
+    return "", []
+
+
+def _is_record(line: str) -> bool:
+    try:
+        return line[0] in "{[" and bool(orjson.loads(line))
+    except orjson.JSONDecodeError:
+        return False
+
+
+def _starts_soundly(head: str) -> bool:
+    """Whether the first value is valid JSON, as far as it goes."""
+    text = head.lstrip()
+    try:
+        json.JSONDecoder().raw_decode(text)
+    except json.JSONDecodeError as error:
+        return _is_cut_off(error, text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _is_cut_off(error: json.JSONDecodeError, text: str) -> bool:
+    return error.msg.startswith("Unterminated") or error.pos > len(text) - 16
 
 
 def loads(text: str) -> Any:
@@ -79,10 +124,10 @@ def read_json_lines(stream: IO[Any], limit: int) -> Generator[Item, None, int]:
     return number
 
 
-def _broken(error: Exception) -> BadRecord:
+def _broken(error: Exception, where: str = "") -> BadRecord:
     detail = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
     if isinstance(error, json.JSONDecodeError):
-        detail = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        detail = f"{error.msg.removesuffix(' at')} at column {error.colno}{where}"
     return BadRecord("invalid_json", f"this is not valid JSON ({detail})")
 
 
@@ -92,9 +137,13 @@ class _Window:
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream
         self.text, self.position, self.line = "", 0, 1
+        self._before = "\n"
+        """The last of what `text` no longer holds."""
 
     def fill(self) -> bool:
         more = self._stream.read(max(_SNIFF, len(self.text) - self.position))
+        dropped = self.text[max(0, self.position - _INDENT) : self.position]
+        self._before = (self._before + dropped)[-_INDENT:]
         self.text, self.position = self.text[self.position :] + more, 0
         return bool(more)
 
@@ -110,17 +159,18 @@ class _Window:
                 return self.text[self.position : self.position + 1]
 
     def value(self, limit: int) -> Any:
+        """Raises BadRecord, and then has not moved."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self.text, self.position)
             except json.JSONDecodeError as error:
-                cut_off = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
+                cut_off = _is_cut_off(error, self.text)
                 if len(self.text) - self.position > limit and cut_off:
                     raise too_large(limit) from None
+                line = self.line + self.text.count("\n", self.position, error.pos)
                 if not (cut_off and self.fill()):
-                    if not cut_off:
-                        self.advance(error.pos)
-                    raise _broken(error) from None
+                    where = "" if cut_off or line == self.line else f" of line {line}"
+                    raise _broken(error, where) from None
             except (ValueError, RecursionError) as error:
                 raise _broken(error) from None
             else:
@@ -129,22 +179,43 @@ class _Window:
                     self.advance(self.position + size)
                     return value if size <= limit else too_large(limit)
 
+    def indent(self) -> str | None:
+        """The space before the position, if nothing else is before it on its line."""
+        before = self._before + self.text[max(0, self.position - _INDENT) : self.position]
+        _, newline, space = before.rpartition("\n")
+        return space if newline and not space.strip(" \t") else None
+
+    def skip_to(self, mark: str) -> bool:
+        """Move to the last character of the next `mark`. False if there is none."""
+        while (found := self.text.find(mark, self.position)) < 0:
+            self.advance(max(self.position, len(self.text) - len(mark)))
+            if not self.fill():
+                return False
+        self.advance(found + len(mark) - 1)
+        return True
+
 
 def read_json_values(stream: IO[str], limit: int) -> Iterator[Item]:
-    """The elements of top-level arrays, and any other top-level values, in bounded memory."""
+    """The elements of top-level arrays, and any other top-level values, in bounded memory.
+
+    After a broken object that starts a line, reading goes on at the next one with the same indent.
+    """
     window, in_array = _Window(stream), False
-    try:
-        while mark := window.peek():
-            if mark == ("]" if in_array else "["):
-                in_array = not in_array
-            elif mark != "," or not in_array:
-                yield window.line, window.value(limit)
-                continue
-            window.advance(window.position + 1)
-        if in_array:
-            raise BadRecord("invalid_json", "the JSON array is never closed")
-    except BadRecord as problem:  # there is no telling where the next record starts
-        yield (
-            window.line,
-            BadRecord("damaged_file", f"{problem}. The rest of the file cannot be read"),
-        )
+    while mark := window.peek():
+        if mark == ("]" if in_array else "["):
+            in_array = not in_array
+        elif mark != "," or not in_array:
+            line = window.line
+            try:
+                yield line, window.value(limit)
+            except BadRecord as problem:
+                indent = window.indent() if mark == "{" else None
+                if indent is not None and window.skip_to(f"\n{indent}{{"):
+                    yield line, problem
+                    continue
+                yield line, BadRecord("damaged_file", f"{problem}. {_REST_IS_LOST}")
+                return
+            continue
+        window.advance(window.position + 1)
+    if in_array:
+        yield window.line, BadRecord("damaged_file", f"the array is never closed. {_REST_IS_LOST}")

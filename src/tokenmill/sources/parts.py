@@ -10,10 +10,9 @@ import xxhash
 
 from tokenmill import storage
 from tokenmill.sources.files import File
-from tokenmill.sources.json_files import is_json_lines
+from tokenmill.sources.sniffing import is_json_lines
 from tokenmill.sources.source import Source
 
-SNIFF_BYTES = 1 << 16
 _SMALL_FILE = 1 << 20
 _FEW_FILES = 32  # up to this many small files get a part each
 _RUN_BYTES = 4 << 20
@@ -99,8 +98,7 @@ def _has_a_record_a_line(file: File, source: Source) -> bool:
     if source.encoding != "utf-8" or file.rows:
         return False
     if file.format == "json":
-        head = storage.read(file.url, 0, min(SNIFF_BYTES, file.size))
-        return is_json_lines(head.decode(errors="replace"))
+        return is_json_lines(file, source)
     return file.format == "text" and source.split_on == "line"
 
 

@@ -11,9 +11,12 @@ from tokenmill.errors import BadRecord
 from tokenmill.sources import json_files, streams, text_files
 from tokenmill.sources.csv_files import read_csv
 from tokenmill.sources.files import File
-from tokenmill.sources.parts import SNIFF_BYTES, Part, Piece
+from tokenmill.sources.parts import Part, Piece
+from tokenmill.sources.sniffing import is_json_lines
 from tokenmill.sources.source import Source
 from tokenmill.sources.streams import Item
+
+_SMALL_TEXT = 1 << 16  # bytes
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class PartReader:
         if file.format in ("parquet", "arrow"):
             return self._table(piece)
         is_one_text = file.format == "text" and not (source.split_on or source.separator)
-        is_small = file.size <= min(SNIFF_BYTES, source.max_record_bytes) and not file.compression
+        is_small = file.size <= min(_SMALL_TEXT, source.max_record_bytes) and not file.compression
         if not (is_one_text and is_small):
             return self._stream(piece)
         data = storage.read(file.url)  # a stream takes longer to set up than this does to read
@@ -104,7 +107,7 @@ class PartReader:
 
     def _parse(self, file: File, start: int, stop: int | None) -> Iterator[Item]:
         source, limit = self._source, self._source.max_record_bytes
-        by_line = stop is not None or (file.format == "json" and self._is_json_lines(file))
+        by_line = stop is not None or (file.format == "json" and is_json_lines(file, source))
         self._raw = streams.Raw(file, start, stop)
         with streams.decompressed(self._raw, file) as stream:
             if start == 0:
@@ -136,19 +139,6 @@ class PartReader:
         else:
             yield from text_files.read_whole(text, limit)
         return None
-
-    def _is_json_lines(self, file: File) -> bool:
-        if not file.compression:
-            head = storage.read(file.url, 0, min(SNIFF_BYTES, file.size)) if file.size else b""
-        else:
-            head = b""
-            with streams.decompressed(streams.Raw(file), file) as stream:
-                try:
-                    while len(head) < SNIFF_BYTES and (block := stream.read1(SNIFF_BYTES)):  # type: ignore[attr-defined]
-                        head += block
-                except streams.DAMAGE:
-                    pass  # met again, at its line, when the file is read
-        return json_files.is_json_lines(head.decode(self._source.encoding, "replace"))
 
 
 def place_in(file: File, line: int) -> str:

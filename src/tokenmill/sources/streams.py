@@ -7,7 +7,7 @@ import io
 import lzma
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, AnyStr
 
@@ -25,6 +25,7 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 codecs.register_error("tokenmill", lambda error: (UNDECODABLE, error.end))
 
+_BLOCK = 1 << 16
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -105,22 +106,55 @@ def next_line_start(file: File, position: int, give_up_at: int) -> int:
     return min(position, give_up_at)
 
 
+class _Streams(io.RawIOBase):
+    """The bzip2 or xz streams of one file, which zeros may pad.
+
+    Their own readers take a damaged later stream for junk after the end, and stop in silence.
+    """
+
+    def __init__(self, stored: IO[bytes], decompressor: Callable[[], Any]) -> None:
+        self._stored = stored
+        self._new = decompressor
+        self._decompressor = decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            data = b""
+            if self._decompressor.eof:
+                if not (data := self._start_of_next()):
+                    return 0
+                self._decompressor = self._new()
+            elif self._decompressor.needs_input and not (data := self._stored.read(_BLOCK)):
+                raise EOFError
+            if plain := self._decompressor.decompress(data, len(buffer)):
+                buffer[: len(plain)] = plain
+                return len(plain)
+
+    def _start_of_next(self) -> bytes:
+        data: bytes = self._decompressor.unused_data.lstrip(b"\0")
+        while not data and (block := self._stored.read(_BLOCK)):
+            data = block.lstrip(b"\0")
+        return data
+
+
 @contextmanager
-def decompressed(raw: Raw, file: File) -> Iterator[IO[bytes]]:
-    buffer_size = min(max(file.size, 1), (8 << 20) if storage.is_url(file.url) else (1 << 20))
-    with io.BufferedReader(raw, buffer_size) as stored:
+def decompressed(raw: Raw, file: File, buffer_size: int = 0) -> Iterator[IO[bytes]]:
+    buffer_size = buffer_size or ((8 << 20) if storage.is_url(file.url) else (1 << 20))
+    with io.BufferedReader(raw, min(max(file.size, 1), buffer_size)) as stored:
         raw.buffer = stored
-        if file.compression is None:
-            yield stored
-            return
         stream: Any
-        if file.compression == "zstd":  # the widest window, as `zstd --long=31` needs
+        if file.compression is None:
+            stream = stored
+        elif file.compression == "zstd":  # the widest window, as `zstd --long=31` needs
             stream = zstd.open(stored, options={zstd.DecompressionParameter.window_log_max: 31})
-        else:
-            stream = {"gzip": gzip, "bzip2": bz2, "xz": lzma}[file.compression].open(stored)
-        if file.compression in ("bzip2", "xz"):
-            # They would take a damaged later stream for junk after the end, and stop in silence.
-            stream._buffer.raw._trailing_error = ()
+        elif file.compression == "gzip" and file.size:
+            stream = gzip.open(stored)  # noqa: SIM115
+        else:  # gzip's own reader would take an empty file for a sound one
+            kind = bz2.BZ2Decompressor if file.compression == "bzip2" else lzma.LZMADecompressor
+            stream = io.BufferedReader(_Streams(stored, kind), _BLOCK)
         with stream:
             yield stream
 
