@@ -80,7 +80,7 @@ class Batches(Generic[T]):
     ) -> None:
         self._part, self._source, self._convert, self._advance = part, source, convert, advance
         self.reader = PartReader(part, source, wanted)
-        self.tally = Tally()
+        self.tally = Tally(notes=self.reader.notes)
 
     def __iter__(self) -> Iterator[list[tuple[int, int, T]]]:
         tally, batch, size, reported = self.tally, [], 0, 0

@@ -156,18 +156,13 @@ def _call(function: Callable[[Any], Any], value: Any) -> Any:
 
 def _is_json_of_messages(value: Any) -> bool:
     """As a CSV cell holds a conversation. Other JSON in a text field is text."""
-    if not isinstance(value, str) or not value.startswith("["):
+    if not isinstance(value, str) or not value[:16].lstrip().startswith("["):
         return False
     messages = dialects.parsed(value)
-    return (
-        isinstance(messages, list)
-        and bool(messages)
-        and all(
-            isinstance(m, dict)
-            and (m.keys() >= {"role", "content"} or m.keys() >= {"from", "value"})
-            for m in messages[:1]
-        )
-    )
+    if not isinstance(messages, list):
+        return dialects.starts_as_messages(value)
+    keys = messages[0].keys() if messages and isinstance(messages[0], dict) else set()
+    return bool(keys >= {"role", "content"} or keys >= {"from", "value"})
 
 
 def _as_text(value: Any, what: str) -> Text:

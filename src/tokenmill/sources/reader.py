@@ -1,6 +1,7 @@
 """From a part to its records."""
 
 import io
+from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -40,6 +41,7 @@ class PartReader:
         self._rows_share = 0.0
         self.lines = 0
         """How many lines a byte range held, once it has been read."""
+        self.notes: Counter[str] = Counter()
 
     @property
     def bytes_read(self) -> int:
@@ -127,7 +129,7 @@ class PartReader:
                 text, limit
             )
         elif file.format != "text":
-            yield from read_csv(text, file, source, self._wanted.names)
+            yield from read_csv(text, file, source, self._wanted.names, self.notes)
         elif source.split_on == "line":
             return (yield from text_files.read_lines(text, limit))
         elif source.split_on == "paragraph":

@@ -35,6 +35,7 @@ NOTES = {
     "read_as_alpaca": "records were read as Alpaca instructions",
     "read_as_prompt-completion": "records were read as a prompt and a completion",
     "read_as_templates": "records were made into chats by --user and --assistant",
+    "title_rows": "rows above a CSV's header were passed over as titles",
     "nulls_dropped": (
         "chats had nulls in their tools or arguments, which were taken for a table's padding"
     ),
@@ -50,6 +51,10 @@ WARNINGS = {
     "reasoning_dropped": (
         "turns lost their reasoning to the chat template. If it keeps the last turn's, --per-turn "
         "trains on all of it"
+    ),
+    "rows_merged": (
+        "lines of a TSV look like rows, but quotes joined them into cells. If quotes are plain "
+        "text there, pass --no-quotes"
     ),
     "chunks_short": "chunks are under --min-tokens (by default 50), and were kept",
     "system_dropped": "system prompts were dropped by the chat template",

@@ -1,7 +1,9 @@
 """Telling a record's dialect from its shape, and reading it as a Conversation."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +27,8 @@ _ROLES = {
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _READ = {"role", "from", "content", "value", "weight", "tool_calls", "function_call", *_REASONING}
 _PLAIN = {"role", "content"}
+_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
+_ROLE_KEY = re.compile(r"""["'](role|from)["']\s*:""")
 
 
 def _bad(message: str) -> BadRecord:
@@ -37,8 +41,22 @@ def parsed(value: Any) -> Any:
         try:
             return json.loads(value)
         except (ValueError, RecursionError):
-            return value
+            return _python_literal(value) if re.match(r"\s*\[\s*\{\s*'", value) else value
     return value
+
+
+def _python_literal(text: str) -> Any:
+    """pandas saves a list of objects so in a CSV."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def starts_as_messages(value: Any) -> bool:
+    """Whether it is text that is meant as a list of messages, whole or not."""
+    return isinstance(value, str) and bool(_MESSAGES.match(value) and _ROLE_KEY.search(value))
 
 
 def holds_messages(value: Any) -> bool:
@@ -139,6 +157,12 @@ def read_conversation(
         raise _not_text("image")
     as_stored = raw
     raw = parsed(without_nulls(raw) if columnar else raw) or []
+    if starts_as_messages(raw):
+        raise _bad(
+            "the messages are text that is neither whole JSON nor a Python literal, as when a "
+            "spreadsheet cuts a long cell or NumPy prints an array. Save them as JSON; or, if this "
+            "is plain text, pass --dialect text"
+        )
     if not isinstance(raw, list | tuple):
         raise _bad(f"the messages are {fields.kind_of(raw)}, not a list")
     messages, trained, dialect = [], [], "openai"

@@ -1,0 +1,100 @@
+"""CSV and TSV that could be read in more than one way."""
+
+import csv
+import json
+
+import pytest
+from support import ids_of, texts_of
+
+from tokenmill import TokenmillError
+
+CHAT = [{"role": "user", "content": "it's"}, {"role": "assistant", "content": 'a "b"\nc'}]
+CHATML = {"chat_template": "chatml", "add_token": True}
+
+
+@pytest.fixture
+def read(build, tmp_path):
+    def read(content, name="a.csv", **options):
+        (tmp_path / name).write_text(content, "utf-8")
+        return build(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,type,content\n1,link,First post\n2,text,Second post\n3,image,A cat\n",
+        "id,type,content\n2,text,Second post\n3,image,A cat\n",
+        "id,type,content\n\n2,text,Second post\n\n3,image,A cat\n",
+        "id,type,content\n1,link,First post\n\n2,text,Second post\n3,image,A cat\n",
+        ",content\n0,text\n1,more\n",
+        "content\nfirst\ntext\nmore\n",
+        'id,content\n1,"a cell\ntext\nmore"\n',
+    ],
+)
+def test_a_row_of_data_is_never_taken_for_the_header(content, read):
+    with pytest.raises(TokenmillError, match="no field 'text'"):
+        read(content)
+    assert read(content, field="content")[0].origin.line in (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("above", "count"),
+    [
+        ("Survey\n", 1),
+        ("Survey,,\nSpring,,\n", 2),
+        ("Made on May 1, 2024\n", 1),
+        ("# one, two, three, four\n", 1),
+        ("Date:,2024,\nBy:,us,\n,,\n", 2),
+        ("sep=,\n\n", 0),
+    ],
+)
+def test_titles_are_passed_over_and_counted(above, count, read, found, caplog):
+    corpus = read(f"{above}id,text,n\n1,a,2\n")
+    assert texts_of(corpus) == ["a"] and not caplog.text
+    assert found(corpus)["notes"].get("title_rows", 0) == count
+
+
+@pytest.mark.parametrize("content", ['text,"Row\nnumber"\none,1\n', '"Row\nnumber";text\n1;one\n'])
+def test_a_header_may_hold_a_line_break(content, read):
+    corpus = read(content)
+    assert (texts_of(corpus), corpus[0].origin.line) == (["one"], 3)
+
+
+def test_stray_quotes_that_join_the_rows_of_a_tsv_are_named(read, caplog):
+    assert len(read('id\ttext\n1\t"def f():\n\tpass"\n2\t"a\nb"\n', "a.tsv")) == 2
+    assert not caplog.text
+    content = 'id\ttext\n1\t"Open\n2\tplain\n3\tsize 5"\n4\tlast\n'
+    read(content, "a.tsv")
+    assert "3 lines of a TSV look like rows" in caplog.text and "--no-quotes" in caplog.text
+    assert texts_of(read(content, "a.tsv", quotes=False)) == ['"Open', "plain", 'size 5"', "last"]
+
+
+@pytest.mark.parametrize("later", ["d", '"d, e"'])
+def test_an_open_quote_loses_only_its_own_row(later, read, found):
+    corpus = read(f'id,text\n1,a\n2,"open\nstill\n3,c\n4,{later}\n', on_error="skip")
+    assert texts_of(corpus) == ["a", "c", later.strip('"')]
+    assert [document.origin.line for document in corpus] == [2, 5, 6]
+    assert found(corpus)["left_out"] == {"invalid_csv": 1}
+
+
+def with_cell(path, name, cell):
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([["id", name], [1, cell]])
+    return path
+
+
+@pytest.mark.parametrize("options", [{}, {"field": "messages"}])
+@pytest.mark.parametrize("cell", [json.dumps(CHAT), repr(CHAT), " " + json.dumps(CHAT, indent=1)])
+def test_messages_in_a_cell(cell, options, build, corpus_of, tmp_path):
+    corpus = build(with_cell(tmp_path / "a.csv", "messages", cell), "csv", **CHATML, **options)
+    assert ids_of(corpus) == ids_of(corpus_of([{"messages": CHAT}], **CHATML))
+
+
+@pytest.mark.parametrize("cell", [json.dumps(CHAT)[:-9], repr(CHAT).replace("}, {", "}\n {")])
+def test_broken_messages_in_a_cell_are_not_taken_for_text(cell, build, tmp_path):
+    path = with_cell(tmp_path / "a.csv", "chat", cell)
+    with pytest.raises(TokenmillError, match="neither whole JSON.*--dialect text"):
+        build(path, field="chat", **CHATML)
+    assert texts_of(build(path, field="chat", dialect="text")) == [cell]
