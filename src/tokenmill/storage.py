@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from stat import S_ISREG
@@ -14,6 +14,9 @@ from typing import IO, Any, NamedTuple
 from tokenmill.errors import TokenmillError
 
 UNKNOWN_VERSION = "unknown-"
+NOT_A_FILE = "it is a pipe or device"
+EXPORTED = ".tokenmill-export"
+"""Names the files of an export, so that they are not taken for data, nor others for them."""
 TEMPORARY = re.compile(r"\.[0-9a-f]{8}\.tmp$")
 _SECRETS = re.compile(r"(?<=://)[^/\s'\"]*@|(?<=://)[^/\s:@'\"]*:[^\s@'\"]*@")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
@@ -29,6 +32,9 @@ class Entry(NamedTuple):
     path: str
     size: int
     version: str
+    inode: int = 0
+    problem: str = ""
+    """Why something that is listed cannot be read as a file."""
 
 
 def is_url(path: str) -> bool:
@@ -45,9 +51,20 @@ def absolute(path: str) -> str:
     return path.rstrip("/") if is_url(path) else os.path.abspath(path)
 
 
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8. They become escapes."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def public(text: str) -> str:
     """The text without the passwords or signatures of any URL in it."""
     return _QUERY.sub(r"\1", _SECRETS.sub("", text)) if "://" in text else text
+
+
+def some_of(names: Sequence[str], total: int = 0) -> str:
+    """The first few, for a message."""
+    more = ", ..." if max(total, len(names)) > 5 else ""
+    return printable(", ".join(map(public, names[:5])) + more)
 
 
 @contextmanager
@@ -96,14 +113,15 @@ def _remote_entry(url: str, info: dict[str, Any]) -> Entry:
 
 
 def _entry(path: str, status: os.stat_result) -> Entry:
-    return Entry(path, status.st_size, str(status.st_mtime_ns))
+    problem = "" if S_ISREG(status.st_mode) else NOT_A_FILE
+    return Entry(path, status.st_size, str(status.st_mtime_ns), status.st_ino, problem)
 
 
 def _local_entry(path: str) -> Entry:
     try:
         return _entry(path, os.stat(path))
     except OSError as error:  # such as a link that leads nowhere
-        raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
+        return Entry(path, 0, "", problem=error.strerror or "it cannot be found")
 
 
 def _as_url(like: str, path: str, found: str) -> str:
@@ -132,8 +150,19 @@ def stat(path: str) -> Entry | None:
         return None
 
 
+def _without_markers(found: dict[str, Any]) -> dict[str, Any]:
+    """Consoles and Hadoop put an empty object where a folder would be."""
+    parents = {path.rpartition("/")[0] for path in found}
+    return {
+        path: info
+        for path, info in found.items()
+        if info.get("size") or not (path.endswith(("/", "_$folder$")) or path in parents)
+        if info["type"] != "directory"
+    }
+
+
 def walk(folder: str) -> list[Entry]:
-    """Every file below the folder."""
+    """Every file below the folder. A hidden local folder is one entry, and is not entered."""
 
     def fail(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
@@ -143,10 +172,14 @@ def walk(folder: str) -> list[Entry]:
         if is_url(folder):
             filesystem, inner = _remote(folder)
             found = filesystem.find(inner, detail=True)
-            return [_remote_entry(_as_url(folder, inner, p), info) for p, info in found.items()]
+            return [
+                _remote_entry(_as_url(folder, inner, path), info)
+                for path, info in _without_markers(found).items()
+            ]
         entries: list[Entry] = []
         seen = set()
         for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+            names += [name for name in folders if name.startswith(".")]
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             if (real := os.path.realpath(parent)) in seen:  # a link that leads back
                 folders.clear()
@@ -156,18 +189,42 @@ def walk(folder: str) -> list[Entry]:
         return entries
 
 
-def matching(pattern: str) -> list[Entry]:
-    """The files that a glob matches, and those below the folders that it matches."""
-    with failing_as("list", pattern):
-        if not is_url(pattern):
-            paths = glob.glob(pattern, recursive=True)
+def _folders_from(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """What `**/` matches. Python's own goes round a link that leads back, for a very long time."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    yield folder
+    for name in glob.glob("*/", root_dir=folder or None):
+        yield from _folders_from(folder + name, above | {real})
+
+
+def _local_matches(root: str, pattern: str) -> list[str]:
+    before, stars, after = f"/{pattern}/".partition("/**/")
+    if not stars:
+        return [root + path for path in glob.glob(pattern, root_dir=root or None)]
+    tops = _local_matches(root, f"{before[1:]}/") if before else [root]
+    if not after.strip("/"):  # each stands for all that is below it
+        return [top or "." for top in tops]
+    folders = [folder for top in tops for folder in _folders_from(top)]
+    return [path for folder in folders for path in _local_matches(folder, after[:-1])]
+
+
+def matching(root: str, pattern: str) -> list[Entry]:
+    """The files that a glob matches in the folder `root`, and those below folders that it does."""
+    whole = root + pattern
+    with failing_as("list", whole):
+        if not is_url(root):
+            paths = _local_matches(root, pattern)
             return [e for p in paths for e in (walk(p) if os.path.isdir(p) else [_local_entry(p)])]
-        filesystem, inner = _remote(pattern)
-        entries = []
-        for path, info in filesystem.glob(inner, detail=True).items():
-            url = _as_url(pattern, inner, path)
-            entries += [_remote_entry(url, info)] if info["type"] == "file" else walk(url)
-        return entries
+        filesystem, inner = _remote(whole)
+        found = filesystem.glob(inner, detail=True)
+        entries = [
+            _remote_entry(_as_url(whole, inner, path), info)
+            for path, info in _without_markers(found).items()
+        ]
+        folders = [path for path, info in found.items() if info["type"] == "directory"]
+        return entries + [e for path in folders for e in walk(_as_url(whole, inner, path))]
 
 
 def sizes(folder: str) -> dict[str, int]:

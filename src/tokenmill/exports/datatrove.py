@@ -43,7 +43,7 @@ def _write(view: View, path: Path, dtype: str, heading: str) -> None:
     ends = view.lengths.cumsum().astype("<u8")
     path.with_suffix(".ds.index").write_bytes(ends.data)
     tokens = int(ends[-1])
-    path.with_suffix(".ds.metadata").write_text(f"{heading}\n{tokens}\n{tokens:,} T", "utf-8")
+    path.with_suffix(".ds.metadata").write_bytes(os.fsencode(f"{heading}\n{tokens}\n{tokens:,} T"))
 
 
 def _link_from_the_top(folder: Path) -> None:

@@ -22,7 +22,7 @@ from pathlib import Path
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
 from tokenmill.store.lock import Busy, holding
-from tokenmill.store.manifest import EXPORTED
+from tokenmill.storage import EXPORTED
 
 _SWAP = ".tokenmill-swap"
 _LOCK = ".tokenmill-exporting"

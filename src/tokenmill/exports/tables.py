@@ -1,8 +1,10 @@
 """Parquet, and the folder that `datasets` saves: a document a row, or packed rows."""
 
 import json
+import os
 from collections.abc import Iterator
 from itertools import chain, groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -87,13 +89,18 @@ def _files(request: Request, split: str) -> Iterator[tuple[int, Iterator[Any]]]:
         yield number, (batch for _, batch in batches)
 
 
+def _opened(path: Path) -> Any:
+    return pa.OSFile(os.fsencode(path), "wb")  # as text, pyarrow takes only names in UTF-8
+
+
 def parquet(request: Request) -> list[str]:
     for split in request.splits:
         for number, batches in _files(request, split):
             first = next(batches)
-            with pq.ParquetWriter(
-                request.folder / f"{split}-{number:05}.parquet", first.schema, compression="zstd"
-            ) as writer:
+            with (
+                _opened(request.folder / f"{split}-{number:05}.parquet") as file,
+                pq.ParquetWriter(file, first.schema, compression="zstd") as writer,
+            ):
                 writer.write_batch(first)
                 for batch in batches:
                     writer.write_batch(batch)
@@ -114,7 +121,10 @@ def datasets(request: Request) -> list[str]:
         for number, batches in _files(request, split):
             first = next(batches)
             names.append(f"data-{number:05}.arrow")
-            with pa.ipc.new_stream(str(folder / names[-1]), first.schema) as writer:
+            with (
+                _opened(folder / names[-1]) as file,
+                pa.ipc.new_stream(file, first.schema) as writer,
+            ):
                 for batch in chain([first], batches):
                     writer.write_batch(batch)
                     digest.update(batch.serialize())

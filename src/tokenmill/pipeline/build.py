@@ -38,6 +38,7 @@ class Run:
 
     output: str
     parts: int
+    passed_over: list[list[str]]
     parts_built: int = 0
     bytes_built: int = 0
     workers: int = 1
@@ -81,10 +82,10 @@ def run_build(
     if date and not options.overwrite:
         date = options.date_for(tokenizer, Workspace(folder).previous.get("date"))
     job = Job(folder, tokenizer, sources, options, date)
-    parts = plan(sources, output)
+    parts, passed_over = plan(sources, output)
     if options.share:
         parts = parts[options.share[0] :: options.share[1]]
-    run = Run(output, len(parts))
+    run = Run(output, len(parts), passed_over)
     with ExitStack() as held:
         builder = _Builder(options, parts, progress, run, held)
         try:
@@ -190,7 +191,7 @@ class _Builder:
             tokenizer=facts.tokenizer,
             engine=engine,
             date=job.date,
-            sources=[_source_info(source) for source in job.sources],
+            sources=list(map(_source_info, job.sources, self._run.passed_over)),
             parts=_part_infos(self._parts, receipts),
         )
         account = accounts.of_parts(manifest["parts"])
@@ -201,24 +202,29 @@ class _Builder:
         return account
 
 
-def _source_info(source: Source) -> SourceInfo:
+def _source_info(source: Source, passed_over: list[str]) -> SourceInfo:
     def plain(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {str(key): plain(item) for key, item in value.items()}
+            return {plain(str(key)): plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
-        if isinstance(value, bool | int | float | None):
+        if isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 2**63):
             return value
         return (
             f"<{getattr(value, '__name__', 'function')}>"
             if callable(value)
-            else storage.public(str(value))
+            else storage.printable(storage.public(str(value)))
         )
 
     settings = {
         k: v for k, v in settings_of(source).items() if k not in ("name", "weight") and v != ""
     }
-    return SourceInfo(name=source.name or "", weight=source.weight, settings=plain(settings))
+    return SourceInfo(
+        name=storage.printable(source.name or ""),
+        weight=source.weight,
+        settings=plain(settings),
+        passed_over={"count": len(passed_over), "first": passed_over[:20]},
+    )
 
 
 def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:

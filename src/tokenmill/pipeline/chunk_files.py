@@ -175,7 +175,7 @@ def chunk_files(
         (source.chunk_tokens or 1024) if max_tokens is None else max_tokens for source in sources
     ]
     budgets = [budget_of(source, limit) for source, limit in zip(sources, limits, strict=True)]
-    tokenizer, parts = options.read_tokenizer(), plan(sources, output)
+    tokenizer, parts = options.read_tokenizer(), plan(sources, output).parts
     for file in (piece.file for part in parts for piece in part.pieces):
         if storage.same_file(file.url, output):
             raise TokenmillError(f"The output {output} is one of the inputs. Choose another.")

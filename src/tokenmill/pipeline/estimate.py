@@ -49,7 +49,11 @@ def estimate(inputs: Inputs, given: Mapping[str, Any]) -> Estimate:
     """Nothing is written."""
     sources, options = resolve(inputs, given)
     output = storage.location(options.output) if options.output else None
-    tokenizer, parts, started = options.read_tokenizer(), plan(sources, output), time.monotonic()
+    tokenizer, parts, started = (
+        options.read_tokenizer(),
+        plan(sources, output).parts,
+        time.monotonic(),
+    )
     job, ledger = Job("", tokenizer, sources, options, options.date_for(tokenizer, None)), Ledger()
     workers = max(1, min(options.workers or cores(), len(parts)))
     found = Estimate(

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tokenmill import storage
 from tokenmill.collector import collector_paused
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.sources.datasets import dataset_files
-from tokenmill.sources.files import list_files
+from tokenmill.sources.listing import Listing, list_files
 from tokenmill.sources.parts import Part, plan_parts
 from tokenmill.sources.reader import PartReader, Wanted
 from tokenmill.sources.source import Source, is_dataset
@@ -23,13 +23,23 @@ _BATCH_CHARACTERS = 1 << 20
 _BATCH_RECORDS = 4096
 
 
-def plan(sources: Sequence[Source], output: str | None = None) -> list[Part]:
-    parts = []
+class Plan(NamedTuple):
+    parts: list[Part]
+    passed_over: list[list[str]]
+    """For each source, the files that were found and are not read."""
+
+
+def plan(sources: Sequence[Source], output: str | None = None) -> Plan:
+    planned = Plan([], [])
     for index, source in enumerate(sources):
         with collector_paused():
-            files = dataset_files(source) if is_dataset(source) else list_files(source, output)
-            parts += plan_parts(index, source, files)
-    return parts
+            if is_dataset(source):
+                listing = Listing(dataset_files(source), [])
+            else:
+                listing = list_files(source, output)
+            planned.parts.extend(plan_parts(index, source, listing.files))
+            planned.passed_over.append(listing.passed_over)
+    return planned
 
 
 @dataclass
@@ -40,6 +50,8 @@ class Tally:
     left_out: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
     problems: list[tuple[int, int, str]] = field(default_factory=list)
+    empty_files: list[int] = field(default_factory=list)
+    """The indices of the part's files in which it found no record."""
 
 
 class Ledger:
@@ -60,7 +72,9 @@ class Ledger:
         account.records += tally.records
         account.left_out += tally.left_out
         account.notes += tally.notes
-        account.add_problems([piece.file.name for piece in part.pieces], before, tally.problems)
+        names = [piece.file.name for piece in part.pieces]
+        account.add_problems(names, before, tally.problems)
+        account.add_files(names, tally.empty_files)
         return before
 
 
@@ -107,6 +121,7 @@ class Batches(Generic[T]):
         if batch:
             yield batch
         self._check_unchanged()
+        tally.empty_files = self.reader.empty_pieces
         self._advance(self._part.size - reported)
 
     def _bad(self, file: int, line: int, problem: BadRecord) -> None:

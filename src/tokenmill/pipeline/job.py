@@ -139,7 +139,7 @@ class Job:
         side_files = tokenizer.side_files()
         files = {tokenizer.file: tokenizer.data} | side_files
         info = TokenizerInfo(
-            name=tokenizer.name,
+            name=storage.printable(tokenizer.name),
             vocab_size=tokenizer.vocab_size,
             bos_id=tokenizer.id_named("bos"),
             eos_id=tokenizer.id_named("eos"),
@@ -202,6 +202,7 @@ class Job:
             left_out=dict(sorted(tally.left_out.items())),
             notes=dict(sorted((+tally.notes).items())),
             problems=tally.problems,
+            empty_files=tally.empty_files,
             shards=shards,
         )
         write_receipt(self.output, receipt)

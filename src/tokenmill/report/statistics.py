@@ -20,7 +20,13 @@ def of_build(*manifests: Manifest) -> Findings:
     """The findings that need only the manifests. They speak of all that was built."""
     parts = [part for manifest in manifests for part in manifest["parts"]]
     account = accounts.of_parts(parts)
+    sources = [source for manifest in manifests for source in manifest["sources"]]
+    passed_over = [source["passed_over"] for source in sources if "passed_over" in source]
     return {
+        "passed_over": {
+            "count": sum(each["count"] for each in passed_over),
+            "first": [name for each in passed_over for name in each["first"]],
+        },
         "records": account.records,
         "left_out": dict(account.left_out.most_common()),
         "notes": dict(account.notes.most_common()),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tokenmill.storage import some_of
 from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
 
 # Escape codes, and the marks that reorder text, would act on the terminal instead of showing.
@@ -61,8 +62,12 @@ def summary(found: dict[str, Any]) -> list[str]:
     if build["chats"]:
         trained = build["trained_tokens"] / build["tokens"]
         out += f"; {plural(build['chats'], 'chat')}; {trained:.1%} of tokens trained"
+    inputs = [f"{read}, {size_of(build['bytes'])}"]
+    if count := found["passed_over"]["count"]:
+        names = some_of(found["passed_over"]["first"], count)
+        inputs.append(f"{plural(count, 'file')} passed over: {names}")
     return [
-        *labelled("In", [f"{read}, {size_of(build['bytes'])}"]),
+        *labelled("In", inputs),
         *labelled("Out", [out]),
         *left_out(found["left_out"]),
         *labelled(

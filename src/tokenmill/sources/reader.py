@@ -42,6 +42,7 @@ class PartReader:
         self.lines = 0
         """How many lines a byte range held, once it has been read."""
         self.notes: Counter[str] = Counter()
+        self.empty_pieces: list[int] = []
 
     @property
     def bytes_read(self) -> int:
@@ -50,8 +51,11 @@ class PartReader:
 
     def __iter__(self) -> Iterator[tuple[int, int, Any]]:
         for index, piece in enumerate(self._part.pieces):
+            line = 0
             for line, record in self._items(piece):
                 yield index, line, record
+            if not line:
+                self.empty_pieces.append(index)
             self._finished_bytes += piece.size
             self._raw, self._rows_share = None, 0.0
 

@@ -234,7 +234,7 @@ def _named(sources: list[Source]) -> list[Source]:
     taken = set(given)
     for i, source in enumerate(sources):
         if not source.name:
-            name = stem = _default_name(paths_of(source))
+            name = stem = storage.printable(_default_name(paths_of(source)))
             for copy in range(2, len(sources) + 2):
                 name = f"{stem}-{copy}" if name in taken else name
             taken.add(name)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tokenmill.storage import some_of
 from tokenmill.store.manifest import PartInfo
 
 REASONS = {
@@ -88,6 +89,17 @@ class Account:
     left_out: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
+    _gave_records: dict[str, bool] = field(default_factory=dict)
+
+    @property
+    def empty_files(self) -> list[str]:
+        return [name for name, gave in self._gave_records.items() if not gave]
+
+    def add_files(self, names: Sequence[str], empty: Iterable[int]) -> None:
+        """A part's files, and which gave it no record. A file may have several parts."""
+        without = set(empty)
+        for index, name in enumerate(names):
+            self._gave_records[name] = self._gave_records.get(name) or index not in without
 
     def add_problems(
         self, files: Sequence[str], lines_before: int, problems: Sequence[tuple[int, int, str]]
@@ -106,6 +118,8 @@ def of_parts(parts: Iterable[PartInfo]) -> Account:
             account.left_out.update(part["left_out"])
             account.notes.update(part["notes"])
         account.add_problems(part["files"], part["lines_before"], part["problems"])
+        all_if_none = () if part["records"] else range(len(part["files"]))
+        account.add_files(part["files"], part.get("empty_files", all_if_none))
         for shard in part["shards"]:
             account.documents += shard["documents"]
             account.chats += shard["chats"]
@@ -123,6 +137,8 @@ def warnings(account: Account) -> list[str]:
     if account.left_out.keys() - {"empty"}:
         share = f"{account.left_out.total():,} of {account.records:,}"
         found.append(f"{share} records were left out: {reasons(account.left_out)}.")
+    if empty := account.empty_files:
+        found.insert(0, f"{len(empty):,} file(s) gave no record: {some_of(empty)}")
     found += [f"For example, {problem.rstrip('.')}." for problem in account.problems]
     return [*found, _FOR_TOOLS] if account.left_out["tool_calls_unsupported"] else found
 
@@ -134,7 +150,7 @@ def log_warnings(account: Account) -> None:
 
 def explain_nothing(account: Account) -> str:
     if not account.records:
-        return "The inputs hold no records."
+        return f"The inputs hold no records: {some_of(account.empty_files)}"
     first = f" The first: {account.problems[0]}." if account.problems else ""
     first += f" {_FOR_TOOLS}" if account.left_out["tool_calls_unsupported"] else ""
     return (

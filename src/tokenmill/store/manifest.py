@@ -1,6 +1,6 @@
 """The manifest, written last. docs/format.md describes every key."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import orjson
 
@@ -11,8 +11,6 @@ from tokenmill.errors import TokenmillError
 FORMAT, VERSION = "tokenmill-corpus", 1
 MANIFEST, UNFINISHED = "manifest.json", "unfinished.json"
 SHARDS, RECEIPTS, TOKENIZER = "shards", "parts", "tokenizer"
-EXPORTED = ".tokenmill-export"
-"""Names the files of an export, so that `--overwrite` removes those and no others."""
 
 
 class ShardInfo(TypedDict):
@@ -39,6 +37,8 @@ class Receipt(TypedDict):
     notes: dict[str, int]
     problems: list[tuple[int, int, str]]
     """The first record left out for each reason: index of the file, line, message."""
+    empty_files: NotRequired[list[int]]
+    """The indices of the files in which it found no record."""
     shards: list[ShardInfo]
 
 
@@ -60,10 +60,16 @@ class TokenizerInfo(TypedDict):
     files: dict[str, str]
 
 
+class PassedOver(TypedDict):
+    count: int
+    first: list[str]
+
+
 class SourceInfo(TypedDict):
     name: str
     weight: float | None
     settings: dict[str, Any]
+    passed_over: NotRequired[PassedOver]
 
 
 class Manifest(TypedDict):
@@ -108,7 +114,7 @@ def read_manifest(folder: str) -> Manifest:
             )
         if storage.stat(f"{folder}/{MANIFEST}"):
             raise TokenmillError(f"{name}/{MANIFEST} is damaged or is not tokenmill's.")
-        if storage.stat(f"{folder}/{EXPORTED}"):
+        if storage.stat(f"{folder}/{storage.EXPORTED}"):
             raise TokenmillError(f"{name} is an export. Name the corpus that it was made from.")
         raise TokenmillError(f"There is no corpus in {name}. Make one with `tokenmill build`.")
     check_version(content, folder)

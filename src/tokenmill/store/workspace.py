@@ -39,6 +39,10 @@ def write_receipt(folder: str, receipt: Receipt) -> None:
     storage.write(f"{folder}/{RECEIPTS}/{receipt['key']}.json", orjson.dumps(receipt))
 
 
+def _receipt_in(part: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: part[key] for key in Receipt.__annotations__ if key in part}
+
+
 class Workspace:
     def __init__(self, folder: str) -> None:
         """Refuses a folder in which building would replace someone else's files."""
@@ -71,7 +75,7 @@ class Workspace:
         sizes = storage.sizes(f"{self.folder}/{SHARDS}")
         on_disk = storage.sizes(f"{self.folder}/{RECEIPTS}")
         parts = self._manifest["parts"] if self._manifest else []
-        committed = {part["key"]: {k: part[k] for k in Receipt.__annotations__} for part in parts}
+        committed = {part["key"]: _receipt_in(part) for part in parts}
 
         def receipt_of(key: str) -> Any:
             try:

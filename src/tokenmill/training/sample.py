@@ -92,7 +92,7 @@ def draw(
     If the file `output` is among the inputs, that is an error, unless `skip_output`.
     """
     rng, ledger = random.Random(seed), Ledger()
-    parts = plan(sources, output)
+    parts = plan(sources, output).parts
     for index, part in enumerate(parts if output and os.path.isfile(output) else ()):
         others = tuple(p for p in part.pieces if not storage.same_file(p.file.url, output or ""))
         if len(others) < len(part.pieces) and not skip_output:
