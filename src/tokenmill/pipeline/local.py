@@ -84,14 +84,15 @@ class _Pool(Remote[F, R]):
         import tempfile
 
         from loky import ProcessPoolExecutor
-        from loky.backend import get_context
+
+        from tokenmill.pipeline.processes import Context
 
         self.workers = workers
         # In a file, since a pipe would make each worker's start wait for the one before.
         self._task = tempfile.NamedTemporaryFile(prefix="tokenmill-")  # noqa: SIM115
         self._task.write(dumps(task))
         self._task.flush()
-        context = get_context("loky")
+        context = Context()
         self._progress = context.Queue()
         environment = {"RAYON_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
         environment["TOKENIZERS_PARALLELISM"] = str(threads > 1).lower()

@@ -1,0 +1,25 @@
+"""loky's processes, made so that they can be killed on a bare machine.
+
+loky kills a worker with psutil or `pgrep`. With neither it calls `kill`, which its own processes
+cannot do, and then waits for ever.
+"""
+
+import os
+import signal
+import warnings
+from contextlib import suppress
+
+from loky.backend.context import LokyContext
+from loky.backend.process import LokyProcess
+
+warnings.filterwarnings("ignore", "Failed to kill subprocesses", module="loky")
+
+
+class _Process(LokyProcess):  # type: ignore[misc]
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGKILL)
+
+
+class Context(LokyContext):  # type: ignore[misc]
+    Process = _Process
