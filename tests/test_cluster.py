@@ -45,7 +45,7 @@ def test_ray_and_s3_in_a_network_of_their_own():
         "tests/isolated",
     )
     done = subprocess.run(inner, cwd=ROOT, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0 and "8 passed" in done.stdout, done.stdout[-6000:]
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-6000:]
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -99,7 +99,6 @@ def test_any_fsspec_url(bpe):
 
 
 def test_credentials_in_a_url_reach_neither_the_manifest_nor_a_log(cli, bpe, tmp_path):
-    pytest.importorskip("aiohttp")
     (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{oops\n')
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     handler.func.log_message = lambda *_: None

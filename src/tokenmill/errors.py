@@ -11,6 +11,14 @@ class TokenmillError(ValueError):
     """A mistake that the user can mend. The message says what, where and how."""
 
 
+class StorageError(TokenmillError):
+    """Reading or writing failed, for a reason outside the data."""
+
+
+class RemoteError(StorageError):
+    """A server failed in a way that may pass, so trying again may work."""
+
+
 class BadRecord(TokenmillError):
     """A record, or `count` in a row, cannot be used. `reason` names the count that they join."""
 

@@ -11,7 +11,9 @@ from datetime import datetime
 from stat import S_ISREG
 from typing import IO, Any, NamedTuple
 
-from tokenmill.errors import TokenmillError
+from tokenmill import web
+from tokenmill.errors import RemoteError, TokenmillError
+from tokenmill.errors import StorageError as StorageError
 
 UNKNOWN_VERSION = "unknown-"
 NOT_A_FILE = "it is a pipe or device"
@@ -20,10 +22,6 @@ EXPORTED = ".tokenmill-export"
 TEMPORARY = re.compile(r"\.[0-9a-f]{8}\.tmp$")
 _SECRETS = re.compile(r"(?<=://)[^/\s'\"]*@|(?<=://)[^/\s:@'\"]*:[^\s@'\"]*@")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
-
-
-class StorageError(TokenmillError):
-    """Reading or writing failed for a reason outside the data, so trying again may work."""
 
 
 class Entry(NamedTuple):
@@ -80,14 +78,21 @@ def failing_as(action: str, path: str) -> Iterator[None]:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         if isinstance(error, FileNotFoundError):
             cause = "it does not exist"
-        raise StorageError(public(f"Cannot {action} {path}: {cause}.")) from None
+        elif web.serves(path):
+            cause = web.cause_of(error)
+        # `web` has tried again already.
+        is_final = isinstance(error, FileNotFoundError | PermissionError) or web.serves(path)
+        kind = RemoteError if is_url(path) and not is_final else StorageError
+        raise kind(public(f"Cannot {action} {path}: {cause}.")) from None
 
 
 def _remote(url: str) -> tuple[Any, str]:
     import fsspec
 
+    # Cloudflare's R2 refuses an upload whose parts differ in size.
+    options = {"fixed_upload_size": True} if url.startswith(("s3://", "s3a://")) else {}
     try:
-        filesystem, path = fsspec.core.url_to_fs(url)
+        filesystem, path = fsspec.core.url_to_fs(url, **options)
     except ImportError as error:
         how = "pip install 'tokenmill[s3]'" if url.startswith("s3") else str(error)
         raise TokenmillError(
@@ -143,11 +148,30 @@ def stat(path: str) -> Entry | None:
             return None
         return _entry(path, status) if S_ISREG(status.st_mode) else None
     with failing_as("read", path):
-        filesystem, inner = _remote(path)
         with suppress(FileNotFoundError):
-            info = filesystem.info(inner)
+            if web.serves(path):
+                info = web.info(path)
+            else:
+                filesystem, inner = _remote(path)
+                info = filesystem.info(inner)
             return _remote_entry(path, info) if info["type"] == "file" else None
         return None
+
+
+def stat_many(paths: list[str]) -> list[Entry | None]:
+    """As `stat`, with one call to the hub for all the files that it holds."""
+    with failing_as("list", paths[0] if paths else ""):
+        known = web.hub_infos(paths)
+    return [_remote_entry(path, known[path]) if path in known else stat(path) for path in paths]
+
+
+def has_changed(path: str, size: int, version: str) -> bool:
+    if web.never_changes(path):
+        return False
+    now = stat(path)
+    if now is None or now.size != size:
+        return True
+    return now.version != version and not version.startswith(UNKNOWN_VERSION)
 
 
 def _without_markers(found: dict[str, Any]) -> dict[str, Any]:
@@ -161,6 +185,16 @@ def _without_markers(found: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _entries(like: str, inner: str, found: dict[str, Any]) -> list[Entry]:
+    if like.startswith(("http://", "https://")):  # a page of links gives no sizes
+        files = [url for url, info in found.items() if info["type"] == "file"]
+        return [entry for entry in map(stat, files) if entry]
+    return [
+        _remote_entry(_as_url(like, inner, path), info)
+        for path, info in _without_markers(found).items()
+    ]
+
+
 def walk(folder: str) -> list[Entry]:
     """Every file below the folder. A hidden local folder is one entry, and is not entered."""
 
@@ -171,11 +205,9 @@ def walk(folder: str) -> list[Entry]:
     with failing_as("list", folder):
         if is_url(folder):
             filesystem, inner = _remote(folder)
-            found = filesystem.find(inner, detail=True)
-            return [
-                _remote_entry(_as_url(folder, inner, path), info)
-                for path, info in _without_markers(found).items()
-            ]
+            return _entries(
+                folder, inner, web.patiently(lambda: filesystem.find(inner, detail=True))
+            )
         entries: list[Entry] = []
         seen = set()
         for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
@@ -218,11 +250,8 @@ def matching(root: str, pattern: str) -> list[Entry]:
             paths = _local_matches(root, pattern)
             return [e for p in paths for e in (walk(p) if os.path.isdir(p) else [_local_entry(p)])]
         filesystem, inner = _remote(whole)
-        found = filesystem.glob(inner, detail=True)
-        entries = [
-            _remote_entry(_as_url(whole, inner, path), info)
-            for path, info in _without_markers(found).items()
-        ]
+        found = web.patiently(lambda: filesystem.glob(inner, detail=True))
+        entries = _entries(whole, inner, found)
         folders = [path for path, info in found.items() if info["type"] == "directory"]
         return entries + [e for path in folders for e in walk(_as_url(whole, inner, path))]
 
@@ -248,11 +277,13 @@ def sizes(folder: str) -> dict[str, int]:
     return {}
 
 
-def open_binary(path: str) -> IO[bytes]:
+def open_binary(path: str, size: int | None = None) -> IO[bytes]:
     """Unbuffered, so that a remote read fetches the bytes asked for and no more."""
     with failing_as("read", path):
         if not is_url(path):
             return open(path, "rb", buffering=0)
+        if web.serves(path):
+            return web.WebFile(path, size)  # type: ignore[return-value]
         filesystem, inner = _remote(path)
         file: IO[bytes] = filesystem.open(inner, "rb", cache_type="none")
         return file
@@ -260,10 +291,10 @@ def open_binary(path: str) -> IO[bytes]:
 
 def read(path: str, start: int = 0, end: int | None = None) -> bytes:
     with failing_as("read", path):
-        if is_url(path):
+        if is_url(path) and not web.serves(path):
             filesystem, inner = _remote(path)
             return bytes(filesystem.cat_file(inner, start=start or None, end=end))
-        with open(path, "rb", buffering=0 if end is None else -1) as file:
+        with open_binary(path) if is_url(path) or end is None else open(path, "rb") as file:
             file.seek(start)
             return file.read(-1 if end is None else end - start)
 

@@ -24,7 +24,7 @@ from ray.cluster_utils import Cluster
 from support import command, ids_of, prose, write_jsonl
 
 import tokenmill
-from tokenmill import TokenmillError
+from tokenmill import TokenmillError, storage
 from tokenmill.store.lock import locked
 from tokenmill.store.stored import _open
 
@@ -233,3 +233,25 @@ def test_ray_local_starts_its_own(expected, bpe, tmp_path):
     )
     subprocess.run([*build, "--ray", "local"], check=True)
     assert shards(str(tmp_path)) == expected.shards
+
+
+def test_folder_markers_are_not_files(s3, bpe, tmp_path, caplog):
+    client = s3.files
+    client.pipe("bucket/marked/sub/a.jsonl", b'{"text": "a"}')
+    for key in ("marked/", "marked/sub/", "marked/old.jsonl/", "marked/sub_$folder$"):
+        client.call_s3("put_object", Bucket="bucket", Key=key, Body=b"")
+    for path in ("marked", "marked/", "marked/**/*.jsonl", "marked/*"):
+        assert len(tokenmill.build(f"s3://bucket/{path}", tmp_path / "out", bpe)) == 1
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
+
+
+def test_the_parts_of_an_upload_are_of_one_size_as_r2_demands(s3):
+    with storage.NewFile("s3://bucket/large") as file:
+        for _ in range(5):
+            file.write(bytes(33 << 20))
+        file.commit()
+    sizes = [
+        s3.files.call_s3("head_object", Bucket="bucket", Key="large", PartNumber=n)["ContentLength"]
+        for n in (1, 2, 3)
+    ]
+    assert sizes == [50 << 20] * 3

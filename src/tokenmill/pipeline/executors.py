@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 
-from tokenmill import storage
+from tokenmill.errors import RemoteError
 from tokenmill.pipeline.fingerprint import unpicklable
 from tokenmill.pipeline.inputs import Advance
 from tokenmill.sources.parts import Part
@@ -76,9 +76,7 @@ def run_part(task: Task[Any, R], part: Part, advance: Advance) -> R:
     for pause in _PAUSES:
         try:
             return attempt()
-        except storage.StorageError as error:
-            if not storage.is_url(str(error)):
-                raise
+        except RemoteError:
             time.sleep(pause)
     return attempt()
 

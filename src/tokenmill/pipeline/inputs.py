@@ -110,6 +110,9 @@ class Batches(Generic[T]):
             except BadRecord as problem:
                 self._bad(file, line, problem)
                 continue
+            except RecursionError:
+                self._bad(file, line, BadRecord("too_deep", "the record is nested too deeply"))
+                continue
             batch.append((file, line, converted))
             size += characters
             if size >= _BATCH_CHARACTERS or len(batch) >= _BATCH_RECORDS:
@@ -143,13 +146,5 @@ class Batches(Generic[T]):
 
     def _check_unchanged(self) -> None:
         for file in (piece.file for piece in self._part.pieces):
-            now = storage.stat(file.url)
-            if (
-                now is None
-                or now.size != file.size
-                or (
-                    now.version != file.version
-                    and not file.version.startswith(storage.UNKNOWN_VERSION)
-                )
-            ):
+            if storage.has_changed(file.url, file.size, file.version):
                 raise TokenmillError(f"{file.name} changed while it was being read. Run again.")

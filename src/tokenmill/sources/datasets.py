@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from tokenmill import storage
+from tokenmill import storage, web
 from tokenmill.errors import TokenmillError, nearest, require
 from tokenmill.sources.files import File, file_of, split_extension
 from tokenmill.sources.reader import count_records
@@ -33,7 +33,7 @@ def dataset_files(source: Source) -> list[File]:
     path = os.path.expanduser(paths_of(source)[0].removeprefix("hf:"))
     spec = source.split or "train"
     with loading(path):
-        splits = _Splits(datasets, path, source)
+        splits = web.patiently(lambda: _Splits(datasets, path, source))
         names = splits.names() if spec == "all" else re.findall(r"(?:^|\+)\s*([\w.]+)", spec)
         if not all(re.fullmatch(r"[\w.]+(\[.*)?", term.strip()) for term in spec.split("+")):
             raise TokenmillError(
@@ -85,16 +85,19 @@ class _Splits:
 
     def names(self) -> list[str]:
         builder: Any = self._builder
-        return [str(name) for name in self._saved or builder.config.data_files]
+        return [str(n) for n in self._saved or builder.config.data_files or builder.info.splits]
 
     def files(self, split: str) -> list[File]:
         if split not in self._files:
             paths, format_ = self._locate(split)
-            self._files[split] = [self._file(storage.location(path), format_) for path in paths]
+            paths = list(map(storage.location, paths))
+            self._files[split] = [
+                self._file(path, entry, format_)
+                for path, entry in zip(paths, storage.stat_many(paths), strict=True)
+            ]
         return self._files[split]
 
-    def _file(self, path: str, format_: str) -> File:
-        entry = storage.stat(path)
+    def _file(self, path: str, entry: storage.Entry | None, format_: str) -> File:
         if entry is None:
             raise TokenmillError(f"The dataset lists {storage.public(path)}, which does not exist.")
         file = file_of(entry, path.rpartition("/")[2], format_)
@@ -107,13 +110,18 @@ class _Splits:
             return [file["filename"] for file in self._saved[split].cache_files], "arrow"
         builder: Any = self._builder
         config = builder.config
-        paths = list(config.data_files[split])
+        paths = list((config.data_files or {}).get(split, ()))  # offline, it has only its cache
         reshaped = any(getattr(config, key, None) for key in ("field", "columns", "filters"))
         plain = (
             builder.name in ("json", "parquet", "arrow")
             and getattr(config, "encoding", "utf-8") == "utf-8"
         )
-        if plain and not reshaped and all(split_extension(p)[0] == builder.name for p in paths):
+        if (
+            paths
+            and plain
+            and not reshaped
+            and all(split_extension(p)[0] == builder.name for p in paths)
+        ):
             return paths, builder.name
         builder.download_and_prepare(num_proc=self._source.num_proc)
         return [file["filename"] for file in builder.as_dataset(split).cache_files], "arrow"

@@ -32,8 +32,8 @@ class _Remote:
 
     closed = False
 
-    def __init__(self, url: str) -> None:
-        self._url, self._file = url, storage.open_binary(url)
+    def __init__(self, url: str, size: int) -> None:
+        self._url, self._file = url, storage.open_binary(url, size)
         self.seek, self.tell, self.close = self._file.seek, self._file.tell, self._file.close
 
     def read(self, size: int = -1) -> bytes:
@@ -55,7 +55,7 @@ def _opened(file: File) -> Iterator[Any]:
             path = copy.name
         with storage.failing_as("read", path):
             if storage.is_url(path):
-                source = pa.PythonFile(_Remote(path), "r")
+                source = pa.PythonFile(_Remote(path, file.size), "r")
             else:
                 opener = pa.OSFile if file.format == "parquet" else pa.memory_map
                 source = opener(os.fsencode(path))

@@ -17,6 +17,7 @@ REASONS = {
     "wrong_type": "a field of the wrong type",
     "function_failed": "the function raised an error",
     "too_large": "over --max-record-bytes",
+    "too_deep": "nested too deeply",
     "damaged_rows": "in a damaged stretch of a table",
     "damaged_file": "the unreadable rest of a damaged file, which may have held any number",
     "invalid_chat": "not a well-formed conversation",
