@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Modules are compiled as they are used, which is minutes quicker than compiling all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest lint
+.PHONY: demo test test-bare test-oldest lint
 
 # The manual is the example text, so nothing is downloaded but the dependencies.
 demo: .venv/core
@@ -14,6 +14,14 @@ demo: .venv/core
 
 test: .venv/test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# The wheel alone, as on a machine that has nothing else.
+test-bare: | $(BIN)/python
+	rm -rf build/bare build/wheel
+	$(BIN)/python -m pip wheel -q --no-deps -w build/wheel .
+	$(PYTHON) -m venv build/bare
+	build/bare/bin/python -m pip install -q --no-compile build/wheel/*.whl
+	build/bare/bin/python tests/bare_install.py
 
 # The core tests, offline, with each dependency at its declared lower bound.
 test-oldest: | $(BIN)/python
