@@ -15,7 +15,10 @@ from tokenmill import TokenmillError
 @pytest.mark.parametrize(
     "inputs",
     [
-        *([path] for path in ("data/**/*.jsonl", "data", "data/*/", "data/**", "*/**/v1/**/?.jsonl")),
+        *(
+            [path]
+            for path in ("data/**/*.jsonl", "data", "data/*/", "data/**", "*/**/v1/**/?.jsonl")
+        ),
         ["data/latest/a.jsonl", "data/v1"],
     ],
 )

@@ -21,8 +21,8 @@ from pathlib import Path
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError
-from tokenmill.store.lock import Busy, holding
 from tokenmill.storage import EXPORTED
+from tokenmill.store.lock import Busy, holding
 
 _SWAP = ".tokenmill-swap"
 _LOCK = ".tokenmill-exporting"

@@ -152,7 +152,10 @@ def _blocks(file: IO[bytes], lines_before: int) -> Iterator[bytes]:
     while lines := file.read(_BLOCK) + file.readline():
         if lines_before:
             rows = map(orjson.loads, lines.splitlines())
-            lines = b"".join(_json_line(r | {"line": r["line"] + lines_before}) for r in rows)
+            renumbered = bytearray()
+            for row in rows:
+                renumbered += _json_line(row | {"line": row["line"] + lines_before})
+            lines = bytes(renumbered)
         yield lines
 
 

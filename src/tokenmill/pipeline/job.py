@@ -19,7 +19,7 @@ from tokenmill.pipeline.options import Options
 from tokenmill.render.renderer import NO_DATE, Rendered, Renderer
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source, settings_of
-from tokenmill.store.manifest import VERSION, Receipt, TokenizerInfo
+from tokenmill.store.manifest import VERSION, EngineInfo, Receipt, TokenizerInfo
 from tokenmill.store.shard import ShardWriter, Table, table_of
 from tokenmill.store.workspace import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
@@ -44,7 +44,7 @@ class Facts:
     dtype: str
     tokenizer: TokenizerInfo
     side_files: dict[str, bytes]
-    engine: dict[str, str]
+    engine: EngineInfo
 
 
 class Job:
@@ -148,7 +148,7 @@ class Job:
             suffix=list(framing.suffix),
             files={name: xxhash.xxh3_128_hexdigest(data) for name, data in files.items()},
         )
-        engine = {"name": self._encoder().name, "why": self._encoder().why}
+        engine = EngineInfo(name=self._encoder().name, why=self._encoder().why)
         return Facts(id_type(tokenizer.vocab_size), info, side_files, engine)
 
     def batches(self, part: Part, advance: Advance) -> Batches[tuple[Rendered, bytes]]:
@@ -158,7 +158,7 @@ class Job:
         def convert(record: Any, notes: Counter[str]) -> tuple[tuple[Rendered, bytes], int]:
             kept = _json_line(renderer.contents.kept(record)) if source.keep else b""
             rendered = renderer.render(record, notes)
-            return (rendered, kept), sum(len(text.string) + len(kept) for text in rendered.texts)
+            return (rendered, kept), rendered.characters + len(kept)
 
         return Batches(part, source, renderer.contents.wanted, convert, advance)
 
@@ -170,21 +170,22 @@ class Job:
             for markers, records in groupby(batch, lambda record: record[2][0].markers):
                 encoder = self._encoder(markers)
                 encoder.parallel = self.threads and part.size >= _THREADS_PAY_FROM
-                documents = [
+                documents = (
                     (text, rendered.record_hash, file, line, kept)
                     for file, line, (rendered, kept) in records
                     for whole in rendered.texts
                     for text in self._pieces(whole, encoder, budget, notes)
-                ]
-                texts, record_hashes, files, lines, kept = zip(*documents, strict=True)
-                encoder.check(sample, texts)
-                tokens = encoder.documents(texts, self._framing, notes)
-                kinds = [text.trained is not None for text in texts]
-                yield (
-                    tokens,
-                    table_of(tokens, kinds, record_hashes, files, lines),
-                    kept if kept[0] else (),
                 )
+                while some := _next_few(documents):
+                    texts, record_hashes, files, lines, kept = zip(*some, strict=True)
+                    encoder.check(sample, texts)
+                    tokens = encoder.documents(texts, self._framing, notes)
+                    kinds = [text.trained is not None for text in texts]
+                    yield (
+                        tokens,
+                        table_of(tokens, kinds, record_hashes, files, lines),
+                        kept if kept[0] else (),
+                    )
 
     def run(self, part: Part, advance: Advance) -> Receipt:
         key, batches = self.key(part), self.batches(part, advance)
@@ -209,6 +210,17 @@ class Job:
         return receipt
 
 
+def _next_few(documents: Iterator[Any]) -> list[Any]:
+    """One record can give more documents than memory holds."""
+    few, characters = [], 0
+    for document in documents:
+        few.append(document)
+        characters += len(document[0].string)
+        if characters >= 2 << 20:
+            break
+    return few
+
+
 def budget_of(source: Source, most: int) -> Budget:
     return Budget.checked(
         most, source.min_tokens, source.overlap, source.close_early, source.language
@@ -218,7 +230,8 @@ def budget_of(source: Source, most: int) -> Budget:
 def _json_line(columns: dict[str, Any]) -> bytes:
     options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
     try:
-        return orjson.dumps(columns, default=str, option=options)
+        # A copy, since what orjson returns holds on to 4 kB however short it is.
+        return bytes(memoryview(orjson.dumps(columns, default=str, option=options)))
     except TypeError as error:
         raise BadRecord(
             "wrong_type", f"a --keep field cannot be stored as JSON ({error})"

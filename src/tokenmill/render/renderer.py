@@ -1,9 +1,10 @@
 """From a record to the Texts of its documents."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xxhash
@@ -23,8 +24,13 @@ NO_DATE = "2000-01-01"
 """For a template that does not print the date, or a rendering that is not kept."""
 
 
+_HELD_CHARACTERS = 1 << 22
+
+
 class Rendered(NamedTuple):
-    texts: list[Text]
+    texts: Iterable[Text]
+    """To be gone through once."""
+    characters: int
     record_hash: int
     markers: frozenset[str] = frozenset()
     """Added tokens that must stay text in these Texts' data, as special ones do."""
@@ -45,28 +51,40 @@ class Renderer:
         """Raises LeftOut or BadRecord."""
         content, dialect = self.contents.of(record)
         if isinstance(content, Text):
-            rendered = Rendered([content], xxhash.xxh3_64_intdigest(utf8_of(content.string)))
+            record_hash = xxhash.xxh3_64_intdigest(utf8_of(content.string))
+            rendered = Rendered([content], len(content.string), record_hash)
         else:
             rendered = self._chat(content, notes)
             notes["nulls_dropped"] += content.lost_nulls
         if dialect != "text":
             notes[f"read_as_{dialect}"] += 1
         if self._source.control_tokens == "parse":
-            for text in rendered.texts:
-                text.data = ()
+            return rendered._replace(texts=(replace(text, data=()) for text in rendered.texts))
         return rendered
 
     def _chat(self, conversation: Conversation, notes: Counter[str]) -> Rendered:
         serialized, chat_format = conversation.serialized(), self._formats.of(conversation)
         train_all = self._source.train_on == "all"
         mine: Counter[str] = Counter() if self._source.per_turn else notes
-        texts = [
-            chat_format.render(c, serialized, train_all, mine)
-            for c in self._documents(conversation)
-        ]
+        held: list[Text] = []
+        characters = count = 0
+        for document in self._documents(conversation):
+            text = chat_format.render(document, serialized, train_all, mine)
+            if characters < _HELD_CHARACTERS:
+                held.append(text)
+            characters += len(text.string)
+            count += 1
         if mine is not notes:
             notes.update(mine)
-        return Rendered(texts, xxhash.xxh3_64_intdigest(serialized), chat_format.markers)
+        texts: Iterable[Text] = held
+        if count > len(held):
+            # A document for each turn takes the square of a chat's size. All have proved sound, as
+            # a record is used whole or not at all, and are now rendered again when they are needed.
+            rest = islice(self._documents(conversation), len(held), None)
+            again = (chat_format.render(each, serialized, train_all, Counter()) for each in rest)
+            texts = chain(held, again)
+        record_hash = xxhash.xxh3_64_intdigest(serialized)
+        return Rendered(texts, characters, record_hash, chat_format.markers)
 
     def _documents(self, conversation: Conversation) -> Iterator[Conversation]:
         source, messages = self._source, conversation.messages

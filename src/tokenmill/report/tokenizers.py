@@ -140,7 +140,9 @@ def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
         warnings += [
             f"Some {accounts.WARNINGS[note]}." for note in notes if note in accounts.WARNINGS
         ]
-        ((ids, mask),) = Encoder(tokenizer, "reference", rendered.markers).encode(rendered.texts)
+        ((ids, mask),) = Encoder(tokenizer, "reference", rendered.markers).encode(
+            list(rendered.texts)
+        )
         return "trains " + marked(tokenizer, ids, mask, colour=False).replace("\n", "\\n")
     warnings.append(problem)
     return "the template cannot be used"

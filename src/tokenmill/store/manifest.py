@@ -60,6 +60,11 @@ class TokenizerInfo(TypedDict):
     files: dict[str, str]
 
 
+class EngineInfo(TypedDict):
+    name: str
+    why: str
+
+
 class PassedOver(TypedDict):
     count: int
     first: list[str]
@@ -77,7 +82,7 @@ class Manifest(TypedDict):
     version: int
     dtype: str
     tokenizer: TokenizerInfo
-    engine: dict[str, str]
+    engine: EngineInfo
     date: str | None
     sources: list[SourceInfo]
     parts: list[PartInfo]
@@ -118,8 +123,24 @@ def read_manifest(folder: str) -> Manifest:
             raise TokenmillError(f"{name} is an export. Name the corpus that it was made from.")
         raise TokenmillError(f"There is no corpus in {name}. Make one with `tokenmill build`.")
     check_version(content, folder)
-    if missing := Manifest.__required_keys__ - content.keys():
+    if damage := damage_in(content, Manifest):
         raise TokenmillError(
-            f"{name}/{MANIFEST} is damaged: it lacks {', '.join(sorted(missing))}."
+            f"{name}/{MANIFEST} is damaged: {damage}. Run the same `tokenmill build` again; it "
+            "keeps the finished parts."
         )
     return content  # type: ignore[return-value]
+
+
+def damage_in(content: Any, kind: type) -> str | None:
+    """What keeps the content from being a `kind`, at any depth. Further keys do no harm."""
+    import msgspec
+
+    try:
+        with collector_paused():
+            msgspec.convert(content, kind)
+    except msgspec.ValidationError as error:
+        return str(error)
+    sources = range(len(content.get("sources", ())))
+    if any(part["source"] not in sources for part in content.get("parts", ())):
+        return "a part is of a source that it does not list"
+    return None

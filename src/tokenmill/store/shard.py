@@ -75,7 +75,7 @@ class _OpenShard:
         if columns:
             table["columns_end"] = np.cumsum([len(line) for line in columns]) + self._columns_size
             self._columns_size = int(table["columns_end"][-1])
-            self._columns += columns
+            self._columns.append(b"".join(columns))
         if mask is not None and table["kind"].any():
             self._masks.append((self.tokens, mask))
         self._tables.append(table)

@@ -21,6 +21,7 @@ from tokenmill.store.manifest import (
     Manifest,
     Receipt,
     check_version,
+    damage_in,
     read_ours,
 )
 from tokenmill.store.shard import checksum
@@ -56,6 +57,10 @@ class Workspace:
         """The manifest, or what an unfinished build noted in its place."""
         if self.previous:
             check_version(self.previous, folder)
+            if self._manifest and damage_in(self._manifest, Manifest):  # the receipts will do
+                date = self.previous.get("date")
+                self.previous = {"date": date if isinstance(date, str) else None}
+                self._manifest = None
         elif not any(self._ours(SHARDS)):  # with shards, it is a corpus that lost its manifest
             for path in [*self._ours(""), *self._ours(TOKENIZER), *islice(self._ours(RECEIPTS), 1)]:
                 # Another share of a job array may have begun just now.
@@ -83,6 +88,8 @@ class Workspace:
                     storage.read(f"{self.folder}/{RECEIPTS}/{key}.json")
                 )
             except orjson.JSONDecodeError:
+                return None
+            if key not in committed and damage_in(receipt, Receipt):
                 return None
             for shard in receipt["shards"]:
                 if sizes.get(shard["name"]) != shard["size"]:

@@ -1,5 +1,6 @@
 """Where a chat template comes from, and which one a conversation gets."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any
 import orjson
 
 from tokenmill import storage
-from tokenmill.errors import BadRecord, TokenmillError
+from tokenmill.errors import BadRecord, TokenmillError, utf8_of
 from tokenmill.render.chat.conversation import Conversation
 from tokenmill.render.chat.format import ChatFormat
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -69,7 +70,7 @@ class ChatFormats:
         name = "tool_use" if conversation.tools and "tool_use" in self._templates else "default"
         if not conversation.variables:
             return self._made(name, b"{}")
-        own = orjson.dumps(conversation.variables)
+        own = utf8_of(json.dumps(conversation.variables, ensure_ascii=False, default=str))
         try:
             made = self._made(name, own)
         except TokenmillError as error:
@@ -86,7 +87,7 @@ class ChatFormats:
                 "template. Give one with --chat-template FILE, or use the built-in ChatML with "
                 "--chat-template chatml --add-token."
             )
-        merged = self._variables | orjson.loads(variables)
+        merged = self._variables | json.loads(variables)
         return ChatFormat(self._templates[name], self._tokenizer, merged, self._date)
 
 
