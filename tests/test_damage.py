@@ -83,3 +83,8 @@ def test_turns_that_are_rendered_again_are_the_same(corpus_of, monkeypatch):
     monkeypatch.setattr(renderer, "_HELD_CHARACTERS", 900)
     again = corpus_of([chat], "again", per_turn=True, **CHATML)
     assert [d.hash for d in again] == [d.hash for d in held] and len(held) == 10
+
+
+def test_a_kept_integer_past_64_bits_is_exact(corpus_of):
+    corpus = corpus_of([{"text": "a", "id": 10**21 + 1}, {"text": "b", "id": 2}], keep="id")
+    assert corpus.column("id").tolist() == [10**21 + 1, 2] and corpus[1].columns == {"id": 2}

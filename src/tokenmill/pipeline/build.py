@@ -18,6 +18,7 @@ from tokenmill.pipeline.job import Facts, Job
 from tokenmill.pipeline.local import local_executor
 from tokenmill.pipeline.options import Options, resolve
 from tokenmill.pipeline.progress import showing_progress
+from tokenmill.pipeline.stale import BEHAVIOUR, StaleParts
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Inputs, Source, settings_of
 from tokenmill.store import accounts
@@ -137,6 +138,12 @@ class _Builder:
         done = {} if self._overwrite else workspace.finished(keys)
         if job.options.engine == "reference":
             done = {key: receipt for key, receipt in done.items() if not receipt["fast"]}
+        stale = StaleParts(job.output, job.tokenizer, job.sources)
+        for key, part in zip(keys, self._parts, strict=True):
+            if key in done and stale.includes(part, done[key]):
+                del done[key]
+            elif key in done:
+                done[key]["behaviour"] = BEHAVIOUR
         waiting = {
             key: part for key, part in zip(keys, self._parts, strict=True) if key not in done
         }

@@ -1,5 +1,6 @@
 """The job for one part: records in, shards out. Every executor runs this."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,10 +13,11 @@ import xxhash
 
 from tokenmill import storage
 from tokenmill.chunking.chunker import Budget, cuts
-from tokenmill.errors import BadRecord, check_at_least
+from tokenmill.errors import BadRecord, check_at_least, utf8_of
 from tokenmill.pipeline.fingerprint import fingerprint
 from tokenmill.pipeline.inputs import Advance, Batches
 from tokenmill.pipeline.options import Options
+from tokenmill.pipeline.stale import BEHAVIOUR
 from tokenmill.render.renderer import NO_DATE, Rendered, Renderer
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source, settings_of
@@ -27,8 +29,7 @@ from tokenmill.tokenizer.guard import Sample
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text, Tokens
 
-# Raise this whenever a change makes the same inputs and settings give other shards.
-_BEHAVIOUR = 1
+_KEY_VERSION = 1  # raising it has every part built again; `stale` can be more sparing
 # These choose files or label them. What they do to a part shows in the part itself.
 _NOT_IN_KEYS = {
     "name", "weight", "part_bytes", "input_format", "config", "data_dir", "data_files", "revision",
@@ -66,7 +67,7 @@ class Job:
         self._encoders: dict[frozenset[str], Encoder] = {}
         shared = [
             VERSION,
-            _BEHAVIOUR,
+            _KEY_VERSION,
             tokenizer.fingerprint,
             date,
             options.shard_tokens,
@@ -196,6 +197,7 @@ class Job:
         encoder = self._encoder()
         receipt = Receipt(
             key=key,
+            behaviour=BEHAVIOUR,
             engine=encoder.name,
             fast=encoder.fast is not None,
             lines=batches.reader.lines,
@@ -233,6 +235,8 @@ def _json_line(columns: dict[str, Any]) -> bytes:
         # A copy, since what orjson returns holds on to 4 kB however short it is.
         return bytes(memoryview(orjson.dumps(columns, default=str, option=options)))
     except TypeError as error:
+        if "64-bit" in str(error):
+            return utf8_of(json.dumps(columns, default=str, ensure_ascii=False) + "\n")
         raise BadRecord(
             "wrong_type", f"a --keep field cannot be stored as JSON ({error})"
         ) from None

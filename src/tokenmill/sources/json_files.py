@@ -80,11 +80,14 @@ def loads(text: str) -> Any:
     return _DECODER.decode(text)
 
 
+def has_long_number(data: bytes) -> bool:
+    return b"0" * 19 in data.translate(_DIGITS)
+
+
 def _may_be_rounded(value: Any, text: str | bytes) -> bool:
     """orjson makes a float of an integer past 64 bits."""
     if type(value) is not dict:
-        data = text if isinstance(text, bytes) else text.encode()
-        return b"0" * 19 in data.translate(_DIGITS)
+        return has_long_number(text if isinstance(text, bytes) else text.encode())
     for item in value.values():  # for a flat record, far quicker than a search of its text
         kind = type(item)
         if kind is list:

@@ -29,6 +29,8 @@ class Receipt(TypedDict):
     """What building one part gave. It holds no name, so it outlives a source's renaming."""
 
     key: str
+    behaviour: NotRequired[int]
+    """Which corrections it was built with. Version 0.1, which counts as 1, wrote none."""
     engine: str
     fast: bool
     lines: int

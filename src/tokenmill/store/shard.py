@@ -1,5 +1,6 @@
 """A shard's bytes: ids, mask, kept columns, then a table with a row for each document."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokenmill import storage
+from tokenmill.sources.json_files import has_long_number
 from tokenmill.store.manifest import SHARDS, ShardInfo
 from tokenmill.tokens import Ints, Mask, Tokens
 
@@ -170,9 +172,8 @@ class Shard:
         """The kept columns of documents `first` to `last`."""
         ends = self.table["columns_end"]
         lines = self.column_bytes[ends[first - 1] if first else 0 : ends[last - 1]].tobytes()
-        return [orjson.loads(line) for line in lines.splitlines()] or [
-            {} for _ in range(first, last)
-        ]
+        loads: Any = json.loads if has_long_number(lines) else orjson.loads  # which would round it
+        return list(map(loads, lines.splitlines())) or [{} for _ in range(first, last)]
 
 
 def table_start(info: ShardInfo) -> int:
