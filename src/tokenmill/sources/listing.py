@@ -146,7 +146,7 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
     if doubtful := sorted(set(visible) - data - metadata):
         log.warning(
             "Passed over %d file(s) in %s that are not data: %s",
-            *(len(doubtful), storage.public(path), some_of(doubtful)),
+            *(len(doubtful), some_of([path]), some_of(doubtful)),
         )
     return data
 
