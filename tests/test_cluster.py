@@ -19,9 +19,9 @@ from isolate import isolated
 from support import ROOT, files_in, prose, texts_of, unavailable, write_jsonl
 
 from tokenmill import Corpus, TokenmillError
-from tokenmill.pipeline.executors import Remote
-from tokenmill.storage import public
+from tokenmill.fs import public
 from tokenmill.store.lock import locked
+from tokenmill.workers.pool import Remote
 
 
 def test_ray_and_s3_in_a_network_of_their_own():

@@ -6,7 +6,7 @@ import pytest
 from support import ids_of, prose, shard_times
 
 from tokenmill import Corpus, TokenmillError
-from tokenmill.render import renderer
+from tokenmill.building import renderer
 
 CHATML = {"chat_template": "chatml", "add_token": True}
 

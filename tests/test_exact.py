@@ -11,10 +11,10 @@ from support import EOT, ids_of, odd_strings, prose, public_data, write_jsonl
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 import tokenmill
-from tokenmill.tokenizer import core
 from tokenmill.tokenizer.controls import any_of
 from tokenmill.tokenizer.convert import bpe_model
 from tokenmill.tokenizer.encoder import Encoder, Framing
+from tokenmill.tokenizer.engines import gigatoken
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Text
@@ -281,13 +281,13 @@ def test_the_pattern_takes_the_leftmost_longest_spelling():
 
 
 def break_the_engine(monkeypatch, on):
-    encode = core.Core.encode
+    encode = gigatoken.Core.encode
 
     def wrong(self, runs, parallel):
         results = encode(self, runs, parallel)
         return [ids[::-1] if on in run else ids for run, ids in zip(runs, results, strict=True)]
 
-    monkeypatch.setattr(core.Core, "encode", wrong)
+    monkeypatch.setattr(gigatoken.Core, "encode", wrong)
 
 
 def test_an_engine_that_is_wrong_at_the_start_is_not_used(monkeypatch, corpus_of, live):

@@ -10,8 +10,8 @@ from support import ids_of, odd_strings, prose
 from tokenmill import TokenmillError, load_tokenizer
 from tokenmill.tokenizer import patterns
 from tokenmill.tokenizer.encoder import Encoder
+from tokenmill.tokenizer.engines.gigatoken_config import byte_letters
 from tokenmill.tokenizer.load import read_tokenizer
-from tokenmill.tokenizer.restate import byte_letters
 from tokenmill.tokens import Text
 
 tiktoken = pytest.importorskip("tiktoken")

@@ -15,10 +15,10 @@ import pytest
 from tokenizers import Tokenizer
 
 import tokenmill
+from tokenmill.building.renderer import Renderer
+from tokenmill.chat.format import ChatFormat
+from tokenmill.chat.sandbox import Template
 from tokenmill.errors import LeftOut
-from tokenmill.render.chat.format import ChatFormat
-from tokenmill.render.chat.sandbox import Template
-from tokenmill.render.renderer import Renderer
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
 

@@ -14,7 +14,8 @@ from servers import Handler, serving
 from support import command, prose, shard_times, texts_of, write_jsonl
 
 import tokenmill
-from tokenmill import TokenmillError, web
+from tokenmill import TokenmillError
+from tokenmill.fs import web
 
 TEXTS = prose(300)
 

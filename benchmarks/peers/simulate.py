@@ -10,8 +10,8 @@ import types
 from concurrent.futures import Future
 
 import tokenmill
-from tokenmill.pipeline.cluster import RayExecutor
-from tokenmill.pipeline.job import Job
+from tokenmill.building.job import Job
+from tokenmill.workers.ray import RayExecutor
 
 PARTS, PART_BYTES = 100_000, 100_000_000
 out, tokenizer = sys.argv[1:]

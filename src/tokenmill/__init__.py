@@ -7,6 +7,7 @@ from tokenmill.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tokenmill import hf as hf
+    from tokenmill.building.build import build as build
     from tokenmill.chunking.chunker import chunk as chunk
     from tokenmill.corpus.batches import collate as collate
     from tokenmill.corpus.corpus import Corpus as Corpus
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from tokenmill.errors import TokenmillError as TokenmillError
     from tokenmill.exports.export import export as export
     from tokenmill.packing.planner import plan_rows as plan_rows
-    from tokenmill.pipeline.build import build as build
     from tokenmill.sources.source import Source as Source
     from tokenmill.tokenizer.load import load_tokenizer as load_tokenizer
     from tokenmill.tokenizer.tokenizer import Tokenizer as Tokenizer
@@ -29,7 +29,7 @@ _HOMES = {
     "Source": "sources.source",
     "Tokenizer": "tokenizer.tokenizer",
     "TokenmillError": "errors",
-    "build": "pipeline.build",
+    "build": "building.build",
     "check_isolation": "corpus.isolation",
     "chunk": "chunking.chunker",
     "collate": "corpus.batches",

@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError, check_choice, require
 from tokenmill.packing.planner import plan_rows
-from tokenmill.render.content import Contents
+from tokenmill.records.content import Contents
 from tokenmill.sources.datasets import loading
 from tokenmill.sources.source import Source
 from tokenmill.sources.streams import ColumnarRecord
@@ -178,7 +178,7 @@ def load_chat_dataset(
     over the whole row. EOS is added only where the template gives no terminator. A BOS or EOS that
     `tokenizer(text)` adds by itself is left out of `text`, so that the ids have one.
     """
-    from tokenmill.render.chat.templates import ChatFormats
+    from tokenmill.chat.templates import ChatFormats
 
     check_choice("kind", kind, ("instruct",))
     contents = Contents(Source(path, field=field, transform=transform))

@@ -24,9 +24,9 @@ from ray.cluster_utils import Cluster
 from support import command, ids_of, prose, write_jsonl
 
 import tokenmill
-from tokenmill import TokenmillError, storage
+from tokenmill import TokenmillError, fs
 from tokenmill.store.lock import locked
-from tokenmill.store.stored import _open
+from tokenmill.store.reader import _open
 
 PARTS = {"part_bytes": 8000}
 
@@ -246,7 +246,7 @@ def test_folder_markers_are_not_files(s3, bpe, tmp_path, caplog):
 
 
 def test_the_parts_of_an_upload_are_of_one_size_as_r2_demands(s3):
-    with storage.NewFile("s3://bucket/large") as file:
+    with fs.NewFile("s3://bucket/large") as file:
         for _ in range(5):
             file.write(bytes(33 << 20))
         file.commit()

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.cli import source_flags
 from tokenmill.cli.parsing import (
     Options,
@@ -78,7 +78,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(options: Options) -> None:
-    from tokenmill.pipeline.build import run_build
+    from tokenmill.building.build import run_build
     from tokenmill.report.samples import first_chat
     from tokenmill.report.statistics import of_build
     from tokenmill.store.manifest import read_manifest
@@ -98,7 +98,7 @@ def run(options: Options) -> None:
             if done.parts_built
             else "every part was already built"
         )
-    name = terminal.inert(storage.public(done.output))
+    name = terminal.inert(fs.public(done.output))
     if not done.committed:
         say([f"Built share {options['part_of']} of {name} in {done.seconds:,.1f} s ({work})"])
         say(["When every share is done, run the command without --part-of to commit the corpus."])
@@ -110,7 +110,7 @@ def run(options: Options) -> None:
 
 
 def dry_run(options: Options) -> None:
-    from tokenmill.pipeline.estimate import estimate
+    from tokenmill.building.estimate import estimate
     from tokenmill.report.samples import shown
 
     found = estimate(options.pop("inputs"), options)

@@ -32,7 +32,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(options: Options) -> None:
-    from tokenmill.pipeline.chunk_files import chunk_files
+    from tokenmill.building.chunk_files import chunk_files
 
     own = {key: options.pop(key) for key in ("max_tokens", "details") if key in options}
     style, inputs, output = progress_style(options), options.pop("inputs"), options.pop("output")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.cli.parsing import Options, command, in_colour, say
 from tokenmill.cli.selection_flags import add_selection
 from tokenmill.errors import TokenmillError
@@ -65,7 +65,7 @@ def inspect(options: Options) -> None:
             return
         say(
             [
-                terminal.inert(storage.public(", ".join(options["corpora"]))),
+                terminal.inert(fs.public(", ".join(options["corpora"]))),
                 *terminal.findings(found),
             ]
         )
@@ -79,9 +79,9 @@ def inspect(options: Options) -> None:
 
 
 def verify(options: Options) -> None:
-    from tokenmill.store.stored import MEND, Stored
+    from tokenmill.store.reader import MEND, Stored
 
-    stored = Stored(storage.location(options["corpus"]), check=False)
+    stored = Stored(fs.location(options["corpus"]), check=False)
     if problems := stored.problems():
         raise TokenmillError(
             "\n  ".join([f"The corpus in {stored.name} is damaged:", *problems]) + f"\n{MEND}"

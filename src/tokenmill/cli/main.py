@@ -10,8 +10,8 @@ from typing import Any
 from tokenmill.cli import build, chunk, export, inspect, tokenizer
 from tokenmill.cli.parsing import Parser
 from tokenmill.errors import TokenmillError
+from tokenmill.fs import public
 from tokenmill.report.terminal import inert
-from tokenmill.storage import public
 from tokenmill.version import __version__
 
 log = logging.getLogger("tokenmill")

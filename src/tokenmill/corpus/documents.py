@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError, nearest
+from tokenmill.store.reader import Stored
 from tokenmill.store.shard import KINDS, TABLE, Shard
-from tokenmill.store.stored import Stored
 from tokenmill.tokens import Encoded, Ints, Mask, offsets_of
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.corpus.corpus import Corpus, view_of
 from tokenmill.corpus.view import View, end_to_end, positions_of
 from tokenmill.errors import TokenmillError, nearest
@@ -130,14 +130,12 @@ def _divide(
 
 
 def _read_indices(path: str | os.PathLike[str]) -> Ints:
-    name = storage.location(path)
+    name = fs.location(path)
     try:
         if name.lower().endswith(".npy"):
-            with storage.open_binary(name) as file:
+            with fs.open_binary(name) as file:
                 return np.asarray(np.load(file, allow_pickle=False))
-        return np.array(
-            re.findall(r"[^\s,;\[\]]+", storage.read(name).decode("utf-8-sig")), np.int64
-        )
+        return np.array(re.findall(r"[^\s,;\[\]]+", fs.read(name).decode("utf-8-sig")), np.int64)
     except (ValueError, OverflowError, EOFError) as error:
         raise TokenmillError(
             f"--indices takes a .npy file, or a text file of whole numbers: {error}"

@@ -10,14 +10,14 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tokenmill import storage
-from tokenmill.collector import collector_paused
+from tokenmill import fs
 from tokenmill.corpus.documents import Document, Documents
 from tokenmill.errors import TokenmillError, nearest
+from tokenmill.gc_pause import collector_paused
 from tokenmill.packing.order import derived, permutation, scrambled
 from tokenmill.packing.plan import position
 from tokenmill.store.manifest import Manifest
-from tokenmill.store.stored import Stored
+from tokenmill.store.reader import Stored
 from tokenmill.tokens import Encoded, Ints, Mask, Tokens, offsets_of
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class View:
     @staticmethod
     def at(path: str | os.PathLike[str]) -> "View":
         with collector_paused():
-            return View(Documents([Stored(storage.location(path))]))
+            return View(Documents([Stored(fs.location(path))]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         function, *arguments = self._recipe or (View, self.documents, self._numbers)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from importlib import import_module
 from typing import Any
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.corpus.mixing import MixedRows, Share, log_repeats, mix_documents
 from tokenmill.corpus.rows import PackedRows, Packing, Rows, pack
 from tokenmill.corpus.selection import Corpora, Selection, choose
@@ -117,7 +117,7 @@ def export(
     write = getattr(
         import_module(f"tokenmill.exports.{'tables' if format in _TABLES else format}"), format
     )
-    shown = storage.location(output).rstrip("/") or "/"
+    shown = fs.location(output).rstrip("/") or "/"
     with staged(shown, overwrite) as folder:
         load = write(
             Request(

@@ -19,9 +19,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError
-from tokenmill.storage import EXPORTED
+from tokenmill.fs import EXPORTED
 from tokenmill.store.lock import Busy, holding
 
 _SWAP = ".tokenmill-swap"
@@ -31,13 +31,13 @@ _LOCK = ".tokenmill-exporting"
 @contextmanager
 def staged(output: str, overwrite: bool) -> Iterator[Path]:
     """An empty folder to write into. Its files are in `output` once the block has ended."""
-    if storage.is_url(output):
+    if fs.is_url(output):
         raise TokenmillError("An export is written to a local folder. Copy it from there.")
     final = Path(output).resolve()
     if final.is_file():
         raise TokenmillError(f"The output {output} is a file. An export is a folder.")
     stage = _in_place if final.exists() else _beside
-    with storage.failing_as("write", output), stage(final, output, overwrite) as folder:
+    with fs.failing_as("write", output), stage(final, output, overwrite) as folder:
         yield folder
         (folder / EXPORTED).write_text(json.dumps(sorted(_files(folder))))
 

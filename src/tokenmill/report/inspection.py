@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.corpus.mixing import mix_documents
 from tokenmill.corpus.selection import Chosen, Corpora, Selection, choose
 from tokenmill.corpus.view import View
@@ -34,7 +34,7 @@ def inspect(
     from tokenmill.report.page import COMMON_LENGTHS, page
 
     if html:
-        storage.check_writable(storage.location(html))
+        fs.check_writable(fs.location(html))
     chosen, view, mixture = selected(corpora, **selecting)
     lengths = seq_len or (COMMON_LENGTHS if html else ())
     found = statistics(view, lengths, ctx_len) | {
@@ -47,5 +47,5 @@ def inspect(
             "tokens": int(chosen.validation.lengths.sum()),
         }
     if html:
-        storage.write(storage.location(html), page(view, found, lengths[0], ctx_len).encode())
+        fs.write(fs.location(html), page(view, found, lengths[0], ctx_len).encode())
     return found

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenmill.storage import some_of
+from tokenmill.fs import some_of
 from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
 
 # Escape codes, and the marks that reorder text, would act on the terminal instead of showing.

@@ -7,15 +7,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from tokenmill.building.options import resolve
+from tokenmill.building.recipe import recipe_in
+from tokenmill.building.renderer import NO_DATE, Renderer
 from tokenmill.errors import LeftOut, TokenmillError, check_at_least
-from tokenmill.pipeline.options import resolve
-from tokenmill.pipeline.recipe import recipe_in
-from tokenmill.render.renderer import NO_DATE, Renderer
 from tokenmill.report.samples import marked
 from tokenmill.sources.source import Source
 from tokenmill.store import accounts
 from tokenmill.tokenizer.encoder import Encoder, framing_of
-from tokenmill.tokenizer.guard import PROBES
+from tokenmill.tokenizer.engines.crosscheck import PROBES
 from tokenmill.tokenizer.hub import hub_name
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from tokenmill import storage, web
+from tokenmill import fs
 from tokenmill.errors import TokenmillError, nearest, require
+from tokenmill.fs import web
 from tokenmill.sources.files import File, file_of, split_extension
 from tokenmill.sources.reader import count_records
 from tokenmill.sources.source import Source, paths_of
@@ -22,7 +23,7 @@ def loading(path: str) -> Iterator[None]:
         raise
     except Exception as error:  # datasets raises anything from KeyError to ConnectionError
         cause = f"{error} ({error.__cause__})" if error.__cause__ else str(error)
-        raise TokenmillError(storage.public(f"Cannot load dataset {path}: {cause}")) from None
+        raise TokenmillError(fs.public(f"Cannot load dataset {path}: {cause}")) from None
 
 
 def dataset_files(source: Source) -> list[File]:
@@ -90,16 +91,16 @@ class _Splits:
     def files(self, split: str) -> list[File]:
         if split not in self._files:
             paths, format_ = self._locate(split)
-            paths = list(map(storage.location, paths))
+            paths = list(map(fs.location, paths))
             self._files[split] = [
                 self._file(path, entry, format_)
-                for path, entry in zip(paths, storage.stat_many(paths), strict=True)
+                for path, entry in zip(paths, fs.stat_many(paths), strict=True)
             ]
         return self._files[split]
 
-    def _file(self, path: str, entry: storage.Entry | None, format_: str) -> File:
+    def _file(self, path: str, entry: fs.Entry | None, format_: str) -> File:
         if entry is None:
-            raise TokenmillError(f"The dataset lists {storage.public(path)}, which does not exist.")
+            raise TokenmillError(f"The dataset lists {fs.public(path)}, which does not exist.")
         file = file_of(entry, path.rpartition("/")[2], format_)
         if self._base and file.name.startswith(self._base):
             return file._replace(name=self._label + file.name.removeprefix(self._base))

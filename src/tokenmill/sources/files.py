@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.sources.source import FORMATS
 
@@ -35,7 +35,7 @@ class File(NamedTuple):
 
 def split_extension(path: str) -> tuple[str | None, str | None]:
     """The format and compression that a name claims."""
-    return _claims(storage.public(path).rpartition("/")[2].partition(".")[2])
+    return _claims(fs.public(path).rpartition("/")[2].partition(".")[2])
 
 
 @lru_cache(maxsize=256)
@@ -46,11 +46,11 @@ def _claims(extensions: str) -> tuple[str | None, str | None]:
     return _FORMATS.get(words[-1]) if words else None, compression
 
 
-def file_of(entry: storage.Entry, relative: str, forced: str | None) -> File:
+def file_of(entry: fs.Entry, relative: str, forced: str | None) -> File:
     claimed, compression = split_extension(entry.path)
-    name = storage.printable(storage.public(entry.path))
+    name = fs.printable(fs.public(entry.path))
     if entry.problem:
-        raise storage.StorageError(f"Cannot read {name}: {entry.problem}.")
+        raise fs.StorageError(f"Cannot read {name}: {entry.problem}.")
     format_ = _FORMATS.get(forced, forced) if forced else claimed
     if format_ is None:
         if name.lower().endswith((".yaml", ".yml")):
@@ -59,10 +59,10 @@ def file_of(entry: storage.Entry, relative: str, forced: str | None) -> File:
             f"Cannot tell the format of {name} from its name. "
             f"Pass --input-format with one of {', '.join(FORMATS)}."
         )
-    if format_ == "parquet" and compression and storage.read(entry.path, 0, 4) == b"PAR1":
+    if format_ == "parquet" and compression and fs.read(entry.path, 0, 4) == b"PAR1":
         compression = None  # pandas' habit: x.parquet.gzip names the codec inside
     return File(
-        storage.absolute(entry.path),
+        fs.absolute(entry.path),
         name,
         relative,
         entry.size,

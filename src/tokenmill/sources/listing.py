@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError
+from tokenmill.fs import EXPORTED, Entry, some_of
 from tokenmill.sources.files import File, file_of, split_extension
 from tokenmill.sources.source import FORMATS, Source, paths_of
-from tokenmill.storage import EXPORTED, Entry, some_of
 
 log = logging.getLogger("tokenmill")
 
@@ -40,10 +40,10 @@ def list_files(source: Source, output: str | None = None) -> Listing:
     """In the order given; folders and globs in natural order. The `output`'s own are not listed."""
     chosen: list[tuple[str, Entry]] = []
     passed_over: list[str] = []
-    for path in map(storage.location, paths_of(source)):
-        is_remote_glob = storage.is_url(path) and _WILDCARD.search(storage.public(path))
-        if entry := None if is_remote_glob else storage.stat(path):
-            chosen.append((_base(storage.public(path)), entry))
+    for path in map(fs.location, paths_of(source)):
+        is_remote_glob = fs.is_url(path) and _WILDCARD.search(fs.public(path))
+        if entry := None if is_remote_glob else fs.stat(path):
+            chosen.append((_base(fs.public(path)), entry))
             continue
         found = _below(path, output)
         names = _data_among(found, source.input_format, path)
@@ -62,7 +62,7 @@ def list_files(source: Source, output: str | None = None) -> Listing:
         for index, (name, entry) in enumerate(chosen)
         if index not in again
     ]
-    return Listing(files, [storage.printable(storage.public(path)) for path in passed_over])
+    return Listing(files, [fs.printable(fs.public(path)) for path in passed_over])
 
 
 def _base(name: str) -> str:
@@ -73,14 +73,14 @@ def _repeats(entries: list[Entry]) -> set[int]:
     """The indices of those that lead to another's file. A file's own name is the one kept."""
     by_inode: dict[int | str, list[int]] = defaultdict(list)
     for index, entry in enumerate(entries):
-        by_inode[entry.inode or storage.absolute(entry.path)].append(index)
+        by_inode[entry.inode or fs.absolute(entry.path)].append(index)
     again = set()
     for indices in (group for group in by_inode.values() if len(group) > 1):
         by_target = defaultdict(list)
         for index in indices:
             path = entries[index].path
-            target = path if storage.is_url(path) else os.path.realpath(path)
-            by_target[target].append((storage.absolute(path) != target, index))
+            target = path if fs.is_url(path) else os.path.realpath(path)
+            by_target[target].append((fs.absolute(path) != target, index))
         again |= {index for same in by_target.values() for _, index in sorted(same)[1:]}
     return again
 
@@ -89,7 +89,7 @@ def _split_glob(path: str) -> tuple[str, str]:
     """The folder, and the pattern in it. A local folder named `a[1]` is itself, not a pattern."""
     start = 0
     while wildcard := _WILDCARD.search(path, start):
-        if storage.is_url(path) and not _WILDCARD.search(storage.public(path)):
+        if fs.is_url(path) and not _WILDCARD.search(fs.public(path)):
             break  # the question mark of a query
         start = (path + "/").index("/", wildcard.start())
         if not os.path.isdir(path[:start]):
@@ -101,7 +101,7 @@ def _split_glob(path: str) -> tuple[str, str]:
 def _below(path: str, output: str | None) -> dict[str, Entry]:
     """What a folder holds or a glob matches, by the name below the folder."""
     root, pattern = _split_glob(path)
-    entries = storage.matching(root, pattern) if pattern else storage.walk(path)
+    entries = fs.matching(root, pattern) if pattern else fs.walk(path)
     if not entries:
         if pattern:
             problem = "matches no file"
@@ -111,12 +111,12 @@ def _below(path: str, output: str | None) -> dict[str, Entry]:
             problem = "is a pipe or device, which cannot be read in parts. Save it to a file"
         else:
             problem = "does not exist"
-        raise TokenmillError(f"Input {storage.public(path)} {problem}.")
+        raise TokenmillError(f"Input {fs.public(path)} {problem}.")
     found = {entry.path.removeprefix(root): entry for entry in entries}
     if output:  # it may be unfinished, with no shard yet to know it by
-        inside = storage.absolute(output) + "/"
+        inside = fs.absolute(output) + "/"
         for name, entry in list(found.items()):
-            own = storage.absolute(entry.path) if _OUTPUT.search(name) else ""
+            own = fs.absolute(entry.path) if _OUTPUT.search(name) else ""
             if own.startswith(inside) and _OUTPUT.fullmatch(own, len(inside)):
                 del found[name]
     return found
@@ -130,7 +130,7 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
     readable = [
         name
         for name in visible
-        if found[name].problem != storage.NOT_A_FILE and not _WORK_FOLDER.search(name)
+        if found[name].problem != fs.NOT_A_FILE and not _WORK_FOLDER.search(name)
     ]
     metadata = {name for name in readable if _METADATA.fullmatch(_base(name))}
     pattern = _split_glob(path)[1]
@@ -140,7 +140,7 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
         data = _of_known_formats([name for name in readable if name not in metadata], forced)
     if not data:
         raise TokenmillError(
-            f"Input {storage.public(path)} holds no file of a known format ({', '.join(FORMATS)}). "
+            f"Input {fs.public(path)} holds no file of a known format ({', '.join(FORMATS)}). "
             "To read files whatever their names, pass --input-format."
         )
     if doubtful := sorted(set(visible) - data - metadata):
@@ -167,7 +167,7 @@ def _of_exports(found: dict[str, Entry], visible: list[str]) -> set[str]:
         return set()
     root = found[visible[0]].path.removesuffix(visible[0])
     marks: Iterable[str] = [name for name in found if _base(name) == EXPORTED]
-    if not marks and not storage.is_url(root):  # a glob does not list it
+    if not marks and not fs.is_url(root):  # a glob does not list it
         folders = {name.rpartition("/")[0] for name in visible}
         folders |= {folder.rpartition("/")[0] for folder in folders}
         possible = (f"{folder}/{EXPORTED}".lstrip("/") for folder in folders)
@@ -175,7 +175,7 @@ def _of_exports(found: dict[str, Entry], visible: list[str]) -> set[str]:
     written = {
         mark.removesuffix(EXPORTED) + name
         for mark in marks
-        for name in re.findall(r'"([^"]+)"', storage.read(root + mark).decode(errors="replace"))
+        for name in re.findall(r'"([^"]+)"', fs.read(root + mark).decode(errors="replace"))
     }
     return set() if written.issuperset(visible) else written
 

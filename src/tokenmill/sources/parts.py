@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.sources.files import File
 from tokenmill.sources.sniffing import is_json_lines
 from tokenmill.sources.source import Source
@@ -105,7 +105,7 @@ def _has_a_record_a_line(file: File, source: Source) -> bool:
 def _row_ranges(file: File, source: Source) -> Iterator[Piece]:
     from tokenmill.sources import tables
 
-    if file.format == "arrow" and storage.is_url(file.url):
+    if file.format == "arrow" and fs.is_url(file.url):
         return  # finding its batches would download it
     try:
         groups = tables.groups(file)

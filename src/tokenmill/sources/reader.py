@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import BadRecord
 from tokenmill.sources import json_files, streams, text_files
 from tokenmill.sources.csv_files import read_csv
@@ -76,7 +76,7 @@ class PartReader:
         is_small = file.size <= min(_SMALL_TEXT, source.max_record_bytes) and not file.compression
         if not (is_one_text and is_small):
             return self._stream(piece)
-        data = storage.read(file.url)  # a stream takes longer to set up than this does to read
+        data = fs.read(file.url)  # a stream takes longer to set up than this does to read
         streams.check_start(data, file, source.encoding)
         return [(1, streams.as_text(io.BytesIO(data), source.encoding).read())]
 

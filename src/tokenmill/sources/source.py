@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError, check_at_least, check_choice, nearest
 
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
@@ -234,7 +234,7 @@ def _named(sources: list[Source]) -> list[Source]:
     taken = set(given)
     for i, source in enumerate(sources):
         if not source.name:
-            name = stem = storage.printable(_default_name(paths_of(source)))
+            name = stem = fs.printable(_default_name(paths_of(source)))
             for copy in range(2, len(sources) + 2):
                 name = f"{stem}-{copy}" if name in taken else name
             taken.add(name)
@@ -244,7 +244,7 @@ def _named(sources: list[Source]) -> list[Source]:
 
 def _default_name(paths: list[str]) -> str:
     """A lone file's stem, or else the name of the folder that holds them."""
-    names = [storage.public(path).removeprefix("hf:").split("/") for path in paths]
+    names = [fs.public(path).removeprefix("hf:").split("/") for path in paths]
     words = os.path.commonprefix(names)
     plain = [word.partition(".")[0] for word in words if not set(word) & set("*[?")]
     return next((word for word in reversed(plain) if word), "data")

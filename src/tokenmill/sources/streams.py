@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, AnyStr
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import UNDECODABLE, BadRecord, TokenmillError
 from tokenmill.sources.files import File
 
@@ -60,7 +60,7 @@ class Raw(io.RawIOBase):
 
     def __init__(self, file: File, start: int = 0, stop: int | None = None) -> None:
         self._url = file.url
-        self._file = storage.open_binary(file.url)
+        self._file = fs.open_binary(file.url)
         self._file.seek(start)
         self._size = (file.size if stop is None else stop) - start
         self.consumed = 0
@@ -79,12 +79,10 @@ class Raw(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if self.consumed == self._size:
             return 0
-        with storage.failing_as("read", self._url):
+        with fs.failing_as("read", self._url):
             count: int = self._file.readinto(memoryview(buffer)[: self._size - self.consumed])  # type: ignore[attr-defined]
         if not count:
-            raise storage.StorageError(
-                f"{storage.public(self._url)} shrank while it was being read."
-            )
+            raise fs.StorageError(f"{fs.public(self._url)} shrank while it was being read.")
         self.consumed += count
         return count
 
@@ -99,7 +97,7 @@ def next_line_start(file: File, position: int, give_up_at: int) -> int:
     """The first start of a line at or after `position`, or `give_up_at` if that comes sooner."""
     step = 1 << 16
     while 0 < position < give_up_at:
-        block = storage.read(file.url, position - 1, min(position - 1 + step, file.size))
+        block = fs.read(file.url, position - 1, min(position - 1 + step, file.size))
         if (found := block.find(b"\n")) >= 0:
             return min(position + found, give_up_at)
         position, step = position + step, min(step * 4, 1 << 24)
@@ -142,7 +140,7 @@ class _Streams(io.RawIOBase):
 
 @contextmanager
 def decompressed(raw: Raw, file: File, buffer_size: int = 0) -> Iterator[IO[bytes]]:
-    buffer_size = buffer_size or ((8 << 20) if storage.is_url(file.url) else (1 << 20))
+    buffer_size = buffer_size or ((8 << 20) if fs.is_url(file.url) else (1 << 20))
     with io.BufferedReader(raw, min(max(file.size, 1), buffer_size)) as stored:
         raw.buffer = stored
         stream: Any

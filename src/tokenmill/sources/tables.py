@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import BadRecord
 from tokenmill.sources import arrow_values, streams
 from tokenmill.sources.files import File
@@ -33,11 +33,11 @@ class _Remote:
     closed = False
 
     def __init__(self, url: str, size: int) -> None:
-        self._url, self._file = url, storage.open_binary(url, size)
+        self._url, self._file = url, fs.open_binary(url, size)
         self.seek, self.tell, self.close = self._file.seek, self._file.tell, self._file.close
 
     def read(self, size: int = -1) -> bytes:
-        with storage.failing_as("read", self._url):
+        with fs.failing_as("read", self._url):
             return self._file.read(size)
 
 
@@ -49,12 +49,12 @@ def _opened(file: File) -> Iterator[Any]:
             copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="tokenmill-"))
             with streams.decompressed(streams.Raw(file), file) as stream:
                 while block := stream.read(shutil.COPY_BUFSIZE):  # type: ignore[attr-defined]
-                    with storage.failing_as("write", copy.name):
+                    with fs.failing_as("write", copy.name):
                         copy.write(block)
                         copy.flush()
             path = copy.name
-        with storage.failing_as("read", path):
-            if storage.is_url(path):
+        with fs.failing_as("read", path):
+            if fs.is_url(path):
                 source = pa.PythonFile(_Remote(path, file.size), "r")
             else:
                 opener = pa.OSFile if file.format == "parquet" else pa.memory_map

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from tokenmill.storage import some_of
+from tokenmill.fs import some_of
 from tokenmill.store.manifest import PartInfo
 
 REASONS = {

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import xxhash
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.store.shard import checksum
 
@@ -27,9 +27,9 @@ def fetched(url: str, expected: str) -> str | None:
         _make_room()
         digest = xxhash.xxh3_128()
         with (
-            storage.open_binary(url) as remote,
-            storage.NewFile(path) as copy,
-            storage.failing_as("read", url),
+            fs.open_binary(url) as remote,
+            fs.NewFile(path) as copy,
+            fs.failing_as("read", url),
         ):
             while block := remote.read(32 << 20):
                 digest.update(block)
@@ -47,14 +47,10 @@ def _make_room() -> None:
     except ValueError:
         raise TokenmillError("TOKENMILL_CACHE_GB must be a number.") from None
     copies = []
-    for name, size in storage.sizes(folder()).items():
-        if (
-            len(name) == 36
-            and name.endswith(".bin")
-            and (entry := storage.stat(f"{folder()}/{name}"))
-        ):
+    for name, size in fs.sizes(folder()).items():
+        if len(name) == 36 and name.endswith(".bin") and (entry := fs.stat(f"{folder()}/{name}")):
             copies.append((int(entry.version), size, entry.path))
     for _, size, path in sorted(copies, reverse=True):
         room -= size
         if room < 0:
-            storage.remove([path])
+            fs.remove([path])

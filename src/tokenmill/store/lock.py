@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError, require_posix
 
 LOCK = ".tokenmill-lock"
@@ -38,7 +38,7 @@ def locked(folder: str, share: str = "") -> Iterator[None]:
     name = f"{LOCK}-{share}" if share else LOCK
     with ExitStack() as held:
         try:
-            file = None if storage.is_url(folder) else _flock(f"{folder}/{LOCK}", bool(share))
+            file = None if fs.is_url(folder) else _flock(f"{folder}/{LOCK}", bool(share))
             if file is None:
                 held.enter_context(_lease(folder, name, LOCK))
             else:
@@ -47,7 +47,7 @@ def locked(folder: str, share: str = "") -> Iterator[None]:
                     held.enter_context(holding(folder, name))
         except Busy as busy:
             raise TokenmillError(
-                f"Another build is writing to {storage.public(folder)}. Wait for it, or choose "
+                f"Another build is writing to {fs.public(folder)}. Wait for it, or choose "
                 f"another output.{busy.more}"
             ) from None
         yield
@@ -66,7 +66,7 @@ def holding(folder: str, name: str) -> Iterator[None]:
         try:
             yield
         finally:
-            storage.remove([path])
+            fs.remove([path])
 
 
 def _flock(path: str, shared: bool) -> IO[bytes] | None:
@@ -74,7 +74,7 @@ def _flock(path: str, shared: bool) -> IO[bytes] | None:
     require_posix()
     import fcntl
 
-    with storage.failing_as("write", os.path.dirname(path)), ExitStack() as on_failure:
+    with fs.failing_as("write", os.path.dirname(path)), ExitStack() as on_failure:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         file = on_failure.enter_context(open(path, "a+b"))
         try:
@@ -120,23 +120,23 @@ def _lease(folder: str, name: str, whole: str) -> Iterator[None]:
     stop = threading.Event()
 
     def check() -> None:
-        for other in storage.sizes(folder):
+        for other in fs.sizes(folder):
             is_rival = other in (whole, name) or (name == whole and other.startswith(f"{whole}-"))
             if not is_rival:
                 continue
             try:
-                lease = json.loads(storage.read(f"{folder}/{other}"))
+                lease = json.loads(fs.read(f"{folder}/{other}"))
             except ValueError:  # released meanwhile, or the empty file of a `flock`
                 continue
             if lease["id"] != id_ and _is_alive(lease):
                 raise Busy(f" If it has died, its claim ends within {_LEASE_SECONDS} seconds.")
 
     def renew() -> None:
-        storage.write(f"{folder}/{name}", json.dumps(mine | {"time": time.time()}).encode())
+        fs.write(f"{folder}/{name}", json.dumps(mine | {"time": time.time()}).encode())
 
     def keep() -> None:
         while not stop.wait(_LEASE_SECONDS / 6):
-            with suppress(storage.StorageError):
+            with suppress(fs.StorageError):
                 renew()
 
     with ExitStack() as held:
@@ -154,5 +154,5 @@ def _lease(folder: str, name: str, whole: str) -> Iterator[None]:
         finally:
             stop.set()
             keeper.join()
-            with suppress(storage.StorageError):
-                storage.remove([f"{folder}/{name}"])
+            with suppress(fs.StorageError):
+                fs.remove([f"{folder}/{name}"])

@@ -4,9 +4,9 @@ from typing import Any, NotRequired, TypedDict
 
 import orjson
 
-from tokenmill import storage
-from tokenmill.collector import collector_paused
+from tokenmill import fs
 from tokenmill.errors import TokenmillError
+from tokenmill.gc_pause import collector_paused
 
 FORMAT, VERSION = "tokenmill-corpus", 1
 MANIFEST, UNFINISHED = "manifest.json", "unfinished.json"
@@ -92,11 +92,11 @@ class Manifest(TypedDict):
 
 def read_ours(path: str) -> dict[str, Any] | None:
     """The JSON object at `path`, if tokenmill wrote it."""
-    if storage.stat(path) is None:
+    if fs.stat(path) is None:
         return None
     try:
         with collector_paused():
-            content = orjson.loads(storage.read(path))
+            content = orjson.loads(fs.read(path))
     except orjson.JSONDecodeError:
         return None
     return content if isinstance(content, dict) and content.get("format") == FORMAT else None
@@ -105,23 +105,23 @@ def read_ours(path: str) -> dict[str, Any] | None:
 def check_version(content: dict[str, Any], folder: str) -> None:
     if content.get("version") != VERSION:
         raise TokenmillError(
-            f"{storage.public(folder)} has corpus format {content.get('version')}, and this "
+            f"{fs.public(folder)} has corpus format {content.get('version')}, and this "
             f"tokenmill reads up to {VERSION}. Upgrade tokenmill."
         )
 
 
 def read_manifest(folder: str) -> Manifest:
-    name = storage.public(folder)
+    name = fs.public(folder)
     content = read_ours(f"{folder}/{MANIFEST}")
     if content is None:
-        if storage.stat(f"{folder}/{UNFINISHED}"):
+        if fs.stat(f"{folder}/{UNFINISHED}"):
             raise TokenmillError(
                 f"The corpus in {name} is unfinished. Run the same `tokenmill build` again to "
                 "finish it; the work done so far is kept."
             )
-        if storage.stat(f"{folder}/{MANIFEST}"):
+        if fs.stat(f"{folder}/{MANIFEST}"):
             raise TokenmillError(f"{name}/{MANIFEST} is damaged or is not tokenmill's.")
-        if storage.stat(f"{folder}/{storage.EXPORTED}"):
+        if fs.stat(f"{folder}/{fs.EXPORTED}"):
             raise TokenmillError(f"{name} is an export. Name the corpus that it was made from.")
         raise TokenmillError(f"There is no corpus in {name}. Make one with `tokenmill build`.")
     check_version(content, folder)

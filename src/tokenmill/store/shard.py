@@ -10,7 +10,7 @@ import orjson
 import xxhash
 from numpy.typing import NDArray
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.sources.json_files import has_long_number
 from tokenmill.store.manifest import SHARDS, ShardInfo
 from tokenmill.tokens import Ints, Mask, Tokens
@@ -54,7 +54,7 @@ def table_of(
 
 class _OpenShard:
     def __init__(self, folder: str, name: str) -> None:
-        self.file = storage.NewFile(f"{folder}/{SHARDS}/{name}")
+        self.file = fs.NewFile(f"{folder}/{SHARDS}/{name}")
         self._name = name
         self._digest = xxhash.xxh3_128()
         self._size = self._columns_size = 0
@@ -182,7 +182,7 @@ def table_start(info: ShardInfo) -> int:
 
 def checksum(path: str) -> str:
     digest = xxhash.xxh3_128()
-    with storage.open_binary(path) as file, storage.failing_as("read", path):
+    with fs.open_binary(path) as file, fs.failing_as("read", path):
         while block := file.read(8 << 20):
             digest.update(block)
     return digest.hexdigest()

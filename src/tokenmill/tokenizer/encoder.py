@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.errors import TokenmillError
-from tokenmill.tokenizer import fast, guard
 from tokenmill.tokenizer.controls import Controls, Marked
-from tokenmill.tokenizer.core import NAME, Core
-from tokenmill.tokenizer.reference_engine import ReferenceEngine
-from tokenmill.tokenizer.restate import Unsupported
+from tokenmill.tokenizer.engines import bpe, crosscheck
+from tokenmill.tokenizer.engines.gigatoken import NAME, Core
+from tokenmill.tokenizer.engines.gigatoken_config import Unsupported
+from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
 from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Encoded, Ints, Mask, Text, Tokens, clip_spans, offsets_of
@@ -86,7 +86,7 @@ class Encoder:
         self.tokenizer = tokenizer
         self.controls = Controls(ids)
         self.reference = ReferenceEngine(reference, ids)
-        self.fast: fast.FastEngine | None = None
+        self.fast: bpe.FastEngine | None = None
         self.parallel = False
         """Whether the fast engine may use threads."""
         self.name, self.why = reference.library, "--engine reference was asked for"
@@ -100,11 +100,11 @@ class Encoder:
         if engine == "reference":
             return
         try:
-            candidate = fast.FastEngine(_core(tokenizer), reference.added, ids)
-            guard.compare(candidate, self.reference, self._probes())
+            candidate = bpe.FastEngine(_core(tokenizer), reference.added, ids)
+            crosscheck.compare(candidate, self.reference, self._probes())
         except Unsupported as reason:
             self.why = str(reason)
-        except guard.EngineMismatch as mismatch:
+        except crosscheck.EngineMismatch as mismatch:
             self.why = f"{NAME} differed from it on {mismatch}"
         else:
             self.fast, self.name = candidate, NAME
@@ -113,7 +113,7 @@ class Encoder:
     def _probes(self) -> list[Marked]:
         added = list(self.tokenizer.reference.added)
         around = [f"{token}a {token} b\n{token}\n" for token in added[:3] + added[-3:]]
-        texts = [Text(string) for string in [*guard.PROBES, *around]]
+        texts = [Text(string) for string in [*crosscheck.PROBES, *around]]
         return [self.controls.mark(text) for text in texts + [Text(s, data=()) for s in around]]
 
     def encode(self, texts: Sequence[Text]) -> list[Encoded]:
@@ -132,10 +132,10 @@ class Encoder:
             return Ruler(ends.data, lambda a, b: len(self.encode([text.slice(a, b)])[0].ids))
         return Ruler(ends.data, lambda a, b: count(text.string[a:b]))
 
-    def check(self, sample: guard.Sample, texts: Sequence[Text]) -> None:
+    def check(self, sample: crosscheck.Sample, texts: Sequence[Text]) -> None:
         """Raises EngineMismatch if the fast engine is wrong on the sample's share of the texts."""
         if self.fast:
-            guard.compare(
+            crosscheck.compare(
                 self.fast, self.reference, list(map(self.controls.mark, sample.take(texts)))
             )
 

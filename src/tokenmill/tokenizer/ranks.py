@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from tokenmill.collector import collector_paused
 from tokenmill.errors import TokenmillError
+from tokenmill.gc_pause import collector_paused
 from tokenmill.tokenizer import patterns
 from tokenmill.tokenizer.configs import Config, declared_tokens, settings_of
-from tokenmill.tokenizer.guard import PROBES
-from tokenmill.tokenizer.restate import byte_letters
+from tokenmill.tokenizer.engines.crosscheck import PROBES
+from tokenmill.tokenizer.engines.gigatoken_config import byte_letters
 from tokenmill.tokenizer.spec import JSON_FILE, TokenizerSpec
 
 TEKKEN_FILE = "tekken.json"

@@ -12,6 +12,7 @@ import xxhash
 
 from tokenmill.errors import TokenmillError, nearest
 from tokenmill.tokenizer.controls import Controls
+from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokenizer.reference import (
     Added,
     JsonReference,
@@ -19,7 +20,6 @@ from tokenmill.tokenizer.reference import (
     SentencePieceReference,
     declared,
 )
-from tokenmill.tokenizer.reference_engine import ReferenceEngine
 from tokenmill.tokens import Ints, Text
 
 JSON_FILE, MODEL_FILE = "tokenizer.json", "tokenizer.model"

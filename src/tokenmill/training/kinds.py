@@ -10,13 +10,13 @@ from typing import Any
 
 from tokenizers import pre_tokenizers, trainers
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError, require_posix
-from tokenmill.pipeline.local import cores
 from tokenmill.tokenizer.convert import tokenizer_json
 from tokenmill.tokenizer.proto import read_model
 from tokenmill.tokenizer.spec import JSON_FILE, MODEL_FILE
 from tokenmill.tokenizer.vocabularies import BERT_TOKENS, byte_level_bpe, wordpiece
+from tokenmill.workers.local import cores
 
 Files = dict[str, bytes]
 
@@ -86,7 +86,7 @@ def train_bpe(pieces: Sequence[bytes], settings: Settings) -> Files:
     entries = [*settings.special_tokens, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     vocab = {entry: id_ for id_, entry in enumerate(dict.fromkeys(entries))}
     with (
-        storage.failing_as("write", tempfile.gettempdir()),
+        fs.failing_as("write", tempfile.gettempdir()),
         tempfile.TemporaryFile(prefix="tokenmill-") as file,
     ):
         for piece in pieces:

@@ -5,7 +5,7 @@ import logging
 from contextlib import ExitStack
 from typing import Any
 
-from tokenmill import storage
+from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer.load import TRAINING_KEY, training_record
 from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, MODEL_FILE, TEMPLATE_FILE
@@ -17,14 +17,14 @@ _NAMES = (JSON_FILE, CONFIG_FILE, TEMPLATE_FILE, MODEL_FILE, "tokenizer.vocab")
 class Output:
     def __init__(self, path: str) -> None:
         """Fails now, not after training, if the path cannot be written."""
-        if storage.is_url(path):
+        if fs.is_url(path):
             raise TokenmillError("A tokenizer is written to a local path. Copy it from there.")
         self.path, self.is_file = path, path.lower().endswith(".json")
-        storage.check_writable(self._path_of(JSON_FILE))
+        fs.check_writable(self._path_of(JSON_FILE))
         self._existing = [
-            n for n in (_NAMES[:1] if self.is_file else _NAMES) if storage.stat(self._path_of(n))
+            n for n in (_NAMES[:1] if self.is_file else _NAMES) if fs.stat(self._path_of(n))
         ]
-        saved = storage.read(self._path_of(JSON_FILE)) if JSON_FILE in self._existing else b""
+        saved = fs.read(self._path_of(JSON_FILE)) if JSON_FILE in self._existing else b""
         self.record = training_record(saved)
         """What tokenmill noted in the tokenizer that is there now, if it trained it."""
 
@@ -54,14 +54,14 @@ class Output:
         description["decoder"][TRAINING_KEY] = record | {"files": sorted([*files, JSON_FILE])}
         files[JSON_FILE] = json.dumps(description, ensure_ascii=False).encode()
         with ExitStack() as stack:
-            new = [stack.enter_context(storage.NewFile(self._path_of(name))) for name in files]
+            new = [stack.enter_context(fs.NewFile(self._path_of(name))) for name in files]
             for file, data in zip(new, files.values(), strict=True):
                 file.write(data)
                 file.flush()
             for file in new:
                 file.commit()
         stale = set(self.record.get("files", ())) & set(self._existing) - set(files)
-        storage.remove(map(self._path_of, stale))
+        fs.remove(map(self._path_of, stale))
         for name in sorted(set(self._existing) - stale - set(files)):
             logging.getLogger("tokenmill").warning(
                 "%s was left as it was, and may be loaded with the new tokenizer. Remove it if it "

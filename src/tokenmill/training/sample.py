@@ -10,15 +10,15 @@ from typing import Any
 
 import orjson
 
-from tokenmill import storage
+from tokenmill import fs
+from tokenmill.building.inputs import Batches, Ledger, plan
 from tokenmill.errors import TokenmillError, utf8_of
-from tokenmill.pipeline.inputs import Batches, Ledger, plan
-from tokenmill.pipeline.progress import showing_progress
-from tokenmill.render.chat.conversation import Conversation, content_of
-from tokenmill.render.content import Contents
+from tokenmill.records.content import Contents
+from tokenmill.records.conversation import Conversation, content_of
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source
 from tokenmill.store.accounts import Account
+from tokenmill.workers.progress import showing_progress
 
 _PIECE = 4096  # bytes; sentencepiece skips a line of more than 4,192
 _UNBROKEN = 256  # a trainer's time grows with the square of a word's length
@@ -94,7 +94,7 @@ def draw(
     rng, ledger = random.Random(seed), Ledger()
     parts = plan(sources, output).parts
     for index, part in enumerate(parts if output and os.path.isfile(output) else ()):
-        others = tuple(p for p in part.pieces if not storage.same_file(p.file.url, output or ""))
+        others = tuple(p for p in part.pieces if not fs.same_file(p.file.url, output or ""))
         if len(others) < len(part.pieces) and not skip_output:
             raise TokenmillError(f"The output {output} is one of the inputs. Choose another.")
         parts[index] = replace(part, pieces=others)

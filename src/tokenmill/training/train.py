@@ -8,10 +8,10 @@ from typing import Any
 
 import xxhash
 
-from tokenmill import storage
+from tokenmill import fs
+from tokenmill.building.options import resolve
+from tokenmill.building.renderer import NO_DATE
 from tokenmill.errors import TokenmillError, check_at_least, check_choice
-from tokenmill.pipeline.options import resolve
-from tokenmill.render.renderer import NO_DATE
 from tokenmill.sources.source import Inputs, flag
 from tokenmill.store import accounts
 from tokenmill.tokenizer.load import load_tokenizer
@@ -73,11 +73,11 @@ def run_training(
     kind = KINDS[request.kind.lower()]
     named: dict[str, Any] = dict(kind.named)
     if request.chat_template is not None:
-        from tokenmill.render.chat.templates import read_template
+        from tokenmill.chat.templates import read_template
 
         named["chat_template"] = read_template(request.chat_template)
     settings = _settings(request, kind, named)
-    output = Output(storage.location(path))
+    output = Output(fs.location(path))
     if output.is_file and request.chat_template is not None:
         raise TokenmillError(
             "One .json file cannot hold a chat template. Make the output a folder."
@@ -147,7 +147,7 @@ def _settings(request: Request, kind: Kind, named: Mapping[str, Any]) -> Setting
         raise TokenmillError("A --special-token cannot be blank.")
     special = [*kind.named.values(), *asked]
     if "chat_template" in named:
-        from tokenmill.render.chat.templates import missing_markers
+        from tokenmill.chat.templates import missing_markers
 
         bare = byte_level_bpe({}, [])
         bare.add_special_tokens(special)

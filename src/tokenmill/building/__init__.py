@@ -1,0 +1,1 @@
+"""Building a corpus: the job for one part, and running it for all of them."""

@@ -1,0 +1,130 @@
+"""Telling which parts that version 0.1 built would now be built differently.
+
+A part's key holds its inputs and settings, and not the code. When a wrong result is corrected, new
+keys for all would have every user build everything again. So a receipt says which `behaviour` made
+it, and an older one is kept unless one of the corrections below could touch its part.
+"""
+
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from tokenmill import fs
+from tokenmill.errors import BadRecord, LeftOut, TokenmillError
+from tokenmill.records.content import Contents
+from tokenmill.sources import streams
+from tokenmill.sources.files import File
+from tokenmill.sources.json_files import has_long_number
+from tokenmill.sources.parts import Part
+from tokenmill.sources.reader import PartReader
+from tokenmill.sources.source import Source
+from tokenmill.store.manifest import SHARDS, Receipt
+from tokenmill.store.shard import TABLE, table_start
+from tokenmill.tokenizer.reference import JsonReference
+from tokenmill.tokenizer.spec import TokenizerSpec
+from tokenmill.tokens import Text
+
+BEHAVIOUR = 2
+"""Raise this, and add a rule below, when the same inputs and settings give other shards."""
+
+# Less is lost to each of these now, or it is counted more truly.
+_READING_FAULTS = {
+    "damaged_file", "invalid_csv", "invalid_json", "invalid_chat", "missing_field", "too_large",
+    "wrong_type", "template_refused", "tool_arguments_not_json",
+}  # fmt: skip
+_FIRST_RECORDS = 100
+_MAYBE_WINDOWED = 8192  # tokens; half a million characters seldom make fewer
+
+
+class StaleParts:
+    def __init__(self, folder: str, tokenizer: TokenizerSpec, sources: list[Source]) -> None:
+        self._folder = folder
+        self._tokenizer = tokenizer
+        self._sources = sources
+
+    def includes(self, part: Part, receipt: Receipt) -> bool:
+        if receipt.get("behaviour", 1) >= BEHAVIOUR:
+            return False
+        try:
+            return self._was_misread(part, receipt) or self._was_misencoded(receipt)
+        except (TokenmillError, *streams.DAMAGE):  # building it will say what is wrong
+            return True
+
+    def _was_misread(self, part: Part, receipt: Receipt) -> bool:
+        source = self._sources[part.source]
+        has_chats = any(shard["chats"] for shard in receipt["shards"])
+        if _READING_FAULTS & receipt["left_out"].keys():
+            return True
+        for file in (piece.file for piece in part.pieces):
+            if file.compression and not file.size:
+                return True
+            if file.format in ("parquet", "arrow") and _has_json_or_maps(file, source):
+                return True
+        if has_chats and any(_may_hold_long_number(part, i) for i in range(len(part.pieces))):
+            return True
+        is_csv = any(piece.file.format in ("csv", "tsv") for piece in part.pieces)
+        return (is_csv or source.field is not None) and _starts_otherwise(part, source, has_chats)
+
+    def _was_misencoded(self, receipt: Receipt) -> bool:
+        reference = self._tokenizer.reference
+        added = reference.added.values()
+        if not isinstance(reference, JsonReference):
+            return any(token.lstrip or token.rstrip for token in added)
+        is_matched_late = any(token.normalized and not token.special for token in added)
+        if receipt["fast"] and is_matched_late and reference.backend.normalizer:
+            return True
+        return self._is_unigram and self._longest(receipt) > _MAYBE_WINDOWED
+
+    @cached_property
+    def _is_unigram(self) -> bool:
+        return type(self._tokenizer.reference.backend.model).__name__ == "Unigram"
+
+    def _longest(self, receipt: Receipt) -> int:
+        longest = 0
+        for shard in receipt["shards"]:
+            path = f"{self._folder}/{SHARDS}/{shard['name']}"
+            table = np.frombuffer(fs.read(path, table_start(shard), shard["size"]), TABLE)
+            longest = max(longest, int(np.diff(table["end"], prepend=0).max()))
+        return longest
+
+
+def _has_json_or_maps(file: File, source: Source) -> bool:
+    from tokenmill.sources import arrow_values, tables
+
+    wanted = Contents(source).wanted
+    try:
+        schema = tables.schema_of(file, None if wanted.everything else wanted.names)
+    except tables.DAMAGE:
+        return True
+    return arrow_values.converter(schema) is not None
+
+
+def _may_hold_long_number(part: Part, index: int) -> bool:
+    """An integer past 64 bits was rounded, in a chat that also had a `text` field."""
+    piece = part.pieces[index]
+    if piece.file.format != "json":
+        return False
+    stop = piece.stop and streams.next_line_start(piece.file, piece.stop, piece.file.size)
+    raw = streams.Raw(piece.file, piece.start, stop)
+    with streams.decompressed(raw, piece.file) as stream:
+        return any(b'"text"' in line and has_long_number(line) for line in stream)
+
+
+def _starts_otherwise(part: Part, source: Source, has_chats: bool) -> bool:
+    """Whether a CSV's header may have moved, or what was taken for text is now a chat."""
+    contents = Contents(source)
+    for piece in part.pieces:
+        reader = PartReader(Part(part.source, (piece,)), source, contents.wanted)
+        for _, _, record in islice(reader, _FIRST_RECORDS):
+            if isinstance(record, BadRecord):
+                return True
+            try:
+                content, _ = contents.of(record)
+            except LeftOut:
+                continue
+            if not has_chats and not isinstance(content, Text):
+                return True
+        if reader.notes["title_rows"]:
+            return True
+    return False

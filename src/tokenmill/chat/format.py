@@ -1,0 +1,236 @@
+"""One template, ready to turn conversations into Text with their trained spans."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import orjson
+
+from tokenmill.chat import sentinels
+from tokenmill.chat.adapter import ASK, ASK_2, REPLY, REPLY_2, Habits, said
+from tokenmill.chat.markers import Layout, is_think_tag, unusable
+from tokenmill.chat.sandbox import Refused, Template
+from tokenmill.chat.skeleton import Skeleton, stand_in
+from tokenmill.chat.turns import Turns, end_of
+from tokenmill.errors import LeftOut
+from tokenmill.records.conversation import Conversation, Message, content_of
+from tokenmill.tokenizer.controls import any_of
+from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
+from tokenmill.tokens import Span, Text
+
+_SYSTEM = ("system", "developer")
+_LONGEST_SKELETON = 64  # messages; longer conversations seldom share their sequence of roles
+
+Located = tuple[str, dict[int, Span], Counter[str]]
+"""A rendering, the span of each assistant message by its index, and what to tell the user."""
+
+
+class ChatFormat:
+    def __init__(
+        self, source: str, tokenizer: TokenizerSpec, variables: Mapping[str, Any], date: str
+    ) -> None:
+        named = {
+            k: v
+            for k, v in tokenizer.settings.items()
+            if k.endswith("_token") and isinstance(v, str)
+        }
+        self._template = Template(source, named | tokenizer.named_spellings | dict(variables), date)
+        self._habits = Habits(self._template)
+        tokens = {*tokenizer.reference.added, *tokenizer.controls}
+        eos = tokenizer.named_spellings.get("eos_token")
+        self.layout = layout = Layout(self._habits, tokens, eos)
+        self.markers = frozenset(m for m in layout.markers & tokens if m not in tokenizer.controls)
+        """Added tokens that frame turns, though the tokenizer does not flag them special."""
+        self.absent = sorted(
+            m for m in layout.markers - tokens if tokenizer.reference.token_to_id(m) is None
+        )
+        """Markers that the tokenizer spells in pieces."""
+        spellings = {*tokenizer.controls, *layout.markers}
+        self._spelled = any_of(spellings)
+        as_json = any_of(orjson.dumps(spelling)[1:-1].decode() for spelling in spellings)
+        self.spelled_in = re.compile(as_json.pattern.encode()).search
+        """Finds a control token's spelling in JSON."""
+        self._think_tags = set(filter(is_think_tag, spellings))
+        self._end_markers = tuple(
+            s for s in (eos, *END_OF_TEXT, *layout.stops) if s and s in spellings
+        )
+        self._skeleton = lru_cache(256)(self._make_skeleton)
+        self._check()
+
+    def _check(self) -> None:
+        chat = [
+            said("user", ASK),
+            said("assistant", REPLY),
+            said("user", ASK_2),
+            said("assistant", REPLY_2),
+        ]
+        chat = chat if ASK_2 in self._habits.attempt(chat) else chat[:2]
+        try:
+            text, spans, _ = self._locate(chat)
+        except LeftOut as problem:
+            raise unusable(problem.args[-1]) from None
+        if any(word in text[start:end] for start, end in spans.values() for word in (ASK, ASK_2)):
+            raise unusable("it prints the user's words inside them")
+        for index, (start, _) in spans.items():
+            prompt = self._habits.attempt(chat[:index], prompt=True)
+            if text.startswith(prompt) and start < len(prompt):
+                raise unusable("what it prints before a reply changes from turn to turn")
+
+    def render(
+        self, conversation: Conversation, serialized: bytes, train_all: bool, notes: Counter[str]
+    ) -> Text:
+        """At most three renderings, however many turns. Raises LeftOut with the reason."""
+        if b"\\\\" in serialized:  # a call's arguments may hold a spelling in JSON's escapes
+            messages = list(map(self._habits.with_arguments_adapted, conversation.messages))
+            conversation = replace(conversation, messages=messages)
+            serialized = conversation.serialized()
+        hidden, shown = None, conversation
+        if self.spelled_in(serialized) or not all(
+            type(message["content"]) is not list for message in conversation.messages
+        ):
+            hidden = sentinels.Hidden(self._spelled)
+            shown = replace(
+                conversation, messages=[self._tidied(m, notes) for m in conversation.messages]
+            )
+            messages = [
+                hidden.hide(m, self._think_tags if m["role"] == "assistant" else ())
+                for m in shown.messages
+            ]
+            conversation = replace(conversation, messages=messages, tools=hidden.hide(shown.tools))
+        adapted = self._habits.adapt(conversation.messages)
+        string = self._render(adapted, conversation.tools)
+        if hidden and hidden.spellings:
+            self._check_indifferent(hidden, string, shown)
+        string, turns, found = self._by_skeleton(conversation, string) or self._by_anchors(
+            conversation, adapted, string
+        )
+        spans = [span for index, span in turns.items() if conversation.trained[index] != train_all]
+        if train_all:  # all but the turns of weight 0
+            bounds = [0, *chain.from_iterable(spans), len(string)]
+            spans = [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=True) if a < b]
+        data: list[Span] = []
+        if hidden:
+            string, spans, data = hidden.restore(string, spans)
+        if self.absent:
+            notes["markers_not_tokens"] += 1
+        if found:
+            notes.update(found)
+        return Text(string, spans, data, framed=True)
+
+    def _check_indifferent(self, hidden: sentinels.Hidden, text: str, shown: Conversation) -> None:
+        """Hiding a spelling must not change what the template does."""
+        if hidden.restore(text, ())[0] != self._render(
+            self._habits.adapt(shown.messages), shown.tools
+        ):
+            raise LeftOut(
+                "turns_not_found",
+                f"the template acts on a control token in a message ({hidden.spellings[0]}). If "
+                "that message is a tool's result, give it the role `tool`",
+            )
+
+    def as_printed(self, conversation: Conversation, eos: str) -> str:
+        """The rendering alone, with `eos` after it if the template gives the last turn no end."""
+        text = self._render(self._habits.adapt(conversation.messages), conversation.tools)
+        is_open = self.layout.plain.missing_at_end and not text.rstrip().endswith(eos)
+        return text + eos if is_open else text
+
+    def _tidied(self, message: Message, notes: Counter[str]) -> Message:
+        content = content_of(message)
+        if self._spelled.search(content):  # as one string, lest a spelling lie across two parts
+            if message["role"] == "assistant" and content.rstrip().endswith(self._end_markers):
+                marker = max(
+                    (m for m in self._end_markers if content.rstrip().endswith(m)), key=len
+                )
+                content = content.rstrip().removesuffix(marker)
+                notes["end_markers"] += 1
+            message = message | {"content": content}
+        return message
+
+    def _render(self, messages: list[Message], tools: Any) -> str:
+        try:
+            return self._template.render(messages, tools)
+        except Refused as error:
+            raise LeftOut("template_refused", f"the template says: {error}") from None
+
+    def _locate(self, messages: list[Message]) -> Located:
+        adapted = self._habits.adapt(messages)
+        return self._by_anchors(Conversation(messages, []), adapted, self._render(adapted, None))
+
+    def _make_skeleton(self, roles: tuple[str, ...]) -> Skeleton | None:
+        try:
+            text, turns, notes = self._locate(
+                [said(role, stand_in(i)) for i, role in enumerate(roles)]
+            )
+        except LeftOut:
+            return None
+        return Skeleton.of(text, len(roles), turns, notes)
+
+    def _by_skeleton(self, conversation: Conversation, text: str) -> Located | None:
+        messages, rest = conversation.messages, self.layout.after_user.rest
+        contents = [m["content"] for m in messages if len(m) == 2 and type(m["content"]) is str]
+        if conversation.tools or not len(contents) == len(messages) <= _LONGEST_SKELETON:
+            return None
+        if messages[0]["role"] in _SYSTEM and self.layout.after_system(contents[0]) != rest:
+            return None
+        if rest and any(c.startswith(rest) or c.lstrip().startswith(rest) for c in contents):
+            return None  # a reply that goes on as the generation prompt does moves its own start
+        skeleton = self._skeleton(tuple([message["role"] for message in messages]))
+        if skeleton is None:
+            return None
+        if skeleton.notes["stop_appended"]:
+            text += self.layout.plain.last
+        turns = skeleton.fit(text, contents)
+        return None if turns is None else (text, turns, skeleton.notes)
+
+    def _by_anchors(self, conversation: Conversation, adapted: list[Message], text: str) -> Located:
+        messages, tools = conversation.messages, conversation.tools
+        notes: Counter[str] = Counter()
+        # A system prompt before a user needs no anchor, and templates often edit its text.
+        leads = (
+            messages[0]["role"] in _SYSTEM and len(messages) > 1 and messages[1]["role"] == "user"
+        )
+        marked = [
+            m if m["role"] == "assistant" or (leads and not i) else sentinels.anchored(m, i)
+            for i, m in enumerate(adapted)
+        ]
+        without, ends, starts = sentinels.take_anchors(self._render(marked, tools))
+        if without != text:
+            raise LeftOut(
+                "turns_not_found", "what the template prints depends on a message's wording"
+            )
+        if len(ends) + leads < sum(message["role"] != "assistant" for message in messages):
+            self._count_dropped(messages[leads:], {i - leads for i in ends}, notes)
+        rest = self.layout.after_user.rest
+        if leads:
+            system = content_of(messages[0])
+            rest = self.layout.after_system(system)
+            if (
+                end_of(re.sub(r"/\w+", "", system).strip(), text, 0, len(text)) < 0
+                and system.strip() not in text
+            ):
+                notes["system_dropped"] += 1
+        if tools and not _mentions_any(tools, text, starts[-1] if starts else len(text)):
+            notes["tools_dropped"] = 1
+        turns = Turns(self.layout, text, notes, conversation.context)
+        spans = turns.find(messages, ends, starts, rest)
+        return turns.text, spans, notes
+
+    @staticmethod
+    def _count_dropped(messages: list[Message], present: set[int], notes: Counter[str]) -> None:
+        for index, message in enumerate(messages):
+            if message["role"] in _SYSTEM and index not in present:
+                notes["system_dropped"] += 1
+            elif message["role"] != "assistant" and index not in present:
+                raise LeftOut(
+                    "message_dropped", f"the template dropped a {message['role']} message"
+                )
+
+
+def _mentions_any(tools: list[Any], text: str, limit: int) -> bool:
+    functions = (tool.get("function", tool) for tool in tools)
+    names = [f["name"] for f in functions if isinstance(f, dict) and isinstance(f.get("name"), str)]
+    return not names or any(text.find(name, 0, limit) >= 0 for name in names)

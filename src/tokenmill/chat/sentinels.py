@@ -1,0 +1,103 @@
+"""Marks put into messages before rendering, and taken out of the text afterwards.
+
+They are made of digits, which survive any escaping or change of case, and start with a number
+drawn at random, which no data can hold on purpose. No result depends on the draw.
+"""
+
+import re
+import secrets
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tokenmill.records.conversation import Message
+from tokenmill.tokens import Span
+
+_WIDTH = 7
+
+
+def _draw() -> str:
+    """Its first digit comes nowhere else in it, so the digits before a mark cannot shift it."""
+    return "9" + "".join(secrets.choice("012345678") for _ in range(19))
+
+
+_ANCHOR, _HIDDEN = _draw(), _draw()
+
+
+def anchored(message: Message, index: int) -> Message:
+    """The message with a mark at each end of its content, within the outer whitespace."""
+    opening, closing = (f"{_ANCHOR}{2 * index + side:0{_WIDTH}}" for side in (0, 1))
+    content = message["content"]
+    if isinstance(content, str):
+        return message | {"content": _before(opening, _after(closing, content))}
+    parts = list(content)
+    parts[-1] = parts[-1] | {"text": _after(closing, parts[-1]["text"])}
+    parts[0] = parts[0] | {"text": _before(opening, parts[0]["text"])}
+    return message | {"content": parts}
+
+
+def _before(mark: str, text: str) -> str:
+    rest = text.lstrip()
+    return text[: len(text) - len(rest)] + mark + rest
+
+
+def _after(mark: str, text: str) -> str:
+    start = text.rstrip()
+    return start + mark + text[len(start) :]
+
+
+def take_anchors(text: str) -> tuple[str, dict[int, int], list[int]]:
+    """The text without anchors, where each message first ends in it, and where any starts."""
+    first, *others = text.split(_ANCHOR)
+    pieces, position, ends, starts = [first], len(first), {}, []
+    for piece in others:
+        index, is_end = divmod(int(piece[:_WIDTH]), 2)
+        if not is_end:
+            starts.append(position)
+        elif index not in ends:
+            ends[index] = position
+        pieces.append(piece[_WIDTH:])
+        position += len(piece) - _WIDTH
+    return "".join(pieces), ends, starts
+
+
+class Hidden:
+    """Control-token spellings, held out of sight of the template and of the search for turns."""
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        self._pattern = pattern
+        self.spellings: list[str] = []
+
+    def hide(self, value: Any, but: Collection[str] = ()) -> Any:
+        def mark(match: re.Match[str]) -> str:
+            if match[0] in but:
+                return match[0]
+            if match[0] not in self.spellings:
+                self.spellings.append(match[0])
+            return f"{_HIDDEN}{self.spellings.index(match[0]):0{_WIDTH}}"
+
+        if isinstance(value, str):
+            return self._pattern.sub(mark, value)
+        if isinstance(value, dict):
+            return {self.hide(key): self.hide(item, but) for key, item in value.items()}
+        return (
+            [self.hide(item, but) for item in value] if isinstance(value, list | tuple) else value
+        )
+
+    def restore(self, text: str, spans: Sequence[Span]) -> tuple[str, list[Span], list[Span]]:
+        """The text with its spellings back, the spans moved to match, and the spellings' spans."""
+        first, *others = text.split(_HIDDEN)
+        pieces, old, new = [first], len(first), len(first)
+        marks, shifts, restored = [], [0], []
+        for piece in others:
+            spelling = self.spellings[int(piece[:_WIDTH])]
+            marks.append(old)
+            restored.append((new, new + len(spelling)))
+            pieces += spelling, piece[_WIDTH:]
+            old += len(_HIDDEN) + len(piece)
+            new += len(spelling) + len(piece) - _WIDTH
+            shifts.append(new - old)
+        moved = [
+            (a + shifts[bisect_left(marks, a)], b + shifts[bisect_left(marks, b)]) for a, b in spans
+        ]
+        return "".join(pieces), moved, restored

@@ -1,0 +1,53 @@
+"""Files by path or by URL. Local paths skip fsspec, which takes longer to import than to list."""
+
+from tokenmill.errors import StorageError
+from tokenmill.fs.backends import failing_as
+from tokenmill.fs.files import (
+    EXPORTED,
+    TEMPORARY,
+    NewFile,
+    check_writable,
+    open_binary,
+    read,
+    remove,
+    write,
+)
+from tokenmill.fs.listing import (
+    NOT_A_FILE,
+    Entry,
+    has_changed,
+    matching,
+    sizes,
+    stat,
+    stat_many,
+    walk,
+)
+from tokenmill.fs.paths import absolute, is_url, location, printable, public, same_file, some_of
+
+__all__ = [
+    "EXPORTED",
+    "NOT_A_FILE",
+    "TEMPORARY",
+    "Entry",
+    "NewFile",
+    "StorageError",
+    "absolute",
+    "check_writable",
+    "failing_as",
+    "has_changed",
+    "is_url",
+    "location",
+    "matching",
+    "open_binary",
+    "printable",
+    "public",
+    "read",
+    "remove",
+    "same_file",
+    "sizes",
+    "some_of",
+    "stat",
+    "stat_many",
+    "walk",
+    "write",
+]

@@ -1,0 +1,48 @@
+"""Reaching a remote file system, and naming its failures."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tokenmill.errors import RemoteError, StorageError, TokenmillError
+from tokenmill.fs import web
+from tokenmill.fs.paths import is_url, public
+
+
+@contextmanager
+def failing_as(action: str, path: str) -> Iterator[None]:
+    """Turn a failure of the storage into one message that names the file."""
+    try:
+        yield
+    except TokenmillError:
+        raise
+    except Exception as error:  # each fsspec back end raises its own kinds
+        if not isinstance(error, OSError) and not is_url(path):
+            raise
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(error, FileNotFoundError):
+            cause = "it does not exist"
+        elif web.serves(path):
+            cause = web.cause_of(error)
+        # `web` has tried again already.
+        is_final = isinstance(error, FileNotFoundError | PermissionError) or web.serves(path)
+        kind = RemoteError if is_url(path) and not is_final else StorageError
+        raise kind(public(f"Cannot {action} {path}: {cause}.")) from None
+
+
+def remote(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    # Cloudflare's R2 refuses an upload whose parts differ in size.
+    options = {"fixed_upload_size": True} if url.startswith(("s3://", "s3a://")) else {}
+    try:
+        filesystem, path = fsspec.core.url_to_fs(url, **options)
+    except ImportError as error:
+        how = "pip install 'tokenmill[s3]'" if url.startswith("s3") else str(error)
+        raise TokenmillError(
+            f"{public(url)} needs a package that is not installed: {how}"
+        ) from None
+    except ValueError as error:
+        raise TokenmillError(public(f"Cannot use {url}: {error}.")) from None
+    filesystem.invalidate_cache()  # other machines write here too
+    return filesystem, path

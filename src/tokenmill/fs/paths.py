@@ -1,0 +1,44 @@
+"""Paths and URLs: telling them apart, and showing them safely."""
+
+import os
+import re
+from collections.abc import Sequence
+
+_SECRETS = re.compile(r"(?<=://)[^/\s'\"]*@|(?<=://)[^/\s:@'\"]*:[^\s@'\"]*@")
+_QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def location(path: str | os.PathLike[str]) -> str:
+    """A URL as it is, or a local path with `~` expanded."""
+    path = os.fspath(path).removeprefix("file://")
+    return path if is_url(path) else os.path.expanduser(path)
+
+
+def absolute(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8. They become escapes."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def public(text: str) -> str:
+    """The text without the passwords or signatures of any URL in it."""
+    return _QUERY.sub(r"\1", _SECRETS.sub("", text)) if "://" in text else text
+
+
+def some_of(names: Sequence[str], total: int = 0) -> str:
+    """The first few, for a message."""
+    more = ", ..." if max(total, len(names)) > 5 else ""
+    return printable(", ".join(map(public, names[:5])) + more)
+
+
+def same_file(one: str, other: str) -> bool:
+    if is_url(one) or is_url(other):
+        return one == other
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)

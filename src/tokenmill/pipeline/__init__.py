@@ -1,1 +1,0 @@
-"""Building: the job for one part, and running it for all of them."""

@@ -1,0 +1,1 @@
+"""A record's text or conversation: fields and dialects. It needs no tokenizer."""

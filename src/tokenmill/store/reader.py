@@ -1,0 +1,154 @@
+"""Reading a finished corpus's files."""
+
+import mmap
+import os
+import tempfile
+import threading
+from collections import OrderedDict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xxhash
+
+from tokenmill import fs
+from tokenmill.errors import TokenmillError, require_posix
+from tokenmill.store import cache
+from tokenmill.store.manifest import SHARDS, TOKENIZER, ShardInfo, read_manifest
+from tokenmill.store.shard import TABLE, Shard, Table, checksum, table_start
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.spec import TokenizerSpec
+
+# A memory map holds a file descriptor, so only so many stay open in a process, over all corpora.
+_MAX_OPEN = 64
+_open: OrderedDict[tuple[str, str], Shard] = OrderedDict()
+_open_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(
+        before=_open_lock.acquire,
+        after_in_parent=_open_lock.release,
+        after_in_child=_open_lock.release,
+    )
+MEND = "Delete what is damaged and run the same `tokenmill build` again; it redoes only that."
+
+
+class Stored:
+    """One corpus folder. It pickles as its path."""
+
+    def __init__(self, folder: str, *, check: bool = True) -> None:
+        require_posix()
+        self.manifest = read_manifest(folder)
+        self.name = fs.public(folder)
+        self.folder = fs.absolute(folder)
+        parts = self.manifest["parts"]
+        self.shards = [shard for part in parts for shard in part["shards"]]
+        self.parts = [part for part in parts for _ in part["shards"]]
+        """The part of each shard."""
+        if check and (problems := self._size_problems()):
+            shown = "; ".join(list(problems.values())[:3]) + ("; ..." if len(problems) > 3 else "")
+            raise TokenmillError(f"The corpus in {self.name} is damaged: {shown}. {MEND}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.folder, self.fingerprint)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Depends on the shards' content and order alone."""
+        return xxhash.xxh3_128_hexdigest("".join(s["checksum"] for s in self.shards).encode())
+
+    def _size_problems(self) -> dict[str, str]:
+        sizes = fs.sizes(f"{self.folder}/{SHARDS}")
+        return {
+            shard["name"]: f"{SHARDS}/{shard['name']} "
+            + ("is missing" if size is None else f"has {size:,} bytes, not {shard['size']:,}")
+            for shard in self.shards
+            if (size := sizes.get(shard["name"])) != shard["size"]
+        }
+
+    def problems(self) -> list[str]:
+        """Every file that is not as it was written. This reads them all."""
+        problems = self._size_problems()
+        expected = {
+            f"{SHARDS}/{s['name']}": s["checksum"] for s in self.shards if s["name"] not in problems
+        }
+        expected |= {
+            f"{TOKENIZER}/{n}": sum_ for n, sum_ in self.manifest["tokenizer"]["files"].items()
+        }
+        for name, wanted in expected.items():
+            if fs.stat(f"{self.folder}/{name}") is None:
+                problems[name] = f"{name} is missing"
+            elif checksum(f"{self.folder}/{name}") != wanted:
+                problems[name] = f"{name} does not match its checksum"
+        return list(problems.values())
+
+    def _local(self, name: str, expected: str) -> str:
+        """A path on this machine for one of the corpus's files."""
+        path = f"{self.folder}/{name}"
+        local = cache.fetched(path, expected) if fs.is_url(path) else path
+        if local is None:
+            raise TokenmillError(f"{self.name}/{name} does not match its checksum. {MEND}")
+        return local
+
+    def tokenizer(self) -> "TokenizerSpec":
+        from tokenmill.tokenizer.load import read_saved
+
+        with tempfile.TemporaryDirectory(prefix="tokenmill-") as folder:
+            for name, expected in self.manifest["tokenizer"]["files"].items():
+                data = fs.read(f"{self.folder}/{TOKENIZER}/{name}")
+                if xxhash.xxh3_128_hexdigest(data) != expected:
+                    raise TokenmillError(f"{self.name}/{TOKENIZER}/{name} has been changed. {MEND}")
+                fs.write(f"{folder}/{os.path.basename(name)}", data)
+            return read_saved(self.manifest["tokenizer"]["name"], Path(folder))
+
+    def check_same_tokenizer(self, other: "Stored") -> None:
+        """Their ids must mean the same. BOS, EOS and chat templates may differ."""
+        ours, theirs = (store.manifest["tokenizer"] for store in (self, other))
+        if ours["files"] != theirs["files"] and (
+            ours["vocab_size"] != theirs["vocab_size"]
+            or self.tokenizer().meaning() != other.tokenizer().meaning()
+        ):
+            raise TokenmillError(
+                f"{self.name} and {other.name} have different tokenizers ({ours['name']} with "
+                f"{ours['vocab_size']:,} ids, {theirs['name']} with {theirs['vocab_size']:,}). "
+                "Build both with one."
+            )
+
+    def shard(self, index: int) -> Shard:
+        """Copy from it what is to be kept: a view would hold its file open."""
+        info = self.shards[index]
+        key = self.folder, info["checksum"]
+        with _open_lock:
+            if key in _open:
+                _open.move_to_end(key)
+                return _open[key]
+        path = self._local(f"{SHARDS}/{info['name']}", info["checksum"])
+        with fs.failing_as("read", path), open(path, "rb") as file:
+            if file.seek(0, 2) != info["size"]:
+                raise self._damaged(info)
+            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        shard = Shard.of(buffer, info, self.manifest["dtype"])
+        with _open_lock:
+            _open[key] = shard
+            if len(_open) > _MAX_OPEN:
+                _open.popitem(last=False)
+        return shard
+
+    def table(self, index: int) -> Table:
+        """A shard's table, checked, without its tokens being read or fetched."""
+        info = self.shards[index]
+        data = fs.read(f"{self.folder}/{SHARDS}/{info['name']}", table_start(info), info["size"])
+        if xxhash.xxh3_64_hexdigest(data) != info["table_checksum"]:
+            raise self._damaged(info)
+        return np.frombuffer(data, TABLE)
+
+    def _damaged(self, info: ShardInfo) -> TokenmillError:
+        return TokenmillError(f"{self.name}/{SHARDS}/{info['name']} is damaged. {MEND}")
+
+
+def _reopen(folder: str, fingerprint: str) -> Stored:
+    stored = Stored(folder, check=False)
+    if stored.fingerprint != fingerprint:
+        raise TokenmillError(f"The corpus in {stored.name} has been rebuilt since it was opened.")
+    return stored

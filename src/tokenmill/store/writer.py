@@ -1,0 +1,150 @@
+"""A corpus's folder while it is being built: what is done, what is stale, and the commit."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+import orjson
+
+from tokenmill import fs
+from tokenmill.errors import TokenmillError
+from tokenmill.store.manifest import (
+    FORMAT,
+    MANIFEST,
+    RECEIPTS,
+    SHARDS,
+    TOKENIZER,
+    UNFINISHED,
+    VERSION,
+    Manifest,
+    Receipt,
+    check_version,
+    damage_in,
+    read_ours,
+)
+from tokenmill.store.shard import checksum
+
+_TOKENIZER_FILES = r"tokenizer\.(json|model)|tokenizer_config\.json|chat_template\.jinja"
+_OURS = {
+    SHARDS: re.compile(r"[0-9a-f]{32}-\d+\.bin"),
+    RECEIPTS: re.compile(r"[0-9a-f]{32}\.json"),
+    TOKENIZER: re.compile(_TOKENIZER_FILES),
+    "": re.compile(r"(manifest|unfinished)\.json"),
+}
+
+
+def write_receipt(folder: str, receipt: Receipt) -> None:
+    """Written after the part's shards, so a part with a receipt is whole."""
+    fs.write(f"{folder}/{RECEIPTS}/{receipt['key']}.json", orjson.dumps(receipt))
+
+
+def _receipt_in(part: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: part[key] for key in Receipt.__annotations__ if key in part}
+
+
+class Workspace:
+    def __init__(self, folder: str) -> None:
+        """Refuses a folder in which building would replace someone else's files."""
+        self.folder = folder
+        if fs.stat(folder):
+            raise TokenmillError(f"The output {fs.public(folder)} is a file. A corpus is a folder.")
+        self._manifest = read_ours(f"{folder}/{MANIFEST}")
+        self.previous: dict[str, Any] = self._manifest or read_ours(f"{folder}/{UNFINISHED}") or {}
+        """The manifest, or what an unfinished build noted in its place."""
+        if self.previous:
+            check_version(self.previous, folder)
+            if self._manifest and damage_in(self._manifest, Manifest):  # the receipts will do
+                date = self.previous.get("date")
+                self.previous = {"date": date if isinstance(date, str) else None}
+                self._manifest = None
+        elif not any(self._ours(SHARDS)):  # with shards, it is a corpus that lost its manifest
+            for path in [*self._ours(""), *self._ours(TOKENIZER), *islice(self._ours(RECEIPTS), 1)]:
+                # Another share of a job array may have begun just now.
+                if not fs.TEMPORARY.search(path) and not read_ours(f"{folder}/{UNFINISHED}"):
+                    raise TokenmillError(
+                        f"{fs.public(folder)}/{path} is not tokenmill's, and building here "
+                        "would replace it. Choose another output."
+                    )
+
+    def _ours(self, subfolder: str) -> Iterator[str]:
+        for name in fs.sizes(f"{self.folder}/{subfolder}".rstrip("/")):
+            if _OURS[subfolder].fullmatch(fs.TEMPORARY.sub("", name)):
+                yield f"{subfolder}/{name}".lstrip("/")
+
+    def finished(self, keys: Collection[str]) -> dict[str, Receipt]:
+        """The receipts of those parts whose shards are all there."""
+        sizes = fs.sizes(f"{self.folder}/{SHARDS}")
+        on_disk = fs.sizes(f"{self.folder}/{RECEIPTS}")
+        parts = self._manifest["parts"] if self._manifest else []
+        committed = {part["key"]: _receipt_in(part) for part in parts}
+
+        def receipt_of(key: str) -> Any:
+            try:
+                receipt = committed.get(key) or orjson.loads(
+                    fs.read(f"{self.folder}/{RECEIPTS}/{key}.json")
+                )
+            except orjson.JSONDecodeError:
+                return None
+            if key not in committed and damage_in(receipt, Receipt):
+                return None
+            for shard in receipt["shards"]:
+                if sizes.get(shard["name"]) != shard["size"]:
+                    return None
+                # After a power cut, a local file can have its size and not its content.
+                unproven = key not in committed and not fs.is_url(self.folder)
+                if (
+                    unproven
+                    and checksum(f"{self.folder}/{SHARDS}/{shard['name']}") != shard["checksum"]
+                ):
+                    return None
+            return receipt
+
+        found = {key: receipt_of(key) for key in keys if key in committed}
+        others = [key for key in keys if key not in committed and f"{key}.json" in on_disk]
+        with ThreadPoolExecutor(16) as threads:
+            for start in range(0, len(others), 1024):
+                batch = others[start : start + 1024]
+                found.update(zip(batch, threads.map(receipt_of, batch), strict=True))
+        return {key: receipt for key, receipt in found.items() if receipt}
+
+    def begin(self, date: str | None) -> None:
+        """From here until the commit, the corpus does not open."""
+        note = {
+            "format": FORMAT,
+            "version": VERSION,
+            "date": date,
+            "tokenizer": {"files": self._tokenizer_files()},
+        }
+        fs.write(f"{self.folder}/{UNFINISHED}", orjson.dumps(note))
+        fs.remove([f"{self.folder}/{MANIFEST}"])
+        self._manifest = None
+
+    def _tokenizer_files(self) -> list[str]:
+        """Those that an earlier commit wrote."""
+        return list(self.previous.get("tokenizer", {}).get("files", ()))
+
+    def clear(self) -> None:
+        """Forget all finished work. Only files that tokenmill wrote are removed."""
+        fs.remove(f"{self.folder}/{p}" for sub in (RECEIPTS, SHARDS) for p in self._ours(sub))
+
+    def commit(self, manifest: Manifest, tokenizer_files: Mapping[str, bytes]) -> None:
+        for name, data in tokenizer_files.items():
+            fs.write(f"{self.folder}/{TOKENIZER}/{name}", data)
+        wanted = {f"{TOKENIZER}/{name}" for name in tokenizer_files}
+        ours = {f"{TOKENIZER}/{name}" for name in self._tokenizer_files()}
+        wanted |= {p for p in self._ours(TOKENIZER) if p not in ours and not fs.TEMPORARY.search(p)}
+        for part in manifest["parts"]:
+            wanted.add(f"{RECEIPTS}/{part['key']}.json")
+            wanted.update(f"{SHARDS}/{shard['name']}" for shard in part["shards"])
+        # Another tokenizer's files must go first, or they would be loaded in place of this one's.
+        self._sweep([TOKENIZER], wanted)
+        fs.write(
+            f"{self.folder}/{MANIFEST}", orjson.dumps(manifest, option=orjson.OPT_APPEND_NEWLINE)
+        )
+        self._sweep(["", RECEIPTS, SHARDS], wanted | {MANIFEST})
+
+    def _sweep(self, subfolders: list[str], wanted: set[str]) -> None:
+        stale = [path for sub in subfolders for path in self._ours(sub) if path not in wanted]
+        fs.remove(f"{self.folder}/{path}" for path in stale)

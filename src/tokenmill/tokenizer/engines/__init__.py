@@ -1,0 +1,1 @@
+"""What turns text into ids: the reference, and the fast engines that are checked against it."""

@@ -1,0 +1,140 @@
+"""The fast engine itself, gigatoken, and which characters it is known to get right."""
+
+import re
+import unicodedata
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from tokenmill.tokenizer.convert import SPACE
+from tokenmill.tokenizer.engines.gigatoken_config import Unsupported, restate
+from tokenmill.tokenizer.spec import TokenizerSpec
+from tokenmill.tokens import Ints, offsets_of
+
+NAME = "gigatoken"
+_ASCII = bytes(range(128))
+_UNSEEN, _SAFE, _RISKY = 0, 1, 2
+# The engine caches every distinct word. Starting afresh after this much text bounds its memory.
+_BYTES_PER_LOAD = 2 << 30
+
+
+class Core:
+    """The loaded engine, which knows nothing of added tokens, and what it must not be given."""
+
+    def __init__(self, tokenizer: TokenizerSpec) -> None:
+        restated = restate(tokenizer)
+        self._json = restated.for_engine()
+        self._load()
+        self.byte_level, self.space = restated.byte_level, restated.space
+        self.normalizers, self.frozen = restated.normalizers, restated.frozen
+        self._size = tokenizer.vocab_size
+        self._tokenizer = tokenizer
+        self._normalizer = tokenizers.normalizers.Sequence(
+            [getattr(tokenizers.normalizers, name)() for name in self.normalizers]
+        )
+        self._absent = restated.absent_bytes
+        self._absent_ascii = [bytes([byte]) for byte in self._absent if byte < 128]
+        self._safe: set[str] = set()
+        self._verdicts = np.full(0x110000, _UNSEEN, np.uint8)
+        # The engine's Unicode tables are newer than the reference's, so they disagree on what the
+        # reference holds to be unassigned, and on U+0295, which stopped being lowercase.
+        risky = r"\p{Cn}\x{295}" + (r"\p{N}" if restated.digits else "")
+        self._keep_risky = tokenizers.normalizers.Replace(tokenizers.Regex(f"[^{risky}]"), "")
+
+    def _load(self) -> None:
+        import gigatoken
+
+        try:
+            self._engine: Any = gigatoken.Tokenizer.from_json(self._json).backend
+        except (ValueError, RuntimeError) as error:
+            raise Unsupported(f"{NAME} refuses it ({str(error)[:80]})") from None
+        self._encoded = 0
+
+    def normalize(self, string: str) -> str:
+        if string.isascii():
+            return string.lower() if "Lowercase" in self.normalizers else string
+        if self.normalizers == ["NFC"] and unicodedata.is_normalized("NFC", string):
+            return string
+        return str(self._normalizer.normalize_str(string))
+
+    def keeps(self, string: str) -> bool:
+        """Whether normalizing would leave the string, and so any piece of it, as it is."""
+        return not self.normalizers or (
+            self.normalizers == ["NFC"] and self.normalize(string) == string
+        )
+
+    def is_safe(self, utf8: bytes, is_ascii: bool) -> bool:
+        """Whether the engine is known to treat every character as the reference does."""
+        for byte in self._absent_ascii:
+            if byte in utf8:
+                return False
+        if is_ascii or not self.byte_level:
+            return True
+        others = utf8.translate(None, _ASCII).decode()
+        if len(others) < 100 and self._safe.issuperset(others):  # quicker than NumPy for a few
+            return True
+        codes = np.frombuffer(others.encode("utf-32-le"), np.uint32)
+        verdicts = self._verdicts[codes]
+        if not verdicts.all():
+            self._judge(np.unique(codes[verdicts == _UNSEEN]))
+            verdicts = self._verdicts[codes]
+        return bool(verdicts.max(initial=_SAFE) == _SAFE)
+
+    def _judge(self, codes: Ints) -> None:
+        characters = "".join(map(chr, codes.tolist()))
+        risky = self._keep_risky.normalize_str(characters)
+        if self._absent:
+            risky += "".join(c for c in characters if any(b in self._absent for b in c.encode()))
+        self._safe |= set(characters) - set(risky)
+        self._verdicts[codes] = _SAFE
+        self._verdicts[[ord(character) for character in risky]] = _RISKY
+
+    def _engine_for(self, size: int) -> Any:
+        """The engine, about to be given that many bytes."""
+        if self._encoded > _BYTES_PER_LOAD:
+            self._load()
+        self._encoded += size
+        return self._engine
+
+    def count(self, run: bytes) -> int:
+        return len(self._engine_for(len(run)).encode(run))
+
+    def encode(self, runs: list[bytes], parallel: bool) -> list[Ints]:
+        engine = self._engine_for(sum(map(len, runs)))
+        # With SentencePiece, the engine's threads take longer than one thread does.
+        if not parallel or not self.byte_level or len(runs) < 2:
+            return list(map(engine.encode, runs))
+        layout = engine.encode_batch(runs, parallel=True).layout
+        ids, offsets = np.asarray(layout.content.data), np.asarray(layout.offsets).tolist()
+        return [ids[start:end] for start, end in pairwise(offsets)]
+
+    def _pieces(self) -> list[bytes]:
+        """The text that each id stands for."""
+        if self.byte_level:
+            vocab = self._engine.vocab
+            pieces = [vocab.get(id_, b"") for id_ in range(self._size)]
+        else:
+            pieces = [
+                bytes.fromhex(piece[3:5])
+                if re.fullmatch(r"<0x[0-9A-F]{2}>", piece)
+                else piece.replace(SPACE, " ").encode()
+                for piece in map(self._tokenizer.spelling, range(self._size))
+            ]
+        for token in self._tokenizer.reference.added.values():
+            pieces[token.id] = token.content.encode()
+        return pieces
+
+    @cached_property
+    def widths(self) -> Ints:
+        """How many bytes of text each id stands for."""
+        return np.fromiter(map(len, self._pieces()), np.int64)
+
+    @cached_property
+    def character_widths(self) -> Ints:
+        """How many characters start in each id's text."""
+        pieces = self._pieces()
+        starts = np.frombuffer(b"".join(pieces), np.uint8) & 0xC0 != 0x80
+        return np.diff(offsets_of(starts)[offsets_of(list(map(len, pieces)))]).astype(np.int32)

@@ -1,0 +1,188 @@
+"""Restating a tokenizer so that the fast engine runs only the part that it gets exactly right.
+
+The engine is given the model and the split pattern. Added tokens, normalizing and the leading space
+are done around it, by the reference or by rules simple enough to be sure of.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import orjson
+
+from tokenmill.gc_pause import collector_paused
+from tokenmill.tokenizer.convert import SPACE, bpe_model
+from tokenmill.tokenizer.proto import BPE, NORMAL, UNUSED, USER_DEFINED
+from tokenmill.tokenizer.reference import JsonReference, SentencePieceReference
+from tokenmill.tokenizer.spec import TokenizerSpec
+
+Json = dict[str, Any]
+_ESCAPE_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
+_UNICODE_FORMS = {"NFC", "NFD", "NFKC", "NFKD"}
+
+
+class Unsupported(Exception):
+    """The fast engine cannot run this tokenizer exactly. The message says why."""
+
+
+@dataclass
+class Restated:
+    model: Json
+    pre_tokenizer: Json | None = None
+    normalizers: list[str] = field(default_factory=list)
+    """Names of the `tokenizers` normalizers to apply first."""
+    space: Literal["never", "always", "if first", "if missing", "if first and missing"] = "never"
+    """When a run of text gets a space put before it."""
+    digits: list[Json] = field(default_factory=list)
+    """The ten digits as added tokens, where the tokenizer isolates each numeral."""
+    absent_bytes: bytes = b""
+    """Bytes that the vocabulary lacks. Text that holds one is the reference's."""
+    frozen: list[str] = field(default_factory=list)
+    """sentencepiece's user-defined pieces. Text that holds one is the reference's."""
+
+    @property
+    def byte_level(self) -> bool:
+        return not self.model.get("byte_fallback")
+
+    def for_engine(self) -> bytes:
+        normalizer = None if self.byte_level else _ESCAPE_SPACES
+        return orjson.dumps(
+            {
+                "added_tokens": self.digits,
+                "normalizer": normalizer,
+                "pre_tokenizer": self.pre_tokenizer,
+                "model": self.model,
+            }
+        )
+
+
+def restate(tokenizer: TokenizerSpec) -> Restated:
+    reference = tokenizer.reference
+    if isinstance(reference, SentencePieceReference):
+        return _from_proto(reference)
+    kind = type(reference.backend.model).__name__
+    if kind != "BPE":
+        raise Unsupported(f"no fast engine is exact for {kind}")
+    with collector_paused():
+        description = orjson.loads(tokenizer.data)
+    model = description["model"] | {"type": "BPE", "dropout": None}
+    if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
+        raise Unsupported("its BPE marks word boundaries")
+    normalizers = _steps(description.get("normalizer"), "normalizers")
+    splitters = _steps(description.get("pre_tokenizer"), "pretokenizers")
+    if model.get("byte_fallback"):
+        return _with_byte_fallback(model, normalizers, splitters)
+    return _byte_level(reference, model, normalizers, splitters)
+
+
+def _steps(step: Json | None, key: str) -> list[Json]:
+    if step is None:
+        return []
+    if step["type"] != "Sequence":
+        return [step]
+    return [leaf for child in step[key] for leaf in _steps(child, key)]
+
+
+def _names(normalizers: list[Json]) -> list[str]:
+    names = [step["type"] for step in normalizers]
+    for name in set(names) - _UNICODE_FORMS - {"Lowercase"}:
+        raise Unsupported(f"it has a {name} normalizer")
+    return names
+
+
+def _byte_level(
+    reference: JsonReference, model: Json, normalizers: list[Json], splitters: list[Json]
+) -> Restated:
+    if not splitters or splitters[-1]["type"] != "ByteLevel":
+        raise Unsupported("its BPE is neither byte-level nor has byte fallback")
+    restated = Restated(model, normalizers=_names(normalizers))
+    *before, last = splitters
+    if last.get("add_prefix_space", True):
+        if before:
+            raise Unsupported("it puts a space before every word")
+        restated.space = "if missing"
+    vocab = model["vocab"]
+    if before == [{"type": "Digits", "individual_digits": True}]:
+        if any(digit not in vocab for digit in "0123456789"):
+            raise Unsupported("its vocabulary lacks a digit")
+        flags = dict.fromkeys(("special", "lstrip", "rstrip", "single_word", "normalized"), False)
+        restated.digits = [{"id": vocab[d], "content": d, **flags} for d in "0123456789"]
+        before = []
+    if any(s["type"] != "Split" or s["behavior"] != "Isolated" or s["invert"] for s in before):
+        raise Unsupported("the fast engine lacks its pre-tokenizer")
+    if last.get("use_regex", True) == bool(before):  # the engine splits by exactly one scheme
+        raise Unsupported("the fast engine lacks its split pattern")
+    last = last | {"add_prefix_space": False}
+    restated.pre_tokenizer = (
+        {"type": "Sequence", "pretokenizers": [*before, last]} if before else last
+    )
+    absent = {byte: letter for byte, letter in enumerate(byte_letters()) if letter not in vocab}
+    vocab |= {letter: id_ for id_, letter in enumerate(absent.values(), reference.vocab_size)}
+    restated.absent_bytes = bytes(absent)
+    return restated
+
+
+def byte_letters() -> list[str]:
+    """How a byte-level vocabulary spells each byte: itself if printable, else from U+0100 on."""
+    spare = iter(range(256, 512))
+    printable = {*range(33, 127), *range(161, 173), *range(174, 256)}
+    return [chr(byte if byte in printable else next(spare)) for byte in range(256)]
+
+
+def _with_byte_fallback(model: Json, normalizers: list[Json], splitters: list[Json]) -> Restated:
+    if model.get("ignore_merges") or any(
+        f"<0x{b:02X}>" not in model["vocab"] for b in range(128, 245)
+    ):
+        raise Unsupported("its byte fallback is not SentencePiece's")
+    restated = Restated(model)
+    restated.absent_bytes = bytes(
+        b
+        for b in range(128)
+        if f"<0x{b:02X}>" not in model["vocab"] and chr(b) not in model["vocab"]
+    )
+    if [step["type"] for step in splitters] == ["Metaspace"]:
+        (step,) = splitters
+        if step["replacement"] != SPACE:
+            raise Unsupported("it spells spaces its own way")
+        scheme = step.get(
+            "prepend_scheme", "always" if step.get("add_prefix_space", True) else "never"
+        )
+        if scheme != "never":
+            restated.space = "if first and missing" if scheme == "first" else "if missing"
+        if step.get("split", True):
+            restated.pre_tokenizer = {
+                "type": "Metaspace", "replacement": SPACE, "prepend_scheme": "never", "split": True,
+            }  # fmt: skip
+    else:
+        # With every space replaced, a split at spaces (Gemma has one) finds nothing.
+        idle = all(
+            step.get("pattern") == {"String": " "} and not step["invert"] for step in splitters
+        )
+        if not idle or normalizers[-1:] != [_ESCAPE_SPACES]:
+            raise Unsupported("the fast engine lacks its pre-tokenizer")
+        normalizers = normalizers[:-1]
+        if normalizers[-1:] == [{"type": "Prepend", "prepend": SPACE}]:
+            restated.space, normalizers = "always", normalizers[:-1]
+    restated.normalizers = _names(normalizers)
+    return restated
+
+
+def _from_proto(reference: SentencePieceReference) -> Restated:
+    proto = reference.proto
+    trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
+    if trainer.model_type != BPE or not trainer.byte_fallback:
+        raise Unsupported("of SentencePiece models, only BPE with byte fallback has a fast engine")
+    if (
+        normalizer.precompiled_charsmap
+        or normalizer.remove_extra_whitespaces
+        or not normalizer.escape_whitespaces
+        or trainer.treat_whitespace_as_suffix
+    ):
+        raise Unsupported("this SentencePiece model normalizes its text")
+    normal = {piece.piece for piece in proto.pieces if piece.type == NORMAL}
+    if any(piece.type == UNUSED for piece in proto.pieces) or set("".join(normal)) - normal:
+        raise Unsupported("this SentencePiece model has pieces that merges cannot express")
+    restated = Restated(bpe_model(proto))
+    restated.frozen = [piece.piece for piece in proto.pieces if piece.type == USER_DEFINED]
+    if normalizer.add_dummy_prefix:
+        restated.space = "always" if reference.spaces_every_run else "if first"
+    return restated

@@ -1,0 +1,1 @@
+"""Running a task over many items: in this process, in a pool, or on Ray."""
