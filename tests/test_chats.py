@@ -10,7 +10,7 @@ from tokenizers import AddedToken, processors
 
 import tokenmill
 from tokenmill import TokenmillError, hf
-from tokenmill.report.samples import marked
+from tokenmill.report.samples import highlight
 from tokenmill.tokenizer.load import read_tokenizer
 
 TEMPLATE = (
@@ -47,7 +47,9 @@ def chats(corpus_of, chatty):
 
 def shown(corpus):
     """Each document with its trained tokens in brackets, and ChatML made short."""
-    texts = [marked(read_tokenizer(corpus.tokenizer), d.ids, d.mask, colour=False) for d in corpus]
+    texts = [
+        highlight(read_tokenizer(corpus.tokenizer), d.ids, d.mask, colour=False) for d in corpus
+    ]
     return [
         re.sub(r"<\|im_start\|>(\w)\w+\n", r"\1:", t).replace("<|im_end|>", "|").replace("\n", "")
         for t in texts

@@ -161,8 +161,8 @@ def test_cuts_fall_on_gold_boundaries(name, real):
         text, ends = (json.loads(line)[key] for key in ("text", "ends"))
         for limit in (64, 128, 256):
             for piece in chunk(text, tokenizer, limit, language=name[:2])[:-1]:
-                nearest = min(end for end in ends if end > piece.start)
-                if len(tokenizer.encode(text[piece.start : nearest])) <= limit:
+                did_you_mean = min(end for end in ends if end > piece.start)
+                if len(tokenizer.encode(text[piece.start : did_you_mean])) <= limit:
                     right, total = right + (piece.end in ends), total + 1
     print(f"{name}: {right / total:.1%} of {total} cuts")
     assert total > 100 and right / total >= 0.95

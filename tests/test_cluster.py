@@ -19,7 +19,7 @@ from isolate import isolated
 from support import ROOT, files_in, prose, texts_of, unavailable, write_jsonl
 
 from tokenmill import Corpus, TokenmillError
-from tokenmill.fs import public
+from tokenmill.fs import redact_url
 from tokenmill.store.lock import locked
 from tokenmill.workers.pool import Remote
 
@@ -113,7 +113,7 @@ def test_credentials_in_a_url_reach_neither_the_manifest_nor_a_log(cli, bpe, tmp
         server.shutdown()
     assert texts_of(Corpus("out")) == ["a"]
     assert "SECRET" not in str(runs) + str(files_in(tmp_path / "out"))
-    assert public("see s3://key:se/cret@bucket/x") == "see s3://bucket/x"
+    assert redact_url("see s3://key:se/cret@bucket/x") == "see s3://bucket/x"
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.parquet"])

@@ -65,7 +65,7 @@ def test_every_code_point_that_the_fast_engine_takes(name, real):
     ]
     codes = [code for start, end in blocks for code in range(start, end)]
     codes += range(0x20100, 0x34000, 13)
-    texts = [encoder.controls.mark(Text(f"a{c}'s {c}1{c}\n")) for c in map(chr, codes)]
+    texts = [encoder.controls.scan(Text(f"a{c}'s {c}1{c}\n")) for c in map(chr, codes)]
     taken = [(t, e) for t, e in zip(texts, encoder.fast.encode(texts), strict=True) if e]
     assert len(taken) > 40_000
     expected = encoder.reference.encode([text for text, _ in taken])
@@ -144,7 +144,7 @@ def test_each_kind_of_pipeline_equals_the_reference(variant, parse):
     strings = odd_strings(1500, extra=ADDED)
     variant.encode_special_tokens = not parse
     expected = [e.ids for e in variant.encode_batch(strings, add_special_tokens=False)]
-    ours = encoder.encode([Text(string, data=() if parse else None) for string in strings])
+    ours = encoder.encode([Text(string, literal_spans=() if parse else None) for string in strings])
     assert [e.ids.tolist() for e in ours] == expected
 
 
@@ -154,7 +154,7 @@ def test_masks_from_the_fast_engine_equal_the_references(variant):
     for string in odd_strings(800, extra=ADDED) + prose(100):
         cuts = sorted(rng.sample(range(len(string) + 1), min(4, (len(string) + 1) // 2 * 2)))
         spans = list(zip(cuts[::2], cuts[1::2], strict=True))
-        texts.append(Text(string, trained=spans, data=spans[:1]))
+        texts.append(Text(string, trained=spans, literal_spans=spans[:1]))
     ours, theirs = (
         Encoder(read_tokenizer(tokenizer), engine).encode(texts) for engine in ("auto", "reference")
     )
@@ -174,7 +174,7 @@ def test_text_between_real_control_tokens_is_encoded_as_it_would_be_in_place(var
         text = Text(f"<absent> {string}<greedy> {string}<absent>{string}")
         ours = text.string.replace("<absent>", "<turn>")
         starts = [7, 16 + len(string), 22 + 2 * len(string)]
-        (got,) = encoder.encode([Text(ours, data=[(s, s + len(string)) for s in starts])])
+        (got,) = encoder.encode([Text(ours, literal_spans=[(s, s + len(string)) for s in starts])])
         assert got.ids.tolist() == without.encode(text.string, add_special_tokens=False).ids
 
 
@@ -190,7 +190,7 @@ def test_a_normalizer_cannot_turn_data_into_a_control_token(live):
     live.add_special_tokens([AddedToken("<turn>", normalized=True)])
     for engine in ("auto", "reference"):
         encoder = Encoder(read_tokenizer(live), engine)
-        (got,) = encoder.encode([Text("<turn>a<TURN>b", data=[(6, 14)])])
+        (got,) = encoder.encode([Text("<turn>a<TURN>b", literal_spans=[(6, 14)])])
         assert got.ids.tolist().count(live.token_to_id("<turn>")) == 1
 
 
@@ -231,7 +231,7 @@ def check_windows(tokenizer):
     encoder = Encoder(read_tokenizer(tokenizer), "reference")
     ends = encoder.tokenizer.reference.cut_before
     for name, string in long_texts().items():
-        text, sizes = encoder.controls.mark(Text(string, trained=[(5, 3000), (9000, 9100)])), []
+        text, sizes = encoder.controls.scan(Text(string, trained=[(5, 3000), (9000, 9100)])), []
 
         def encode(texts, sizes=sizes):
             sizes.extend(len(text.string) for text in texts)
@@ -281,13 +281,13 @@ def test_the_pattern_takes_the_leftmost_longest_spelling():
 
 
 def break_the_engine(monkeypatch, on):
-    encode = gigatoken.Core.encode
+    encode = gigatoken.Gigatoken.encode
 
     def wrong(self, runs, parallel):
         results = encode(self, runs, parallel)
         return [ids[::-1] if on in run else ids for run, ids in zip(runs, results, strict=True)]
 
-    monkeypatch.setattr(gigatoken.Core, "encode", wrong)
+    monkeypatch.setattr(gigatoken.Gigatoken, "encode", wrong)
 
 
 def test_an_engine_that_is_wrong_at_the_start_is_not_used(monkeypatch, corpus_of, live):

@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 import tokenmill
 from tokenmill.building.renderer import Renderer
 from tokenmill.chat.format import ChatFormat
-from tokenmill.chat.sandbox import Template
+from tokenmill.chat.sandbox import SandboxedTemplate
 from tokenmill.errors import LeftOut
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
@@ -264,9 +264,9 @@ def test_no_template_is_silently_wrong(name, bpe_json):
 def test_rendering_takes_two_passes_however_many_turns(bpe_json, monkeypatch):
     subject = Subject(TEMPLATES["qwen3"], bpe_json)
     subject.check("plain", CASES["plain"])
-    render, passes = Template.render, []
+    render, passes = SandboxedTemplate.render, []
     monkeypatch.setattr(
-        Template, "render", lambda *arguments: passes.append(1) or render(*arguments)
+        SandboxedTemplate, "render", lambda *arguments: passes.append(1) or render(*arguments)
     )
     (text,) = subject.renderer.render({"messages": CASES["plain"] * 200}, Counter()).texts
     assert (len(passes), len(text.trained)) == (2, 400)

@@ -38,7 +38,7 @@ def assert_same(path, texts=TEXTS, like=None):
     prefix, suffix = ours.checked().reference.prefix, ours.reference.suffix
     expected = theirs(texts)["input_ids"]
     for engine in ("auto", "reference"):
-        encoded = Encoder(ours, engine).encode([Text(text, data=()) for text in texts])
+        encoded = Encoder(ours, engine).encode([Text(text, literal_spans=()) for text in texts])
         assert [[*prefix, *ids.tolist(), *suffix] for ids, _ in encoded] == expected
     assert ours.vocab_size == len(theirs)
     assert ours.id_named("eos") == (theirs.eos_token_id or theirs.sep_token_id or 0)

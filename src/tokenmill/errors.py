@@ -52,7 +52,7 @@ def utf8_of(string: str) -> bytes:
         raise BadRecord("invalid_text", problem) from None
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest of `known`, or lists them when none is close."""
     names = list(known)
     close = difflib.get_close_matches(word, names, n=1)
@@ -73,7 +73,7 @@ def check_at_least(option: str, value: object, least: int) -> None:
         raise TokenmillError(f"{option} must be a whole number, {least} or more, not {value!r}.")
 
 
-def require(module: str, extra: str) -> ModuleType:
+def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return importlib.import_module(module)

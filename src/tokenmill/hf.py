@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenmill.errors import BadRecord, LeftOut, TokenmillError, check_choice, require
+from tokenmill.errors import BadRecord, LeftOut, TokenmillError, check_choice, import_extra
 from tokenmill.packing.planner import plan_rows
-from tokenmill.records.content import Contents
+from tokenmill.records.content import ContentReader
 from tokenmill.sources.datasets import loading
 from tokenmill.sources.source import Source
 from tokenmill.sources.streams import ColumnarRecord
@@ -142,7 +142,7 @@ def load_text_dataset(
     Every row and column is kept, so an empty row becomes `placeholder`.
     """
     check_choice("kind", kind, ("base",))
-    contents = Contents(Source(path, template=format, placeholder=placeholder))
+    contents = ContentReader(Source(path, template=format, placeholder=placeholder))
     ours = read_tokenizer(tokenizer)
     if (eos := ours.named_spellings.get("eos_token")) is None:
         raise TokenmillError(f"Tokenizer {ours.name} names no EOS token. Set its `eos_token`.")
@@ -181,7 +181,7 @@ def load_chat_dataset(
     from tokenmill.chat.templates import ChatFormats
 
     check_choice("kind", kind, ("instruct",))
-    contents = Contents(Source(path, field=field, transform=transform))
+    contents = ContentReader(Source(path, field=field, transform=transform))
     ours, today = read_tokenizer(tokenizer), datetime.date.today().isoformat()
     eos = ours.named_spellings.get("eos_token", "")
     prefix, suffix = (
@@ -215,7 +215,7 @@ def _load(
     split: str,
     num_proc: int | None,
 ) -> "Dataset":
-    datasets = require("datasets", "datasets")
+    datasets = import_extra("datasets", "datasets")
     if not path:
         raise TokenmillError("Give `path`: a dataset's id, its folder, or a loader such as 'json'.")
     with loading(path):

@@ -19,15 +19,15 @@ class Text:
     string: str
     trained: Sequence[Span] | None = None
     """Sorted spans that are trained. None is plain text, which has no mask."""
-    data: Sequence[Span] | None = None
+    literal_spans: Sequence[Span] | None = None
     """Sorted spans from the user's data, where control tokens stay text. None is all of it."""
-    framed: bool = False
+    has_bos_eos: bool = False
     """True when a chat template has already written whatever BOS and EOS belong."""
 
     def slice(self, start: int, end: int) -> "Text":
         trained = self.trained and clip_spans(self.trained, start, end)
-        data = self.data and clip_spans(self.data, start, end)
-        return Text(self.string[start:end], trained, data, self.framed)
+        literal_spans = self.literal_spans and clip_spans(self.literal_spans, start, end)
+        return Text(self.string[start:end], trained, literal_spans, self.has_bos_eos)
 
 
 class Encoded(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.building.inputs import plan
-from tokenmill.building.job import Facts, Job
+from tokenmill.building.job import Job, TokenizerSummary
 from tokenmill.building.options import Options, resolve
 from tokenmill.building.stale import BEHAVIOUR, StaleParts
 from tokenmill.corpus.corpus import Corpus
@@ -21,7 +21,7 @@ from tokenmill.sources.source import Inputs, Source, settings_of
 from tokenmill.store import accounts
 from tokenmill.store.lock import locked
 from tokenmill.store.manifest import FORMAT, VERSION, Manifest, PartInfo, Receipt, SourceInfo
-from tokenmill.store.writer import Workspace
+from tokenmill.store.writer import CorpusWriter
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.workers.local import local_executor
@@ -81,7 +81,7 @@ def run_build(
     folder, tokenizer = fs.absolute(output), options.read_tokenizer()
     date = options.date_for(tokenizer, None)
     if date and not options.overwrite:
-        date = options.date_for(tokenizer, Workspace(folder).previous.get("date"))
+        date = options.date_for(tokenizer, CorpusWriter(folder).previous.get("date"))
     job = Job(folder, tokenizer, sources, options, date)
     parts, passed_over = plan(sources, output)
     if options.share:
@@ -121,7 +121,7 @@ class _Builder:
 
     def _executor(
         self, job: Job, pending: list[Part]
-    ) -> AbstractContextManager[Executor[Facts, Receipt]]:
+    ) -> AbstractContextManager[Executor[TokenizerSummary, Receipt]]:
         if self._options.ray and pending:
             from tokenmill.workers.ray import ray_executor
 
@@ -130,10 +130,10 @@ class _Builder:
 
     def build(self, job: Job, preview: Preview | None, why: str | None = None) -> None:
         """Build the parts that have no receipt, and commit. `why` explains the engine."""
-        workspace = Workspace(job.output)
+        workspace = CorpusWriter(job.output)
         if workspace.previous:  # a new folder is not made until the settings have proved sound
             self._lock(job.output)
-            workspace = Workspace(job.output)
+            workspace = CorpusWriter(job.output)
         keys = [job.key(part) for part in self._parts]
         done = {} if self._overwrite else workspace.finished(keys)
         if job.options.engine == "reference":
@@ -182,7 +182,7 @@ class _Builder:
                 run.preview = executor.call(lambda job: preview(View.at(job.output), job.tokenizer))
 
     def _commit(
-        self, workspace: Workspace, job: Job, facts: Facts, receipts: list[Receipt]
+        self, workspace: CorpusWriter, job: Job, facts: TokenizerSummary, receipts: list[Receipt]
     ) -> accounts.Account:
         engine = facts.engine
         if receipts and not any(receipt["engine"] == engine["name"] for receipt in receipts):
@@ -220,7 +220,7 @@ def _source_info(source: Source, passed_over: list[str]) -> SourceInfo:
         return (
             f"<{getattr(value, '__name__', 'function')}>"
             if callable(value)
-            else fs.printable(fs.public(str(value)))
+            else fs.printable(fs.redact_url(str(value)))
         )
 
     settings = {

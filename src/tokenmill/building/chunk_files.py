@@ -18,12 +18,12 @@ from tokenmill.building.job import budget_of
 from tokenmill.building.options import resolve
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import LeftOut, TokenmillError, utf8_of
-from tokenmill.records.content import Contents
+from tokenmill.records.content import ContentReader
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Inputs, Source
 from tokenmill.store import accounts
 from tokenmill.tokenizer.encoder import Encoder
-from tokenmill.tokenizer.engines.crosscheck import EngineMismatch, Sample
+from tokenmill.tokenizer.engines.crosscheck import CheckSample, EngineMismatch
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
 from tokenmill.workers.local import local_executor
@@ -65,9 +65,9 @@ class _Task:
         source, budget, sample = (
             self.sources[part.source],
             self.budgets[part.source],
-            Sample(part.size),
+            CheckSample(part.size),
         )
-        contents = Contents(source)
+        contents = ContentReader(source)
 
         def convert(record: Any, _: Counter[str]) -> tuple[Text, int]:
             content, _dialect = contents.of(record)

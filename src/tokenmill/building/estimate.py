@@ -9,7 +9,7 @@ import numpy as np
 
 from tokenmill import fs
 from tokenmill.building.inputs import Ledger, plan
-from tokenmill.building.job import Facts, Job
+from tokenmill.building.job import Job, TokenizerSummary
 from tokenmill.building.options import resolve
 from tokenmill.corpus.documents import Document, Origin
 from tokenmill.errors import TokenmillError
@@ -29,7 +29,7 @@ _BYTES_A_PART = 1 << 20
 @dataclass
 class Estimate:
     tokenizer: TokenizerSpec
-    facts: Facts
+    facts: TokenizerSummary
     parts: int
     input_bytes: int
     workers: int

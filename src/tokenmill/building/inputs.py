@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tokenmill import fs
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
-from tokenmill.gc_pause import collector_paused
+from tokenmill.gc_pause import gc_paused
 from tokenmill.sources.datasets import dataset_files
 from tokenmill.sources.listing import Listing, list_files
 from tokenmill.sources.parts import Part, plan_parts
@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 def plan(sources: Sequence[Source], output: str | None = None) -> Plan:
     planned = Plan([], [])
     for index, source in enumerate(sources):
-        with collector_paused():
+        with gc_paused():
             if is_dataset(source):
                 listing = Listing(dataset_files(source), [])
             else:

@@ -25,7 +25,7 @@ from tokenmill.store.manifest import VERSION, EngineInfo, Receipt, TokenizerInfo
 from tokenmill.store.shard import ShardWriter, Table, table_of
 from tokenmill.store.writer import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
-from tokenmill.tokenizer.engines.crosscheck import Sample
+from tokenmill.tokenizer.engines.crosscheck import CheckSample
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text, Tokens
 
@@ -39,7 +39,7 @@ _THREADS_PAY_FROM = 64 << 20  # bytes; the threaded path has a library to import
 
 
 @dataclass(frozen=True)
-class Facts:
+class TokenizerSummary:
     """What the manifest needs from a loaded tokenizer, so that the driver need not load one."""
 
     dtype: str
@@ -85,7 +85,7 @@ class Job:
         """Changes with anything that could change the part's shards."""
         pieces = [
             (
-                fs.public(p.file.url),
+                fs.redact_url(p.file.url),
                 p.file.size,
                 p.file.version,
                 p.file.format,
@@ -134,7 +134,7 @@ class Job:
         notes["chunks_short"] += sum(cut.tokens < budget.least for cut in found)
         return [text.slice(cut.start, cut.end) for cut in found] or [Text("")]
 
-    def prepare(self) -> Facts:
+    def prepare(self) -> TokenizerSummary:
         """Load and check everything, writing nothing."""
         tokenizer, framing, _ = self.tokenizer.checked(), self._framing, self._budgets
         side_files = tokenizer.side_files()
@@ -150,7 +150,7 @@ class Job:
             files={name: xxhash.xxh3_128_hexdigest(data) for name, data in files.items()},
         )
         engine = EngineInfo(name=self._encoder().name, why=self._encoder().why)
-        return Facts(id_type(tokenizer.vocab_size), info, side_files, engine)
+        return TokenizerSummary(id_type(tokenizer.vocab_size), info, side_files, engine)
 
     def batches(self, part: Part, advance: Advance) -> Batches[tuple[Rendered, bytes]]:
         """The part's records, rendered, each with its kept columns."""
@@ -166,7 +166,11 @@ class Job:
     def documents(
         self, part: Part, batches: Batches[tuple[Rendered, bytes]]
     ) -> Iterator[tuple[Tokens, Table, Sequence[bytes]]]:
-        budget, notes, sample = self._budgets[part.source], batches.tally.notes, Sample(part.size)
+        budget, notes, sample = (
+            self._budgets[part.source],
+            batches.tally.notes,
+            CheckSample(part.size),
+        )
         for batch in batches:
             for markers, records in groupby(batch, lambda record: record[2][0].markers):
                 encoder = self._encoder(markers)

@@ -30,24 +30,24 @@ def read_recipe(path: str, build_keys: tuple[str, ...]) -> tuple[list[Options], 
     try:
         options = _spelled(tomllib.loads(fs.read(path).decode("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise TokenmillError(f"{fs.public(path)} is not valid TOML: {error}.") from None
+        raise TokenmillError(f"{fs.redact_url(path)} is not valid TOML: {error}.") from None
     for key in _FOR_EXPORT & options.keys():
         raise TokenmillError(
-            f"{key!r} in {fs.public(path)} is not a setting of the build. Pass {flag(key)} to "
+            f"{key!r} in {fs.redact_url(path)} is not a setting of the build. Pass {flag(key)} to "
             "`tokenmill export`."
         )
-    check_keys(options, ("sources", *build_keys, *KEYS[2:]), fs.public(path))
+    check_keys(options, ("sources", *build_keys, *KEYS[2:]), fs.redact_url(path))
     sources = options.pop("sources", None)
     if (
         not sources
         or not isinstance(sources, list)
         or not all(isinstance(s, dict) for s in sources)
     ):
-        raise TokenmillError(f"{fs.public(path)} needs at least one [[sources]] table.")
+        raise TokenmillError(f"{fs.redact_url(path)} needs at least one [[sources]] table.")
     folder = os.path.dirname(path)
     sources = [_spelled(source) for source in sources]
     for number, source in enumerate(sources, 1):
-        check_keys(source, KEYS, f"source {source.get('name', number)!r} of {fs.public(path)}")
+        check_keys(source, KEYS, f"source {source.get('name', number)!r} of {fs.redact_url(path)}")
         paths = source.get("path")
         if isinstance(paths, str):
             source["path"] = _beside(folder, paths)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import xxhash
 
 from tokenmill.errors import LeftOut, utf8_of
-from tokenmill.records.content import Contents
+from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Conversation, says_something
 from tokenmill.sources.source import Source
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -39,7 +39,7 @@ class Rendered(NamedTuple):
 class Renderer:
     def __init__(self, source: Source, tokenizer: TokenizerSpec, date: str) -> None:
         self._source, self._tokenizer, self._date = source, tokenizer, date
-        self.contents = Contents(source)
+        self.contents = ContentReader(source)
 
     @cached_property
     def _formats(self) -> "ChatFormats":
@@ -59,7 +59,9 @@ class Renderer:
         if dialect != "text":
             notes[f"read_as_{dialect}"] += 1
         if self._source.control_tokens == "parse":
-            return rendered._replace(texts=(replace(text, data=()) for text in rendered.texts))
+            return rendered._replace(
+                texts=(replace(text, literal_spans=()) for text in rendered.texts)
+            )
         return rendered
 
     def _chat(self, conversation: Conversation, notes: Counter[str]) -> Rendered:

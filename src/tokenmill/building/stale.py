@@ -12,7 +12,7 @@ import numpy as np
 
 from tokenmill import fs
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
-from tokenmill.records.content import Contents
+from tokenmill.records.content import ContentReader
 from tokenmill.sources import streams
 from tokenmill.sources.files import File
 from tokenmill.sources.json_files import has_long_number
@@ -92,7 +92,7 @@ class StaleParts:
 def _has_json_or_maps(file: File, source: Source) -> bool:
     from tokenmill.sources import arrow_values, tables
 
-    wanted = Contents(source).wanted
+    wanted = ContentReader(source).wanted
     try:
         schema = tables.schema_of(file, None if wanted.everything else wanted.names)
     except tables.DAMAGE:
@@ -113,7 +113,7 @@ def _may_hold_long_number(part: Part, index: int) -> bool:
 
 def _starts_otherwise(part: Part, source: Source, has_chats: bool) -> bool:
     """Whether a CSV's header may have moved, or what was taken for text is now a chat."""
-    contents = Contents(source)
+    contents = ContentReader(source)
     for piece in part.pieces:
         reader = PartReader(Part(part.source, (piece,)), source, contents.wanted)
         for _, _, record in islice(reader, _FIRST_RECORDS):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from tokenmill.chat.sandbox import Refused, Template
+from tokenmill.chat.sandbox import Refused, SandboxedTemplate
 from tokenmill.errors import LeftOut, TokenmillError
 from tokenmill.records.conversation import Message, content_of
 
@@ -28,20 +28,20 @@ TOOLS = [
 ]
 
 
-def said(role: str, content: Any, **more: Any) -> Message:
+def message_of(role: str, content: Any, **more: Any) -> Message:
     return {"role": role, "content": content, **more}
 
 
-def calling(*values: str, content: str | None = None, as_string: bool = False) -> Message:
+def tool_call_message(*values: str, content: str | None = None, as_string: bool = False) -> Message:
     arguments = [json.dumps({"key": v}) if as_string else {"key": v} for v in values]
     calls = [{"type": "function", "function": {"name": NAME, "arguments": a}} for a in arguments]
-    return said("assistant", content, tool_calls=calls)
+    return message_of("assistant", content, tool_calls=calls)
 
 
-class Habits:
+class MessageAdapter:
     """Gives a template each message as it came wherever the template takes that form."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: SandboxedTemplate) -> None:
         self._template = template
         self._parts_only = self._takes_parts = self._needs_ids = False
         self._takes_developer = True
@@ -53,7 +53,7 @@ class Habits:
         self._learn_content()
         self._learn_calls()
 
-    def attempt(self, messages: list[Message], tools: Any = None, prompt: bool = False) -> str:
+    def try_render(self, messages: list[Message], tools: Any = None, prompt: bool = False) -> str:
         """The rendering, or nothing if the template refuses."""
         try:
             return self._template.render(self.adapt(messages), tools, prompt)
@@ -61,9 +61,9 @@ class Habits:
             return ""
 
     def _learn_content(self) -> None:
-        chat = [said("user", ASK), said("assistant", REPLY)]
+        chat = [message_of("user", ASK), message_of("assistant", REPLY)]
         for self._parts_only in (False, True):
-            text = self.attempt(chat)
+            text = self.try_render(chat)
             if ASK in text and REPLY in text:
                 break
         else:
@@ -77,15 +77,19 @@ class Habits:
                 f"The chat template cannot render a question and an answer: {why}."
             )
         self._takes_parts = True
-        text = self.attempt([said("user", [ASK, ASK_2]), said("assistant", [REPLY, REPLY_2])])
+        text = self.try_render(
+            [message_of("user", [ASK, ASK_2]), message_of("assistant", [REPLY, REPLY_2])]
+        )
         self._takes_parts = (
             all(w in text for w in (ASK, ASK_2, REPLY, REPLY_2))
             and not _as_python(text)
             and '"text"' not in text
         )
-        self._takes_developer = THOUGHT in self.attempt([said("developer", THOUGHT), *chat])
-        thinking = [chat[0], said("assistant", REPLY, reasoning_content=THOUGHT)]
-        if THOUGHT not in self.attempt(thinking):
+        self._takes_developer = THOUGHT in self.try_render(
+            [message_of("developer", THOUGHT), *chat]
+        )
+        thinking = [chat[0], message_of("assistant", REPLY, reasoning_content=THOUGHT)]
+        if THOUGHT not in self.try_render(thinking):
             self._reasoning_keys = (*_REASONING_KEYS, "reasoning")
 
     def _learn_calls(self) -> None:
@@ -100,7 +104,8 @@ class Habits:
         if not forms:
             try:
                 self._template.render(
-                    self.adapt([said("user", ASK), calling(VALUE, content="")]), TOOLS
+                    self.adapt([message_of("user", ASK), tool_call_message(VALUE, content="")]),
+                    TOOLS,
                 )
                 self._why_no_calls = "the template does not print tool calls"
             except Refused as error:
@@ -108,20 +113,32 @@ class Habits:
             return
         self._blanks = list(dict.fromkeys(blank for blank, _, _ in forms))
         self._argument_types = list(dict.fromkeys(kind for _, kind, _ in forms))
-        text = self.attempt([said("user", ASK), calling(VALUE, THOUGHT)], TOOLS)
+        text = self.try_render([message_of("user", ASK), tool_call_message(VALUE, THOUGHT)], TOOLS)
         self._drops_later_calls = bool(text) and THOUGHT not in text
-        text = self.attempt(
-            [said("user", ASK), calling(VALUE, content=REPLY), said("tool", RESULT)], TOOLS
+        text = self.try_render(
+            [
+                message_of("user", ASK),
+                tool_call_message(VALUE, content=REPLY),
+                message_of("tool", RESULT),
+            ],
+            TOOLS,
         )
         self._moves_text = text.find(REPLY) > text.find(RESULT) >= 0
 
     def _forms_of_calls_that_work(self) -> Iterator[tuple[str | None, type, bool]]:
         """The content beside a call, its arguments' type, and whether a result then prints."""
         for blank, kind in product((None, ""), (dict, str)):
-            chat = [said("user", ASK), calling(VALUE, content=blank, as_string=kind is str)]
-            turn = self.attempt(chat, TOOLS).partition(ASK)[2]
+            chat = [
+                message_of("user", ASK),
+                tool_call_message(VALUE, content=blank, as_string=kind is str),
+            ]
+            turn = self.try_render(chat, TOOLS).partition(ASK)[2]
             if VALUE in turn and "None" not in turn and '\\"' not in turn and not _as_python(turn):
-                yield blank, kind, RESULT in self.attempt([*chat, said("tool", RESULT)], TOOLS)
+                yield (
+                    blank,
+                    kind,
+                    RESULT in self.try_render([*chat, message_of("tool", RESULT)], TOOLS),
+                )
 
     def adapt(self, messages: list[Message]) -> list[Message]:
         """Raises LeftOut for what the template is known to lose."""

@@ -11,11 +11,11 @@ from typing import Any
 import orjson
 
 from tokenmill.chat import sentinels
-from tokenmill.chat.adapter import ASK, ASK_2, REPLY, REPLY_2, Habits, said
-from tokenmill.chat.markers import Layout, is_think_tag, unusable
-from tokenmill.chat.sandbox import Refused, Template
+from tokenmill.chat.adapter import ASK, ASK_2, REPLY, REPLY_2, MessageAdapter, message_of
+from tokenmill.chat.markers import TurnMarkers, is_think_tag, unusable
+from tokenmill.chat.sandbox import Refused, SandboxedTemplate
 from tokenmill.chat.skeleton import Skeleton, stand_in
-from tokenmill.chat.turns import Turns, end_of
+from tokenmill.chat.turns import TurnFinder, end_of
 from tokenmill.errors import LeftOut
 from tokenmill.records.conversation import Conversation, Message, content_of
 from tokenmill.tokenizer.controls import any_of
@@ -38,37 +38,41 @@ class ChatFormat:
             for k, v in tokenizer.settings.items()
             if k.endswith("_token") and isinstance(v, str)
         }
-        self._template = Template(source, named | tokenizer.named_spellings | dict(variables), date)
-        self._habits = Habits(self._template)
+        self._template = SandboxedTemplate(
+            source, named | tokenizer.named_spellings | dict(variables), date
+        )
+        self._adapter = MessageAdapter(self._template)
         tokens = {*tokenizer.reference.added, *tokenizer.controls}
         eos = tokenizer.named_spellings.get("eos_token")
-        self.layout = layout = Layout(self._habits, tokens, eos)
-        self.markers = frozenset(m for m in layout.markers & tokens if m not in tokenizer.controls)
+        self.turn_markers = turn_markers = TurnMarkers(self._adapter, tokens, eos)
+        self.markers = frozenset(
+            m for m in turn_markers.markers & tokens if m not in tokenizer.controls
+        )
         """Added tokens that frame turns, though the tokenizer does not flag them special."""
         self.absent = sorted(
-            m for m in layout.markers - tokens if tokenizer.reference.token_to_id(m) is None
+            m for m in turn_markers.markers - tokens if tokenizer.reference.token_to_id(m) is None
         )
         """Markers that the tokenizer spells in pieces."""
-        spellings = {*tokenizer.controls, *layout.markers}
+        spellings = {*tokenizer.controls, *turn_markers.markers}
         self._spelled = any_of(spellings)
         as_json = any_of(orjson.dumps(spelling)[1:-1].decode() for spelling in spellings)
         self.spelled_in = re.compile(as_json.pattern.encode()).search
         """Finds a control token's spelling in JSON."""
         self._think_tags = set(filter(is_think_tag, spellings))
         self._end_markers = tuple(
-            s for s in (eos, *END_OF_TEXT, *layout.stops) if s and s in spellings
+            s for s in (eos, *END_OF_TEXT, *turn_markers.stops) if s and s in spellings
         )
         self._skeleton = lru_cache(256)(self._make_skeleton)
         self._check()
 
     def _check(self) -> None:
         chat = [
-            said("user", ASK),
-            said("assistant", REPLY),
-            said("user", ASK_2),
-            said("assistant", REPLY_2),
+            message_of("user", ASK),
+            message_of("assistant", REPLY),
+            message_of("user", ASK_2),
+            message_of("assistant", REPLY_2),
         ]
-        chat = chat if ASK_2 in self._habits.attempt(chat) else chat[:2]
+        chat = chat if ASK_2 in self._adapter.try_render(chat) else chat[:2]
         try:
             text, spans, _ = self._locate(chat)
         except LeftOut as problem:
@@ -76,7 +80,7 @@ class ChatFormat:
         if any(word in text[start:end] for start, end in spans.values() for word in (ASK, ASK_2)):
             raise unusable("it prints the user's words inside them")
         for index, (start, _) in spans.items():
-            prompt = self._habits.attempt(chat[:index], prompt=True)
+            prompt = self._adapter.try_render(chat[:index], prompt=True)
             if text.startswith(prompt) and start < len(prompt):
                 raise unusable("what it prints before a reply changes from turn to turn")
 
@@ -85,14 +89,14 @@ class ChatFormat:
     ) -> Text:
         """At most three renderings, however many turns. Raises LeftOut with the reason."""
         if b"\\\\" in serialized:  # a call's arguments may hold a spelling in JSON's escapes
-            messages = list(map(self._habits.with_arguments_adapted, conversation.messages))
+            messages = list(map(self._adapter.with_arguments_adapted, conversation.messages))
             conversation = replace(conversation, messages=messages)
             serialized = conversation.serialized()
         hidden, shown = None, conversation
         if self.spelled_in(serialized) or not all(
             type(message["content"]) is not list for message in conversation.messages
         ):
-            hidden = sentinels.Hidden(self._spelled)
+            hidden = sentinels.HiddenSpellings(self._spelled)
             shown = replace(
                 conversation, messages=[self._tidied(m, notes) for m in conversation.messages]
             )
@@ -101,7 +105,7 @@ class ChatFormat:
                 for m in shown.messages
             ]
             conversation = replace(conversation, messages=messages, tools=hidden.hide(shown.tools))
-        adapted = self._habits.adapt(conversation.messages)
+        adapted = self._adapter.adapt(conversation.messages)
         string = self._render(adapted, conversation.tools)
         if hidden and hidden.spellings:
             self._check_indifferent(hidden, string, shown)
@@ -119,12 +123,14 @@ class ChatFormat:
             notes["markers_not_tokens"] += 1
         if found:
             notes.update(found)
-        return Text(string, spans, data, framed=True)
+        return Text(string, spans, data, has_bos_eos=True)
 
-    def _check_indifferent(self, hidden: sentinels.Hidden, text: str, shown: Conversation) -> None:
+    def _check_indifferent(
+        self, hidden: sentinels.HiddenSpellings, text: str, shown: Conversation
+    ) -> None:
         """Hiding a spelling must not change what the template does."""
         if hidden.restore(text, ())[0] != self._render(
-            self._habits.adapt(shown.messages), shown.tools
+            self._adapter.adapt(shown.messages), shown.tools
         ):
             raise LeftOut(
                 "turns_not_found",
@@ -134,8 +140,8 @@ class ChatFormat:
 
     def as_printed(self, conversation: Conversation, eos: str) -> str:
         """The rendering alone, with `eos` after it if the template gives the last turn no end."""
-        text = self._render(self._habits.adapt(conversation.messages), conversation.tools)
-        is_open = self.layout.plain.missing_at_end and not text.rstrip().endswith(eos)
+        text = self._render(self._adapter.adapt(conversation.messages), conversation.tools)
+        is_open = self.turn_markers.plain.missing_at_end and not text.rstrip().endswith(eos)
         return text + eos if is_open else text
 
     def _tidied(self, message: Message, notes: Counter[str]) -> Message:
@@ -157,32 +163,41 @@ class ChatFormat:
             raise LeftOut("template_refused", f"the template says: {error}") from None
 
     def _locate(self, messages: list[Message]) -> Located:
-        adapted = self._habits.adapt(messages)
+        adapted = self._adapter.adapt(messages)
         return self._by_anchors(Conversation(messages, []), adapted, self._render(adapted, None))
 
     def _make_skeleton(self, roles: tuple[str, ...]) -> Skeleton | None:
         try:
             text, turns, notes = self._locate(
-                [said(role, stand_in(i)) for i, role in enumerate(roles)]
+                [message_of(role, stand_in(i)) for i, role in enumerate(roles)]
             )
         except LeftOut:
             return None
         return Skeleton.of(text, len(roles), turns, notes)
 
     def _by_skeleton(self, conversation: Conversation, text: str) -> Located | None:
-        messages, rest = conversation.messages, self.layout.after_user.rest
+        messages, optional_prefix = (
+            conversation.messages,
+            self.turn_markers.after_user.optional_prefix,
+        )
         contents = [m["content"] for m in messages if len(m) == 2 and type(m["content"]) is str]
         if conversation.tools or not len(contents) == len(messages) <= _LONGEST_SKELETON:
             return None
-        if messages[0]["role"] in _SYSTEM and self.layout.after_system(contents[0]) != rest:
+        if (
+            messages[0]["role"] in _SYSTEM
+            and self.turn_markers.after_system(contents[0]) != optional_prefix
+        ):
             return None
-        if rest and any(c.startswith(rest) or c.lstrip().startswith(rest) for c in contents):
+        if optional_prefix and any(
+            c.startswith(optional_prefix) or c.lstrip().startswith(optional_prefix)
+            for c in contents
+        ):
             return None  # a reply that goes on as the generation prompt does moves its own start
         skeleton = self._skeleton(tuple([message["role"] for message in messages]))
         if skeleton is None:
             return None
         if skeleton.notes["stop_appended"]:
-            text += self.layout.plain.last
+            text += self.turn_markers.plain.final_stop
         turns = skeleton.fit(text, contents)
         return None if turns is None else (text, turns, skeleton.notes)
 
@@ -204,10 +219,10 @@ class ChatFormat:
             )
         if len(ends) + leads < sum(message["role"] != "assistant" for message in messages):
             self._count_dropped(messages[leads:], {i - leads for i in ends}, notes)
-        rest = self.layout.after_user.rest
+        optional_prefix = self.turn_markers.after_user.optional_prefix
         if leads:
             system = content_of(messages[0])
-            rest = self.layout.after_system(system)
+            optional_prefix = self.turn_markers.after_system(system)
             if (
                 end_of(re.sub(r"/\w+", "", system).strip(), text, 0, len(text)) < 0
                 and system.strip() not in text
@@ -215,8 +230,8 @@ class ChatFormat:
                 notes["system_dropped"] += 1
         if tools and not _mentions_any(tools, text, starts[-1] if starts else len(text)):
             notes["tools_dropped"] = 1
-        turns = Turns(self.layout, text, notes, conversation.context)
-        spans = turns.find(messages, ends, starts, rest)
+        turns = TurnFinder(self.turn_markers, text, notes, conversation.context)
+        spans = turns.find(messages, ends, starts, optional_prefix)
         return turns.text, spans, notes
 
     @staticmethod

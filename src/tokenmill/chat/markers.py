@@ -15,9 +15,9 @@ from tokenmill.chat.adapter import (
     THOUGHT,
     TOOLS,
     VALUE,
-    Habits,
-    calling,
-    said,
+    MessageAdapter,
+    message_of,
+    tool_call_message,
 )
 from tokenmill.errors import TokenmillError
 from tokenmill.records.conversation import Message
@@ -31,9 +31,9 @@ MARKER = r"<\|[^<>\n]{1,40}>|<[^<>\s]{1,40}>|\[/?[A-Z][A-Z_]{1,30}\]|\[\|\w{1,30
 class Opening:
     """The generation prompt, from the end of the message before."""
 
-    always: str
+    required_prefix: str
     """The part that every turn has."""
-    rest: tuple[str, ...]
+    optional_prefix: tuple[str, ...]
     """The tokens after that, which a turn has only as far as they agree."""
     header: str
     """The end of `always`, looked for when the start of it varies."""
@@ -43,70 +43,75 @@ class Opening:
 class Closing:
     """The markers that stop generation after one kind of turn."""
 
-    middle: str
-    last: str
+    stop: str
+    final_stop: str
     missing_at_end: bool
     """Whether the template prints nothing after its last turn, so that `last` must be appended."""
 
 
-class Layout:
-    def __init__(self, habits: Habits, tokens: Collection[str], eos: str | None) -> None:
+class TurnMarkers:
+    def __init__(self, adapter: MessageAdapter, tokens: Collection[str], eos: str | None) -> None:
         """`tokens` are the spellings of the tokenizer's added tokens."""
-        self._habits, self._eos = habits, eos
+        self._adapter, self._eos = adapter, eos
         self._marker = re.compile(
             f"{any_of(t for t in tokens if not t.isspace()).pattern}|{MARKER}"
         )
         self._unit = re.compile(rf"{self._marker.pattern}|\w+|.", re.S)
-        ask, ask_2 = said("user", ASK), said("user", ASK_2)
-        reply, reply_2 = said("assistant", REPLY), said("assistant", REPLY_2)
-        call, result = calling(VALUE), said("tool", RESULT)
-        short, long = habits.attempt([ask, reply]), habits.attempt([ask, reply, ask_2, reply_2])
-        called = habits.attempt([ask, call], TOOLS)
-        answered = habits.attempt([ask, call, result, reply], TOOLS)
-        thought = habits.attempt([ask, reply | {"reasoning_content": THOUGHT}])
+        ask, ask_2 = message_of("user", ASK), message_of("user", ASK_2)
+        reply, reply_2 = message_of("assistant", REPLY), message_of("assistant", REPLY_2)
+        call, result = tool_call_message(VALUE), message_of("tool", RESULT)
+        short, long = (
+            adapter.try_render([ask, reply]),
+            adapter.try_render([ask, reply, ask_2, reply_2]),
+        )
+        called = adapter.try_render([ask, call], TOOLS)
+        answered = adapter.try_render([ask, call, result, reply], TOOLS)
+        thought = adapter.try_render([ask, reply | {"reasoning_content": THOUGHT}])
         if not 0 <= long.find(REPLY) < long.find(ASK_2):  # one exchange is all that it takes
             long = ""
         turns = [_after(text, ASK) for text in (short, long, called, thought) if text]
         turns += [_after(long, ASK_2)] if long else []
-        self._prompt = _after(habits.attempt([ask], prompt=True), ASK)
-        self.after_user = self._opening(self._prompt, turns, _after(habits.attempt([ask]), ASK))
+        self._prompt = _after(adapter.try_render([ask], prompt=True), ASK)
+        self.after_user = self._opening(self._prompt, turns, _after(adapter.try_render([ask]), ASK))
         self.after_system = lru_cache(64)(self._after_system)
         self.plain = self._closing(_between(long, REPLY, ASK_2), _after(short, REPLY))
         self.call = self._call_closing(_between(answered, VALUE, RESULT), _after(called, VALUE))
 
         self.after_tool = self.after_user
         if RESULT in answered:
-            again = habits.attempt([ask, call, result, calling(THOUGHT)], TOOLS)
-            later = habits.attempt([ask, call, result, reply, ask_2, reply_2], TOOLS)
+            again = adapter.try_render([ask, call, result, tool_call_message(THOUGHT)], TOOLS)
+            later = adapter.try_render([ask, call, result, reply, ask_2, reply_2], TOOLS)
             self.after_tool = self._opening(
-                _after(habits.attempt([ask, call, result], TOOLS, prompt=True), RESULT),
+                _after(adapter.try_render([ask, call, result], TOOLS, prompt=True), RESULT),
                 [_after(text, RESULT) for text in (answered, again, later) if text],
-                _after(habits.attempt([ask, call, result], TOOLS), RESULT),
+                _after(adapter.try_render([ask, call, result], TOOLS), RESULT),
             )
 
         # A turn that follows no user's can be found only by a header that it is seen to have.
         usual = _between(long, ASK, REPLY).rpartition(self.after_user.header)[2]
         self.opens = self._has_header(
-            habits.attempt([reply, ask, reply_2]).partition(REPLY)[0], usual
+            adapter.try_render([reply, ask, reply_2]).partition(REPLY)[0], usual
         )
-        twice = _between(habits.attempt([ask, reply, reply_2, ask_2]), REPLY, REPLY_2)
-        _, stop, following = twice.partition(self.plain.middle)
+        twice = _between(adapter.try_render([ask, reply, reply_2, ask_2]), REPLY, REPLY_2)
+        _, stop, following = twice.partition(self.plain.stop)
         self.after_assistant: Opening | None = None
         if stop and self._has_header(following, usual):
-            self.after_assistant = Opening("", self.after_user.rest, self.after_user.header)
+            self.after_assistant = Opening(
+                "", self.after_user.optional_prefix, self.after_user.header
+            )
         elif stop and not following.strip():
             self.after_assistant = Opening(following, (), "")
 
         closings = (self.plain, self.call)
-        self.stops = list(dict.fromkeys(stop for c in closings for stop in (c.middle, c.last)))
-        frames = [short.partition(ASK)[0], self.after_user.header, self.after_tool.always]
-        frames.append(self.after_user.always)
+        self.stops = list(dict.fromkeys(stop for c in closings for stop in (c.stop, c.final_stop)))
+        frames = [short.partition(ASK)[0], self.after_user.header, self.after_tool.required_prefix]
+        frames.append(self.after_user.required_prefix)
         frames += [
             _between(long, REPLY, ASK_2),
-            _between(answered, VALUE, RESULT).partition(self.call.middle)[2],
+            _between(answered, VALUE, RESULT).partition(self.call.stop)[2],
         ]
         frames += [
-            habits.attempt([said("system", THOUGHT), ask]).partition(THOUGHT)[0],
+            adapter.try_render([message_of("system", THOUGHT), ask]).partition(THOUGHT)[0],
             *self.stops,
         ]
         self.markers = {
@@ -120,30 +125,34 @@ class Layout:
         return "".join(commonprefix([self._unit.findall(text[:limit]) for text in texts]))
 
     def _opening(self, prompt: str, turns: list[str], without_prompt: str) -> Opening:
-        always = self._agreeing(prompt, *turns)
+        required_prefix = self._agreeing(prompt, *turns)
         closer = self._agreeing(prompt, without_prompt)
-        if len(always) < len(closer) < len(prompt):  # the message's end varies, as with a counter
+        if (
+            len(required_prefix) < len(closer) < len(prompt)
+        ):  # the message's end varies, as with a counter
             tokens = self._unit.findall(prompt[len(closer) :])
             for count in range(len(tokens), 0, -1):
                 header = "".join(tokens[:count])
                 if header.strip() and all(header in turn.partition(REPLY)[0] for turn in turns):
                     return Opening("", tuple(tokens[count:]), header)
-        header = always.removeprefix(self._agreeing(always, without_prompt))
+        header = required_prefix.removeprefix(self._agreeing(required_prefix, without_prompt))
         if not header.strip():  # the prompt is part of the message's own end, as `[/INST]` is
-            starts = [marker.start() for marker in self._marker.finditer(always)]
-            header = always[starts[:2][-1] :] if starts else always
-        return Opening(always, tuple(self._unit.findall(prompt[len(always) :])), header)
+            starts = [marker.start() for marker in self._marker.finditer(required_prefix)]
+            header = required_prefix[starts[:2][-1] :] if starts else required_prefix
+        return Opening(
+            required_prefix, tuple(self._unit.findall(prompt[len(required_prefix) :])), header
+        )
 
     def _after_system(self, system: str) -> tuple[str, ...]:
         """The prompt's `rest` under this system prompt, which may switch thinking off."""
-        chat: list[Message] = [said("system", system), said("user", ASK)]
-        prompt, always = (
-            _after(self._habits.attempt(chat, prompt=True), ASK),
-            self.after_user.always,
+        chat: list[Message] = [message_of("system", system), message_of("user", ASK)]
+        prompt, required_prefix = (
+            _after(self._adapter.try_render(chat, prompt=True), ASK),
+            self.after_user.required_prefix,
         )
-        if not always or not prompt.startswith(always):
-            return self.after_user.rest
-        return tuple(self._unit.findall(prompt[len(always) :]))
+        if not required_prefix or not prompt.startswith(required_prefix):
+            return self.after_user.optional_prefix
+        return tuple(self._unit.findall(prompt[len(required_prefix) :]))
 
     def _has_header(self, before_reply: str, usual: str) -> bool:
         header = self.after_user.header
@@ -172,7 +181,7 @@ class Layout:
 
     def _call_closing(self, middle: str, last: str) -> Closing:
         plain = self.plain
-        if not last or (plain.last in last and (not middle or plain.middle in middle)):
+        if not last or (plain.final_stop in last and (not middle or plain.stop in middle)):
             return plain
         own = self._agreeing(middle or last, last)
         if plain.missing_at_end:

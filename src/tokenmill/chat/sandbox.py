@@ -106,7 +106,7 @@ def _to_json(
     )
 
 
-class Template:
+class SandboxedTemplate:
     def __init__(self, source: str, variables: Mapping[str, Any], date: str) -> None:
         """`date` stands for today, so that a resumed build gives the same text."""
         sandbox = _Sandbox(

@@ -61,7 +61,7 @@ def take_anchors(text: str) -> tuple[str, dict[int, int], list[int]]:
     return "".join(pieces), ends, starts
 
 
-class Hidden:
+class HiddenSpellings:
     """Control-token spellings, held out of sight of the template and of the search for turns."""
 
     def __init__(self, pattern: re.Pattern[str]) -> None:

@@ -65,7 +65,7 @@ class Budget:
         return Budget(most, least, overlap, close_early, code)
 
 
-class _View:
+class _Stretch:
     """A stretch of the text, with a ruler of its tokens. Positions count from its own start."""
 
     def __init__(self, text: Text, start: int, end: int, encoder: Encoder, budget: Budget) -> None:
@@ -189,26 +189,31 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
     # The last chunk is held back: where its new text starts, and whether it ended a sentence.
     held: Cut | None = None
     fresh, was_whole = 0, True
-    view, width = None, max(1 << 15, 48 * budget.most)
+    stretch, width = None, max(1 << 15, 48 * budget.most)
     found = _NOT_SPACE.search(string)
     while found:
         position, size = found.start(), width
         previous = held if budget.overlap else None
-        while view is None or not _covers(view, position, last, budget):
+        while stretch is None or not _covers(stretch, position, last, budget):
             start = previous.start if previous else position
-            view, size = _View(text, start, min(position + size, last), encoder, budget), size * 2
-        offset, is_end = view.offset, view.offset + view.size == last
-        if not held and is_end and view.tokens <= budget.most and not budget.close_early:
-            yield Cut(position, last, view.tokens)
+            stretch, size = (
+                _Stretch(text, start, min(position + size, last), encoder, budget),
+                size * 2,
+            )
+        offset, is_end = stretch.offset, stretch.offset + stretch.size == last
+        if not held and is_end and stretch.tokens <= budget.most and not budget.close_early:
+            yield Cut(position, last, stretch.tokens)
             return
-        whole = view.following(previous and _shifted(previous, -offset), position - offset, is_end)
-        cut = _shifted(whole or view.elsewhere(position - offset), offset)
+        whole = stretch.following(
+            previous and _shifted(previous, -offset), position - offset, is_end
+        )
+        cut = _shifted(whole or stretch.elsewhere(position - offset), offset)
         # The tail of the text, or of a sentence that had to be cut.
         if held and cut.tokens < budget.least and (cut.end == last or (whole and not was_whole)):
             if offset > held.start:
-                view = _View(text, held.start, offset + view.size, encoder, budget)
-            by = view.offset
-            pair = view.balanced(_shifted(held, -by), _shifted(cut, -by), fresh - by)
+                stretch = _Stretch(text, held.start, offset + stretch.size, encoder, budget)
+            by = stretch.offset
+            pair = stretch.balanced(_shifted(held, -by), _shifted(cut, -by), fresh - by)
             *firsts, cut = (_shifted(each, by) for each in pair)
             yield from firsts
             position = firsts[0].end if firsts else fresh
@@ -220,13 +225,13 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
         yield held
 
 
-def _covers(view: _View, position: int, last: int, budget: Budget) -> bool:
-    if view.offset + view.size == last:
+def _covers(stretch: _Stretch, position: int, last: int, budget: Budget) -> bool:
+    if stretch.offset + stretch.size == last:
         return True
-    reach = view.reach(position - view.offset, budget.most + _SLACK)
+    reach = stretch.reach(position - stretch.offset, budget.most + _SLACK)
     # WordPiece makes one token of any long word, so a view could otherwise grow without end.
-    too_wide = view.offset + view.size - position > max(1 << 20, 256 * budget.most)
-    return reach + _MARGIN < view.size or too_wide
+    too_wide = stretch.offset + stretch.size - position > max(1 << 20, 256 * budget.most)
+    return reach + _MARGIN < stretch.size or too_wide
 
 
 @lru_cache(maxsize=2)

@@ -98,7 +98,7 @@ def run(options: Options) -> None:
             if done.parts_built
             else "every part was already built"
         )
-    name = terminal.inert(fs.public(done.output))
+    name = terminal.escape_controls(fs.redact_url(done.output))
     if not done.committed:
         say([f"Built share {options['part_of']} of {name} in {done.seconds:,.1f} s ({work})"])
         say(["When every share is done, run the command without --part-of to commit the corpus."])

@@ -40,7 +40,7 @@ def run(options: Options) -> None:
     plural = terminal.plural
     read = f"{plural(account.records, 'record')}, {terminal.size_of(account.bytes)}"
     made = f"{plural(account.documents, 'chunk')}, {plural(account.tokens, 'token')}"
-    say([f"Wrote {terminal.inert(output)}"])
+    say([f"Wrote {terminal.escape_controls(output)}"])
     say(terminal.labelled("In", [read]))
     say(terminal.labelled("Out", [f"{made}; {account.tokens / account.documents:,.1f} a chunk"]))
     say(terminal.left_out(account.left_out))

@@ -73,7 +73,7 @@ def run(options: Options) -> None:
 
     done = export(**options)
     unit = "row" if done.packing else "document"
-    say([terminal.inert(f"Wrote {options['output']} ({options['format']})")])
+    say([terminal.escape_controls(f"Wrote {options['output']} ({options['format']})")])
     for name, (count, tokens) in done.splits.items():
         say(
             terminal.labelled(
@@ -87,4 +87,4 @@ def run(options: Options) -> None:
     mixture = {name: asdict(share) for name, share in done.mixture.items()}
     say(terminal.labelled("Left out", lost + terminal.unused_by(mixture) or ["nothing"]))
     say(terminal.mixture(mixture))
-    say(["", "Load it with:", *(f"  {terminal.inert(line)}" for line in done.load)])
+    say(["", "Load it with:", *(f"  {terminal.escape_controls(line)}" for line in done.load)])

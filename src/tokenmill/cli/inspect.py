@@ -65,12 +65,12 @@ def inspect(options: Options) -> None:
             return
         say(
             [
-                terminal.inert(fs.public(", ".join(options["corpora"]))),
+                terminal.escape_controls(fs.redact_url(", ".join(options["corpora"]))),
                 *terminal.findings(found),
             ]
         )
         if "html" in options:
-            say(["", terminal.inert(f"Wrote {options['html']}")])
+            say(["", terminal.escape_controls(f"Wrote {options['html']}")])
     if show:
         selecting = {k: v for k, v in options.items() if k not in ("html", "seq_len", "ctx_len")}
         _, view, _ = inspection.selected(**selecting)
@@ -79,14 +79,13 @@ def inspect(options: Options) -> None:
 
 
 def verify(options: Options) -> None:
-    from tokenmill.store.reader import MEND, Stored
+    from tokenmill.store.reader import MEND, CorpusReader
 
-    stored = Stored(fs.location(options["corpus"]), check=False)
+    stored = CorpusReader(fs.location(options["corpus"]), check=False)
     if problems := stored.problems():
         raise TokenmillError(
             "\n  ".join([f"The corpus in {stored.name} is damaged:", *problems]) + f"\n{MEND}"
         )
-    print(
-        f"{terminal.inert(stored.name)} is sound: {terminal.plural(len(stored.shards), 'shard')} "
-        "and the tokenizer match their checksums."
-    )
+    name = terminal.escape_controls(stored.name)
+    shards = terminal.plural(len(stored.shards), "shard")
+    print(f"{name} is sound: {shards} and the tokenizer match their checksums.")

@@ -10,8 +10,8 @@ from typing import Any
 from tokenmill.cli import build, chunk, export, inspect, tokenizer
 from tokenmill.cli.parsing import Parser
 from tokenmill.errors import TokenmillError
-from tokenmill.fs import public
-from tokenmill.report.terminal import inert
+from tokenmill.fs import redact_url
+from tokenmill.report.terminal import escape_controls
 from tokenmill.version import __version__
 
 log = logging.getLogger("tokenmill")
@@ -20,7 +20,7 @@ log = logging.getLogger("tokenmill")
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         label = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        return inert(public(label + super().format(record)))
+        return escape_controls(redact_url(label + super().format(record)))
 
 
 def parser() -> argparse.ArgumentParser:

@@ -136,7 +136,7 @@ def train(options: Options) -> None:
     )
     records, used = terminal.plural(done["records"], "record"), done["trained_bytes"]
     verb = "Reused" if done["reused"] else "Trained"
-    say([f"{verb} {terminal.inert(output)}: {done['kind']}, {done['size']:,} entries"])
+    say([f"{verb} {terminal.escape_controls(output)}: {done['kind']}, {done['size']:,} entries"])
     say(terminal.labelled("In", [f"{records}, {size(done['text_bytes'])} of text"]))
     say(terminal.left_out(done["left_out"]))
     say(terminal.labelled("Used", [f"{size(used)} ({used / done['text_bytes']:.0%})"]))
@@ -163,7 +163,7 @@ def compare(options: Options) -> None:
             )
             for r in own
         ]
-        say([terminal.inert(f"{name} ({terminal.size_of(own[0]['bytes'])})")])
+        say([terminal.escape_controls(f"{name} ({terminal.size_of(own[0]['bytes'])})")])
         say(
             terminal.table(
                 ("tokenizer", "bytes per token", "tokens per word", "unknown", "round-trips"), rows
@@ -175,6 +175,6 @@ def check(options: Options) -> None:
     from tokenmill.report import tokenizers
 
     say(
-        terminal.inert(f"{label:<14}{finding}")
+        terminal.escape_controls(f"{label:<14}{finding}")
         for label, finding in tokenizers.check(options["name"])
     )

@@ -20,13 +20,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenmill.corpus.rows import IGNORED, Batch, segment_offsets
-from tokenmill.errors import TokenmillError, require
+from tokenmill.errors import TokenmillError, import_extra
 from tokenmill.tokens import Ints, positions_in
 
 if TYPE_CHECKING:
     import torch
 else:
-    torch = require("torch", "torch")
+    torch = import_extra("torch", "torch")
 
 
 def collate(

@@ -71,12 +71,12 @@ class Corpus:
 
         `unique` keeps the first of the documents that have the same ids and mask.
         """
-        view = self._view if indices is None else self._view.taking(indices)
+        view = self._view if indices is None else self._view.take(indices)
         if source is not None:
             view = view.where(View.from_sources, source if isinstance(source, str) else [*source])
         if min_tokens is not None or max_tokens is not None:
             view = view.where(View.with_lengths, min_tokens, max_tokens)
-        return corpus_of(view.where(View.firsts) if unique else view)
+        return corpus_of(view.where(View.first_occurrences) if unique else view)
 
     def shuffle(self, seed: int = 0) -> "Corpus":
         return corpus_of(self._view.where(View.order, seed))
@@ -88,7 +88,7 @@ class Corpus:
         duplicates, chunks and turns are all on one side.
         """
         training, held_out = (
-            self._view.where(View.on_side, validation, seed, side) for side in (False, True)
+            self._view.where(View.split_mask, validation, seed, side) for side in (False, True)
         )
         return corpus_of(training), corpus_of(held_out)
 

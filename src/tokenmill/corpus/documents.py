@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.errors import TokenmillError, nearest
-from tokenmill.store.reader import Stored
+from tokenmill.errors import TokenmillError, did_you_mean
+from tokenmill.store.reader import CorpusReader
 from tokenmill.store.shard import KINDS, TABLE, Shard
 from tokenmill.tokens import Encoded, Ints, Mask, offsets_of
 
@@ -39,9 +39,9 @@ class Document:
 
 
 class Documents:
-    def __init__(self, stores: Sequence[Stored]) -> None:
+    def __init__(self, stores: Sequence[CorpusReader]) -> None:
         self.stores = list(stores)
-        self._homes = [(store, i) for store in stores for i in range(len(store.shards))]
+        self._shard_places = [(store, i) for store in stores for i in range(len(store.shards))]
         self.infos = [shard for store in stores for shard in store.shards]
         self.first = offsets_of([info["documents"] for info in self.infos])
         """The number of each shard's first document."""
@@ -58,12 +58,12 @@ class Documents:
         return ", ".join(store.name for store in self.stores)
 
     def shard(self, index: int) -> Shard:
-        store, within = self._homes[index]
+        store, within = self._shard_places[index]
         return store.shard(within)
 
     def get(self, number: int) -> Document:
         index = int(self.first.searchsorted(number, "right")) - 1
-        store, within = self._homes[index]
+        store, within = self._shard_places[index]
         shard, part, i = store.shard(within), store.parts[within], number - int(self.first[index])
         row = shard.table[i]
         start, end = shard.table["end"][i - 1] if i else 0, row["end"]
@@ -91,7 +91,7 @@ class Documents:
         if name in self._fields:
             return self._fields[name]
         values = np.empty(len(self), TABLE[name])
-        for index, (store, within) in enumerate(self._homes):
+        for index, (store, within) in enumerate(self._shard_places):
             values[self.first[index] : self.first[index + 1]] = store.table(within)[name]
         return values
 
@@ -122,7 +122,7 @@ class Documents:
     def sources(self) -> Ints:
         """Each document's source, as an index into `source_names`."""
         index = {name: np.int32(i) for i, name in enumerate(self.source_names)}
-        names = (s.manifest["sources"][s.parts[i]["source"]]["name"] for s, i in self._homes)
+        names = (s.manifest["sources"][s.parts[i]["source"]]["name"] for s, i in self._shard_places)
         return self.per_document([index[name] for name in names])
 
     def column(self, name: str) -> NDArray[Any]:
@@ -135,7 +135,7 @@ class Documents:
         if name not in kept:
             raise TokenmillError(
                 f"The corpus keeps no field {name!r}. Build with --keep {name}. "
-                f"{nearest(name, kept)}"
+                f"{did_you_mean(name, kept)}"
             )
         values = [
             row.get(name)
@@ -151,15 +151,17 @@ class Documents:
 
     def gather(self, numbers: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
         """Slices of documents, end to end. The mask is None if every token is trained."""
-        homes = self.first.searchsorted(numbers, "right") - 1
+        shard_index = self.first.searchsorted(numbers, "right") - 1
         begins = self.field("end").view(np.int64)[numbers] - self.lengths[numbers] + starts
         offsets = offsets_of(lengths)
         ids, mask = np.empty(offsets[-1], dtype), None
-        order = np.argsort(homes, kind="stable")  # so that each shard is looked up once
-        current, columns = -1, (homes, begins, lengths, offsets[:-1])
-        for home, begin, length, at in zip(*(c[order].tolist() for c in columns), strict=True):
-            if home != current:
-                current, shard = home, self.shard(home)
+        order = np.argsort(shard_index, kind="stable")  # so that each shard is looked up once
+        current, columns = -1, (shard_index, begins, lengths, offsets[:-1])
+        for shard_number, begin, length, at in zip(
+            *(c[order].tolist() for c in columns), strict=True
+        ):
+            if shard_number != current:
+                current, shard = shard_number, self.shard(shard_number)
             ids[at : at + length] = shard.ids[begin : begin + length]
             if shard.mask is not None:
                 mask = np.ones(len(ids), bool) if mask is None else mask

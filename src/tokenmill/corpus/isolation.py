@@ -24,13 +24,13 @@ import numpy as np
 
 from tokenmill.corpus.batches import flash_arguments, segment_numbers
 from tokenmill.corpus.rows import IGNORED
-from tokenmill.errors import TokenmillError, require
+from tokenmill.errors import TokenmillError, import_extra
 from tokenmill.tokens import Ints, Mask, positions_in
 
 if TYPE_CHECKING:
     import torch
 else:
-    torch = require("torch", "torch")
+    torch = import_extra("torch", "torch")
 
 log = logging.getLogger("tokenmill")
 Inputs = dict[str, Any]

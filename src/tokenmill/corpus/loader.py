@@ -10,13 +10,13 @@ import numpy as np
 from tokenmill.corpus.batches import model_inputs
 from tokenmill.corpus.ranks import Ranks, launched, resolve_ranks
 from tokenmill.corpus.rows import Batch, Rows
-from tokenmill.errors import TokenmillError, check_at_least, require
-from tokenmill.packing.order import derived, shuffled
+from tokenmill.errors import TokenmillError, check_at_least, import_extra
+from tokenmill.packing.order import derive_seed, shuffled
 
 if TYPE_CHECKING:
     import torch
 else:
-    torch = require("torch", "torch")
+    torch = import_extra("torch", "torch")
 
 log = logging.getLogger("tokenmill")
 STATE_VERSION = 1
@@ -195,7 +195,7 @@ class _Batches(torch.utils.data.Dataset[dict[str, Any]]):
         epochs, order = np.divmod((starts[:, None] + np.arange(self.size)).ravel(), len(self.rows))
         for epoch in np.unique(epochs).tolist() if self.seed is not None else ():
             own = epochs == epoch
-            order[own] = shuffled(order[own], len(self.rows), derived(self.seed or 0, epoch))
+            order[own] = shuffled(order[own], len(self.rows), derive_seed(self.seed or 0, epoch))
         arrays = (np.split(array, count) for array in self.rows.batch(order))
         self._ready = dict(zip(starts.tolist(), map(Batch, *arrays), strict=True))
 

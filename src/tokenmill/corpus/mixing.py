@@ -13,7 +13,7 @@ from tokenmill.corpus.corpus import Corpus, corpus_of, view_of
 from tokenmill.corpus.rows import Batch, Rows
 from tokenmill.corpus.view import View, end_to_end
 from tokenmill.errors import TokenmillError, check_at_least
-from tokenmill.packing.order import derived, permutation, shuffled
+from tokenmill.packing.order import derive_seed, permutation, shuffled
 from tokenmill.tokens import Ints, offsets_of
 
 log = logging.getLogger("tokenmill")
@@ -132,7 +132,7 @@ def mix_documents(
     chosen, progress, first = [], [], 0
     for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
         whole, rest = divmod(share.tokens, max(1, int(part.lengths.sum())))
-        order = permutation(len(part), derived(seed, number))
+        order = permutation(len(part), derive_seed(seed, number))
         count = int(np.abs(offsets_of(part.lengths[order]) - rest).argmin())
         own = np.concatenate([np.tile(np.arange(len(part)), whole), np.sort(order[:count])])
         lengths = part.lengths[own]
@@ -141,7 +141,7 @@ def mix_documents(
         progress.append((lengths.cumsum() - lengths / 2) / max(1, lengths.sum()))
         first += len(part)
     order = np.argsort(np.concatenate(progress), kind="stable")
-    return end_to_end(parts).taking(np.concatenate(chosen)[order]), _as_mixed(shares, sizes, taken)
+    return end_to_end(parts).take(np.concatenate(chosen)[order]), _as_mixed(shares, sizes, taken)
 
 
 class MixedRows(Rows):
@@ -193,7 +193,7 @@ class MixedRows(Rows):
         for owner in np.unique(owners).tolist():
             part, chosen = self._parts[owner], owners == owner
             turns = (slots[chosen] - self._starts[owner]) % len(part)
-            own = part.batch(shuffled(turns, len(part), derived(self._seed, owner)))
+            own = part.batch(shuffled(turns, len(part), derive_seed(self._seed, owner)))
             for array, values in zip(whole, own, strict=True):
                 array[chosen] = values
         return whole

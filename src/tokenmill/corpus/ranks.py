@@ -3,12 +3,12 @@
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from tokenmill.errors import TokenmillError, check_at_least, require
+from tokenmill.errors import TokenmillError, check_at_least, import_extra
 
 if TYPE_CHECKING:
     import torch
 else:
-    torch = require("torch", "torch")
+    torch = import_extra("torch", "torch")
 
 _BOTH = (
     "Give both `rank` and `world_size`: those of the data-parallel group, or 0 and 1 for a process "

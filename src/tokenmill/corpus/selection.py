@@ -13,7 +13,7 @@ import numpy as np
 from tokenmill import fs
 from tokenmill.corpus.corpus import Corpus, view_of
 from tokenmill.corpus.view import View, end_to_end, positions_of
-from tokenmill.errors import TokenmillError, nearest
+from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.tokens import Ints, Mask
 
 _COMPARISONS = {
@@ -64,7 +64,7 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
         nonlocal view, homes
         positions = positions_of(kept, len(view))
         left_out[reason] += max(0, len(view) - len(positions))
-        view, homes = view.taking(positions), homes[positions]
+        view, homes = view.take(positions), homes[positions]
 
     if (indices := selection.indices) is not None:
         is_file = isinstance(indices, str | os.PathLike)
@@ -78,11 +78,11 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
     for condition in [selection.where] if isinstance(selection.where, str) else selection.where:
         narrow("failing --where", _meeting(view, condition))
     if selection.unique:
-        narrow("duplicates", view.firsts())
+        narrow("duplicates", view.first_occurrences())
     validation = None
     if selection.validation:
-        held = view.on_side(selection.validation, selection.seed, held_out=True)
-        view, validation, homes = view.taking(~held), view.taking(held), homes[~held]
+        held = view.split_mask(selection.validation, selection.seed, held_out=True)
+        view, validation, homes = view.take(~held), view.take(held), homes[~held]
         if not len(validation):
             raise TokenmillError(
                 f"No record falls in a validation share of {selection.validation}. Raise it."
@@ -112,7 +112,9 @@ def _divide(
         weights = {name: weight for name in present if (weight := saved[name]) is not None} or None
     if isinstance(weights, Mapping):
         for name in set(weights) - set(documents.source_names):
-            raise TokenmillError(f"There is no source {name!r} to weigh. {nearest(name, present)}")
+            raise TokenmillError(
+                f"There is no source {name!r} to weigh. {did_you_mean(name, present)}"
+            )
         for name in set(present) - set(weights):
             raise TokenmillError(
                 f"Source {name!r} has no weight, though others do. Give each one with --weights "
@@ -121,7 +123,7 @@ def _divide(
         chosen.ingredients = {name: view.where(View.from_sources, name) for name in weights}
         chosen.weights = list(weights.values())
     elif weights and not isinstance(weights, bool):
-        chosen.ingredients = {name: view.taking(homes == i) for i, name in enumerate(names)}
+        chosen.ingredients = {name: view.take(homes == i) for i, name in enumerate(names)}
         if len(names) == 1 and len(weights) == len(present):
             chosen.ingredients = {name: view.where(View.from_sources, name) for name in present}
         chosen.weights = list(weights)

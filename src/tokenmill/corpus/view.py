@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from tokenmill import fs
 from tokenmill.corpus.documents import Document, Documents
-from tokenmill.errors import TokenmillError, nearest
-from tokenmill.gc_pause import collector_paused
-from tokenmill.packing.order import derived, permutation, scrambled
+from tokenmill.errors import TokenmillError, did_you_mean
+from tokenmill.gc_pause import gc_paused
+from tokenmill.packing.order import derive_seed, permutation, splitmix64
 from tokenmill.packing.plan import position
 from tokenmill.store.manifest import Manifest
-from tokenmill.store.reader import Stored
+from tokenmill.store.reader import CorpusReader
 from tokenmill.tokens import Encoded, Ints, Mask, Tokens, offsets_of
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ class View:
 
     @staticmethod
     def at(path: str | os.PathLike[str]) -> "View":
-        with collector_paused():
-            return View(Documents([Stored(fs.location(path))]))
+        with gc_paused():
+            return View(Documents([CorpusReader(fs.location(path))]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         function, *arguments = self._recipe or (View, self.documents, self._numbers)
@@ -57,17 +57,17 @@ class View:
     def _stored(self, positions: Ints) -> Ints:
         return positions if self._numbers is None else self._numbers[positions]
 
-    def own(self, values: NDArray[Any]) -> NDArray[Any]:
+    def subset(self, values: NDArray[Any]) -> NDArray[Any]:
         """Of values for every stored document, this view's."""
         return values if self._numbers is None else values[self._numbers]
 
-    def taking(self, indices: Any, *recipe: Any) -> "View":
+    def take(self, indices: Any, *recipe: Any) -> "View":
         """`indices` are positions, a slice, or a bool for each document."""
         return View(self.documents, self._stored(positions_of(indices, len(self))), recipe)
 
     def where(self, rule: Callable[..., Ints | Mask], *arguments: Any) -> "View":
         """The documents that one of the rules below picks."""
-        return self.taking(rule(self, *arguments), View.where, self, rule, *arguments)
+        return self.take(rule(self, *arguments), View.where, self, rule, *arguments)
 
     @property
     def manifest(self) -> Manifest:
@@ -79,24 +79,24 @@ class View:
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
-        return self.own(self.documents.lengths)
+        return self.subset(self.documents.lengths)
 
     @property
     def is_chat(self) -> Mask:
-        return self.own(self.documents.is_chat)
+        return self.subset(self.documents.is_chat)
 
     @property
     def sources(self) -> Ints:
         """Each document's source, as an index into `documents.source_names`."""
-        return self.own(self.documents.sources)
+        return self.subset(self.documents.sources)
 
     def column(self, name: str) -> NDArray[Any]:
-        return self.own(self.documents.column(name))
+        return self.subset(self.documents.column(name))
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with these documents or their order, and with nothing else that is stored."""
-        hashes = self.own(self.documents.read_field("hash"))
+        hashes = self.subset(self.documents.read_field("hash"))
         return xxhash.xxh3_128_hexdigest(hashes.ravel().data)
 
     @cached_property
@@ -112,16 +112,16 @@ class View:
             self.documents.source_names,
         )
         for name in set(names) - set(known):
-            raise TokenmillError(f"The corpus has no source {name!r}. {nearest(name, known)}")
+            raise TokenmillError(f"The corpus has no source {name!r}. {did_you_mean(name, known)}")
         return np.isin(known, names)[self.sources]
 
     def with_lengths(self, least: int | None, most: int | None) -> Mask:
         long_enough = self.lengths >= (least or 0)
         return long_enough if most is None else long_enough & (self.lengths <= most)
 
-    def firsts(self) -> Ints:
+    def first_occurrences(self) -> Ints:
         """The position of the first of each set of documents with the same ids and mask."""
-        hashes = self.own(self.documents.field("hash"))
+        hashes = self.subset(self.documents.field("hash"))
         order = np.lexsort(hashes.T)
         ranked = hashes[order]
         is_first = np.ones(len(order), bool)
@@ -130,7 +130,7 @@ class View:
 
     def trained_tokens(self) -> int:
         """This reads the masks of its chats."""
-        blocks = self.taking(self.is_chat).blocks(np.uint32)
+        blocks = self.take(self.is_chat).blocks(np.uint32)
         return int(self.lengths.sum()) - sum(
             int((~b.mask).sum()) for b in blocks if b.mask is not None
         )
@@ -138,16 +138,16 @@ class View:
     def duplicates(self) -> int:
         """How many copies were stored. A document that a mix repeats is not one."""
         distinct = len(self) if self._numbers is None else len(np.unique(self._numbers))
-        return distinct - len(self.firsts())
+        return distinct - len(self.first_occurrences())
 
     def order(self, seed: int) -> Ints:
         return permutation(len(self), seed)
 
-    def on_side(self, share: float, seed: int, held_out: bool) -> Mask:
+    def split_mask(self, share: float, seed: int, held_out: bool) -> Mask:
         """Which documents a split puts in validation, or else in training."""
         if not 0 <= share <= 1:
             raise TokenmillError(f"validation is a share from 0 to 1, such as 0.01, not {share}.")
-        draws = scrambled(self.own(self.documents.field("record_hash")), derived(seed))
+        draws = splitmix64(self.subset(self.documents.field("record_hash")), derive_seed(seed))
         return np.asarray((draws >> np.uint64(11) < share * 2**53) == held_out)
 
     def gather(self, positions: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
@@ -174,7 +174,7 @@ def end_to_end(views: Sequence[View]) -> View:
     numbers = []
     for view in views:
         homes = [begins[s.folder] + np.arange(sizes[s.folder]) for s in view.documents.stores]
-        numbers.append(view.own(np.concatenate(homes)))
+        numbers.append(view.subset(np.concatenate(homes)))
     documents = Documents(list(stores.values())) if others else views[0].documents
     return View(documents, np.concatenate(numbers), (end_to_end, list(views)))
 

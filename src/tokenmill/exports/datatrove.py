@@ -12,13 +12,13 @@ import numpy as np
 
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.request import Request, write_ids
+from tokenmill.exports.request import ExportRequest, write_ids
 from tokenmill.tokenizer import hub
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, TokenizerSpec
 
 
-def datatrove(request: Request) -> list[str]:
+def datatrove(request: ExportRequest) -> list[str]:
     width = np.dtype(request.dtype).itemsize
     name = _original_name(request.view.tokenizer) or _copy_tokenizer(request)
     if "|" in name or "\n" in name:
@@ -78,7 +78,7 @@ def _original_name(tokenizer: TokenizerSpec) -> str | None:
     return name if names_a_class and is_same and "|" not in name else None
 
 
-def _copy_tokenizer(request: Request) -> str:
+def _copy_tokenizer(request: ExportRequest) -> str:
     tokenizer = request.view.tokenizer
     files = {tokenizer.file: tokenizer.data} | tokenizer.side_files()
     config = json.loads(files[CONFIG_FILE]) | {"tokenizer_class": "PreTrainedTokenizerFast"}

@@ -12,7 +12,7 @@ from tokenmill.corpus.rows import PackedRows, Packing, Rows, pack
 from tokenmill.corpus.selection import Corpora, Selection, choose
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError, check_at_least, check_choice
-from tokenmill.exports.request import Request
+from tokenmill.exports.request import ExportRequest
 from tokenmill.exports.staging import staged
 from tokenmill.packing.plan import Account
 from tokenmill.sources.source import check_keys
@@ -120,7 +120,7 @@ def export(
     shown = fs.location(output).rstrip("/") or "/"
     with staged(shown, overwrite) as folder:
         load = write(
-            Request(
+            ExportRequest(
                 folder,
                 shown,
                 chosen.train,

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.request import Request
+from tokenmill.exports.request import ExportRequest
 from tokenmill.tokens import Ints
 
 _HEADERS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
@@ -19,7 +19,7 @@ _READERS = {
 }
 
 
-def _delimited(view: View, request: Request) -> Iterator[Ints]:
+def _delimited(view: View, request: ExportRequest) -> Iterator[Ints]:
     """A BOS is the delimiter. Without one, each document's EOS moves to its front."""
     eos, has_bos = request.eos, bool(request.tokenizer["prefix"])
     for block in view.blocks(request.dtype):
@@ -54,7 +54,7 @@ def _write(blocks: Iterator[Ints], paths: list[Path], size: int, dtype: str) -> 
             file.write(header.data)
 
 
-def llmc(request: Request) -> list[str]:
+def llmc(request: ExportRequest) -> list[str]:
     if request.shard_tokens > 10**9:
         raise TokenmillError("llm.c counts a shard's tokens in 32 bits. Lower --shard-tokens.")
     for split, view in request.splits.items():

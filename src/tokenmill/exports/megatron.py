@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.request import Request, write_ids
+from tokenmill.exports.request import ExportRequest, write_ids
 from tokenmill.tokens import Ints, offsets_of
 
 _TYPE_CODES = {"uint16": 8, "int32": 4}
@@ -26,7 +26,7 @@ def write_index(path: Path, lengths: Ints, dtype: str) -> None:
         file.write(np.arange(len(lengths) + 1, dtype="<i8").data)
 
 
-def megatron(request: Request) -> list[str]:
+def megatron(request: ExportRequest) -> list[str]:
     dtype = "uint16" if request.tokenizer["vocab_size"] < 65_500 else "int32"
     for split, view in request.splits.items():
         write_index(request.folder / f"{split}.idx", view.lengths, dtype)

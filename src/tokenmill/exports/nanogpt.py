@@ -3,12 +3,12 @@
 import pickle
 
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.request import Request, write_ids
+from tokenmill.exports.request import ExportRequest, write_ids
 
 _ASSUMED_SIZE = 50_304  # what train.py takes for the vocabulary's size where there is no meta.pkl
 
 
-def nanogpt(request: Request) -> list[str]:
+def nanogpt(request: ExportRequest) -> list[str]:
     if request.dtype != "uint16":
         raise TokenmillError(
             "nanoGPT's 16-bit ids cannot hold a vocabulary of "

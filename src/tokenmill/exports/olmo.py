@@ -4,10 +4,10 @@ import logging
 
 import numpy as np
 
-from tokenmill.exports.request import Request, write_ids
+from tokenmill.exports.request import ExportRequest, write_ids
 
 
-def olmo(request: Request) -> list[str]:
+def olmo(request: ExportRequest) -> list[str]:
     known = request.tokenizer
     eos = request.eos
     for split, view in request.splits.items():

@@ -11,7 +11,7 @@ from tokenmill.tokenizer.encoder import id_type
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportRequest:
     folder: Path
     """Where to write. It is moved into place afterwards."""
     shown: str

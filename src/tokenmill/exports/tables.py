@@ -14,7 +14,7 @@ import xxhash
 
 from tokenmill.corpus.rows import IGNORED, Rows, segment_offsets
 from tokenmill.corpus.view import BLOCK_TOKENS, View
-from tokenmill.exports.request import Request
+from tokenmill.exports.request import ExportRequest
 from tokenmill.tokens import Ints, offsets_of
 
 _FOR_TRL = [
@@ -23,7 +23,7 @@ _FOR_TRL = [
 ]
 
 
-def _for_trl(request: Request) -> list[str]:
+def _for_trl(request: ExportRequest) -> list[str]:
     settings = "packing=False, max_length=None"
     if request.rows:
         settings += ", padding_free=True"  # without it, TRL 1.17 ignores `seq_lengths`
@@ -34,7 +34,7 @@ def _lists(values: Ints, offsets: Ints) -> Any:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
 
 
-def _documents(view: View, request: Request) -> Iterator[dict[str, Any]]:
+def _documents(view: View, request: ExportRequest) -> Iterator[dict[str, Any]]:
     for block in view.blocks(np.int32):
         labels = np.where(
             block.mask if request.masked and block.mask is not None else True, block.ids, IGNORED
@@ -48,7 +48,7 @@ def _documents(view: View, request: Request) -> Iterator[dict[str, Any]]:
         yield {name: _lists(values, block.offsets) for name, values in columns.items()}
 
 
-def _packed(rows: Rows, request: Request) -> Iterator[dict[str, Any]]:
+def _packed(rows: Rows, request: ExportRequest) -> Iterator[dict[str, Any]]:
     """Without the padding, as TRL takes them."""
     step = max(1, BLOCK_TOKENS // rows.seq_len)
     for first in range(0, len(rows), step):
@@ -70,7 +70,7 @@ def _packed(rows: Rows, request: Request) -> Iterator[dict[str, Any]]:
         yield columns
 
 
-def _files(request: Request, split: str) -> Iterator[tuple[int, Iterator[Any]]]:
+def _files(request: ExportRequest, split: str) -> Iterator[tuple[int, Iterator[Any]]]:
     """Each file's number and record batches."""
 
     def numbered() -> Iterator[tuple[int, Any]]:
@@ -93,7 +93,7 @@ def _opened(path: Path) -> Any:
     return pa.OSFile(os.fsencode(path), "wb")  # as text, pyarrow takes only names in UTF-8
 
 
-def parquet(request: Request) -> list[str]:
+def parquet(request: ExportRequest) -> list[str]:
     for split in request.splits:
         for number, batches in _files(request, split):
             first = next(batches)
@@ -112,7 +112,7 @@ def parquet(request: Request) -> list[str]:
     ]
 
 
-def datasets(request: Request) -> list[str]:
+def datasets(request: ExportRequest) -> list[str]:
     several = len(request.splits) > 1
     for split in request.splits:
         folder = request.folder / split if several else request.folder

@@ -22,7 +22,7 @@ from tokenmill.fs.listing import (
     stat_many,
     walk,
 )
-from tokenmill.fs.paths import absolute, is_url, location, printable, public, same_file, some_of
+from tokenmill.fs.paths import absolute, is_url, location, printable, redact_url, same_file, some_of
 
 __all__ = [
     "EXPORTED",
@@ -40,8 +40,8 @@ __all__ = [
     "matching",
     "open_binary",
     "printable",
-    "public",
     "read",
+    "redact_url",
     "remove",
     "same_file",
     "sizes",

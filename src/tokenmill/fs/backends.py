@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenmill.errors import RemoteError, StorageError, TokenmillError
 from tokenmill.fs import web
-from tokenmill.fs.paths import is_url, public
+from tokenmill.fs.paths import is_url, redact_url
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def failing_as(action: str, path: str) -> Iterator[None]:
         # `web` has tried again already.
         is_final = isinstance(error, FileNotFoundError | PermissionError) or web.serves(path)
         kind = RemoteError if is_url(path) and not is_final else StorageError
-        raise kind(public(f"Cannot {action} {path}: {cause}.")) from None
+        raise kind(redact_url(f"Cannot {action} {path}: {cause}.")) from None
 
 
 def remote(url: str) -> tuple[Any, str]:
@@ -40,9 +40,9 @@ def remote(url: str) -> tuple[Any, str]:
     except ImportError as error:
         how = "pip install 'tokenmill[s3]'" if url.startswith("s3") else str(error)
         raise TokenmillError(
-            f"{public(url)} needs a package that is not installed: {how}"
+            f"{redact_url(url)} needs a package that is not installed: {how}"
         ) from None
     except ValueError as error:
-        raise TokenmillError(public(f"Cannot use {url}: {error}.")) from None
+        raise TokenmillError(redact_url(f"Cannot use {url}: {error}.")) from None
     filesystem.invalidate_cache()  # other machines write here too
     return filesystem, path

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tokenmill.errors import StorageError, TokenmillError
 from tokenmill.fs import web
 from tokenmill.fs.backends import failing_as, remote
-from tokenmill.fs.paths import is_url, public
+from tokenmill.fs.paths import is_url, redact_url
 
 UNKNOWN_VERSION = "unknown-"
 NOT_A_FILE = "it is a pipe or device"
@@ -38,7 +38,7 @@ def _remote_entry(url: str, info: dict[str, Any]) -> Entry:
     if isinstance(version, datetime):  # some back ends give a number in other calls
         version = version.timestamp()
     if info.get("size") is None:
-        raise TokenmillError(f"{public(url)} does not say how large it is. Download it first.")
+        raise TokenmillError(f"{redact_url(url)} does not say how large it is. Download it first.")
     return Entry(url, int(info["size"]), str(version).strip('"'))
 
 

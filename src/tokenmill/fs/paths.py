@@ -27,7 +27,7 @@ def printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def public(text: str) -> str:
+def redact_url(text: str) -> str:
     """The text without the passwords or signatures of any URL in it."""
     return _QUERY.sub(r"\1", _SECRETS.sub("", text)) if "://" in text else text
 
@@ -35,7 +35,7 @@ def public(text: str) -> str:
 def some_of(names: Sequence[str], total: int = 0) -> str:
     """The first few, for a message."""
     more = ", ..." if max(total, len(names)) > 5 else ""
-    return printable(", ".join(map(public, names[:5])) + more)
+    return printable(", ".join(map(redact_url, names[:5])) + more)
 
 
 def same_file(one: str, other: str) -> bool:

@@ -8,7 +8,7 @@ from tokenmill.tokens import Ints
 _BITS = (1 << 64) - 1
 
 
-def scrambled(values: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
+def splitmix64(values: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
     """The SplitMix64 finalizer: a one-to-one scrambling of 64-bit values."""
     mixed = values + np.uint64(key * 0x9E3779B97F4A7C15 & _BITS)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -16,17 +16,17 @@ def scrambled(values: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
     return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
-def derived(*numbers: int) -> int:
+def derive_seed(*numbers: int) -> int:
     """One seed from several numbers."""
     key = 0
     for number in numbers:
-        key = int(scrambled(np.array([int(number) & _BITS], np.uint64), key + 1)[0])
+        key = int(splitmix64(np.array([int(number) & _BITS], np.uint64), key + 1)[0])
     return key
 
 
 def permutation(size: int, seed: int) -> Ints:
     """RandomState's stream is frozen, which Generator's is not."""
-    return np.random.RandomState(divmod(derived(seed), 1 << 32)).permutation(size)
+    return np.random.RandomState(divmod(derive_seed(seed), 1 << 32)).permutation(size)
 
 
 def shuffled(positions: Ints, size: int, seed: int) -> NDArray[np.int64]:
@@ -36,11 +36,11 @@ def shuffled(positions: Ints, size: int, seed: int) -> NDArray[np.int64]:
     """
     half = np.uint64(max(2, ((size - 1).bit_length() + 1) // 2))
     low = np.uint64((1 << int(half)) - 1)
-    values, waiting, key = positions.astype(np.uint64), np.arange(len(positions)), derived(seed)
+    values, waiting, key = positions.astype(np.uint64), np.arange(len(positions)), derive_seed(seed)
     while len(waiting):
         left, right = values[waiting] >> half, values[waiting] & low
         for round_ in range(4):
-            left, right = right, left ^ (scrambled(right, key + round_) & low)
+            left, right = right, left ^ (splitmix64(right, key + round_) & low)
         values[waiting] = left << half | right
         waiting = waiting[values[waiting] >= size]
     return values.astype(np.int64)

@@ -15,17 +15,17 @@ Content = tuple[Text | Conversation, str]
 """With the name of the dialect that it was read as."""
 
 
-class Contents:
+class ContentReader:
     """Reads one source's records. It needs no tokenizer."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         template = source.template
-        self._template = fields.Template(template) if isinstance(template, str) else None
+        self._template = fields.FormatString(template) if isinstance(template, str) else None
         self._function = template if callable(template) else None
         self._roles = dict(source.roles or {})
         self._turns = {
-            role: fields.Template(template, f"--{role}", needs_field=role != "system")
+            role: fields.FormatString(template, f"--{role}", needs_field=role != "system")
             for role in ("system", "user", "assistant")
             if (template := getattr(source, role)) is not None
         }
@@ -48,7 +48,7 @@ class Contents:
         elif not content.string or content.string.isspace():
             if source.placeholder is None or content.trained is not None:
                 raise LeftOut("empty")
-            content = Text(source.placeholder, data=())
+            content = Text(source.placeholder, literal_spans=())
         return content, dialect
 
     def _read(self, record: Any) -> Content:
@@ -157,7 +157,7 @@ def _is_json_of_messages(value: Any) -> bool:
     """As a CSV cell holds a conversation. Other JSON in a text field is text."""
     if not isinstance(value, str) or not value[:16].lstrip().startswith("["):
         return False
-    messages = dialects.parsed(value)
+    messages = dialects.maybe_json(value)
     if not isinstance(messages, list):
         return dialects.starts_as_messages(value)
     keys = messages[0].keys() if messages and isinstance(messages[0], dict) else set()

@@ -35,7 +35,7 @@ def _bad(message: str) -> BadRecord:
     return BadRecord("invalid_chat", message)
 
 
-def parsed(value: Any) -> Any:
+def maybe_json(value: Any) -> Any:
     """Lists and objects come as JSON text from CSV, and from tables whose rows differ in shape."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
         try:
@@ -62,7 +62,7 @@ def starts_as_messages(value: Any) -> bool:
 def holds_messages(value: Any) -> bool:
     if not isinstance(value, list | tuple):
         return False
-    return not value or isinstance(parsed(value[0]), Mapping)
+    return not value or isinstance(maybe_json(value[0]), Mapping)
 
 
 def lowercased(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -84,7 +84,7 @@ def recognise(record: Mapping[str, Any]) -> str:
     for column in MESSAGE_COLUMNS:
         if (
             column in record
-            and holds_messages(found := parsed(record[column]))
+            and holds_messages(found := maybe_json(record[column]))
             and (found or not record.get("text"))
         ):
             return "messages"
@@ -121,7 +121,7 @@ def messages_in(record: Mapping[str, Any]) -> Any:
 def alpaca_messages(record: Mapping[str, Any]) -> list[Message]:
     asked = [fields.get(record, "instruction", "--dialect"), record.get("input")]
     question = "\n\n".join(text for text in map(_string, asked) if text.strip())
-    history = parsed(record.get("history")) or []
+    history = maybe_json(record.get("history")) or []
     if not isinstance(history, list) or any(
         not isinstance(p, list) or len(p) != 2 for p in history
     ):
@@ -156,7 +156,7 @@ def read_conversation(
     if record.get("images"):
         raise _not_text("image")
     as_stored = raw
-    raw = parsed(without_nulls(raw) if columnar else raw) or []
+    raw = maybe_json(without_nulls(raw) if columnar else raw) or []
     if starts_as_messages(raw):
         raise _bad(
             "the messages are text that is neither whole JSON nor a Python literal, as when a "
@@ -167,7 +167,7 @@ def read_conversation(
         raise _bad(f"the messages are {fields.kind_of(raw)}, not a list")
     messages, trained, dialect = [], [], "openai"
     for number, item in enumerate(raw, 1):
-        item = parsed(item)
+        item = maybe_json(item)
         if not isinstance(item, Mapping):
             raise _bad(f"message {number} is {fields.kind_of(item)}, not an object")
         dialect = "sharegpt" if "from" in item else dialect
@@ -182,7 +182,7 @@ def read_conversation(
         messages.insert(0, {"role": "system", "content": system})
         trained.insert(0, False)
     variables = record.get("chat_template_kwargs") or {}
-    variables = parsed(without_nulls(variables) if columnar else variables)
+    variables = maybe_json(without_nulls(variables) if columnar else variables)
     if not isinstance(variables, dict):
         raise _bad("`chat_template_kwargs` is not an object")
     conversation = Conversation(messages, trained, _tools(record, dialect, columnar), variables)
@@ -207,8 +207,8 @@ def _tools(record: Mapping[str, Any], dialect: str, columnar: bool) -> list[Any]
     given = record.get("tools") or record.get("functions")
     if not given:
         return None
-    given = parsed(without_nulls(given) if columnar else given)
-    tools: list[Any] = list(map(parsed, given)) if isinstance(given, list | tuple) else [given]
+    given = maybe_json(without_nulls(given) if columnar else given)
+    tools: list[Any] = list(map(maybe_json, given)) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(tool, dict) for tool in tools):
         raise _bad("`tools` is not a list of objects")
     if tools and (dialect == "sharegpt" or not record.get("tools")):  # these list bare functions
@@ -239,7 +239,7 @@ def _message(item: Mapping[str, Any], number: int, roles: Mapping[str, str]) -> 
         and role != "tool"
     ):
         raise _bad(f"message {number} has no `content` or `value`. Reshape it with `transform`")
-    calls = parsed(item.get("tool_calls") or item.get("function_call"))
+    calls = maybe_json(item.get("tool_calls") or item.get("function_call"))
     reasoning = next((item[key] for key in _REASONING if item.get(key)), None)
     if role == "function_call":
         thought = (
@@ -249,7 +249,7 @@ def _message(item: Mapping[str, Any], number: int, roles: Mapping[str, str]) -> 
         )
         if thought:
             reasoning, content = thought[1].strip(), content[thought.end() :]
-        role, calls, content = "assistant", parsed(content), None
+        role, calls, content = "assistant", maybe_json(content), None
     message: Message = {"role": role, "content": _content(content, role, number)}
     message |= {key: value for key, value in item.items() if key not in _READ and value is not None}
     if (calls or reasoning) and role != "assistant":
@@ -258,7 +258,7 @@ def _message(item: Mapping[str, Any], number: int, roles: Mapping[str, str]) -> 
         message["reasoning_content"] = _string(reasoning)
     if calls:
         calls = calls if isinstance(calls, list | tuple) else [calls]
-        message["tool_calls"] = [_call(parsed(call), number) for call in calls]
+        message["tool_calls"] = [_call(maybe_json(call), number) for call in calls]
     return message
 
 
@@ -292,7 +292,7 @@ def _not_text(kind: str) -> BadRecord:
 
 
 def _call(call: Any, number: int) -> dict[str, Any]:
-    function = parsed(call.get("function", call)) if isinstance(call, Mapping) else None
+    function = maybe_json(call.get("function", call)) if isinstance(call, Mapping) else None
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise _bad(f"a tool call in message {number} is not a JSON object with a `name`")
     arguments = function.get("arguments", function.get("parameters"))

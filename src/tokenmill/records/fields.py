@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from string import Formatter
 from typing import Any
 
-from tokenmill.errors import BadRecord, TokenmillError, nearest
+from tokenmill.errors import BadRecord, TokenmillError, did_you_mean
 from tokenmill.tokens import Span, Text
 
 MISSING: Any = object()
@@ -56,7 +56,7 @@ def missing(record: Any, path: str, option: str) -> BadRecord:
         if isinstance(value, Mapping)
         for sub in value
     ]
-    hint = nearest(path, [name[:60] for name in names])
+    hint = did_you_mean(path, [name[:60] for name in names])
     return BadRecord("missing_field", f"the record has no field {path!r}. {hint} Check {option}")
 
 
@@ -82,7 +82,7 @@ def is_null(value: Any) -> bool:
     return value is None or (isinstance(value, float) and value != value)  # pandas writes NaN
 
 
-class Template:
+class FormatString:
     """A format string such as `{title}\\n\\n{meta.body}`. A null prints as nothing."""
 
     def __init__(self, template: str, option: str = "--template", needs_field: bool = True) -> None:
@@ -126,7 +126,7 @@ class Template:
                 filled = filled or not value.isspace()
             position += len(value)
             pieces += literal, value
-        return Text("".join(pieces), data=data) if filled else Text("")
+        return Text("".join(pieces), literal_spans=data) if filled else Text("")
 
     def _printed(self, value: Any, spec: str, conversion: str | None) -> str:
         if is_null(value):

@@ -101,7 +101,7 @@ def page(view: View, found: Findings, seq_len: int, ctx_len: int | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: terminal.inert(value) if type(value) is str else value,
+        finalize=lambda value: terminal.escape_controls(value) if type(value) is str else value,
     )
     environment.filters |= {
         "n": "{:,}".format,

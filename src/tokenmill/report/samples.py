@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.corpus.documents import Document
 from tokenmill.corpus.view import View
-from tokenmill.report.terminal import inert, plural
+from tokenmill.report.terminal import escape_controls, plural
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask, Span
 
@@ -38,12 +38,12 @@ def excerpts(length: int, mask: Mask | None, most: int) -> list[Span]:
     return spans
 
 
-def marked(tokenizer: TokenizerSpec, ids: Ints, mask: Mask | None, colour: bool) -> str:
+def highlight(tokenizer: TokenizerSpec, ids: Ints, mask: Mask | None, colour: bool) -> str:
     if mask is None:
-        return inert(tokenizer.decode(ids))
+        return escape_controls(tokenizer.decode(ids))
     runs = []
     for start, end in pairwise([0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]):
-        text = inert(decode_after(tokenizer, ids, start, end))
+        text = escape_controls(decode_after(tokenizer, ids, start, end))
         text = text.replace(OPEN, ascii(OPEN)[1:-1]).replace(CLOSE, ascii(CLOSE)[1:-1])
         text = f"{OPEN}{text}{CLOSE}" if mask[start] else text
         runs.append(f"{_GREEN if mask[start] else _DIM}{text}{_RESET}" if colour else text)
@@ -61,9 +61,11 @@ def shown(
     text, position = "", 0
     for start, end in excerpts(len(ids), mask, limit):
         text += f"\n[... {start - position:,} tokens ...]\n" if start else ""
-        text += marked(tokenizer, ids[start:end], None if mask is None else mask[start:end], colour)
+        text += highlight(
+            tokenizer, ids[start:end], None if mask is None else mask[start:end], colour
+        )
         position = end
-    return [inert(heading), text]
+    return [escape_controls(heading), text]
 
 
 def first_chat(view: View, tokenizer: TokenizerSpec, colour: bool) -> list[str]:

@@ -77,7 +77,7 @@ def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = N
         ],
     }
     limits = [min(n, ctx_len or n) for n in seq_lens or [USUAL_LENGTH]]
-    found["warnings"] = [*_warnings(found, view.taking(is_chat), limits), *built["warnings"]]
+    found["warnings"] = [*_warnings(found, view.take(is_chat), limits), *built["warnings"]]
     return found
 
 
@@ -115,7 +115,7 @@ def _warnings(found: Findings, chats: View, limits: Sequence[int]) -> Iterator[s
     shortest = {int((chats.lengths > limit).sum()): limit for limit in sorted(limits, reverse=True)}
     for over, limit in reversed(shortest.items()):
         if over:
-            lost = chats.taking(chats.lengths > limit).trained_tokens()
+            lost = chats.take(chats.lengths > limit).trained_tokens()
             yield (
                 f"{percent(over / len(chats))} of chats ({over:,}) are longer than {limit:,} "
                 "tokens and will be dropped at that length. They hold "

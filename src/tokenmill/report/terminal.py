@@ -11,7 +11,7 @@ from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -19,7 +19,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]], indent: str = " 
     """The first column is aligned left and the others right."""
     cells = [
         list(header),
-        *([f"{c:,}" if isinstance(c, int) else inert(c) for c in row] for row in rows),
+        *([f"{c:,}" if isinstance(c, int) else escape_controls(c) for c in row] for row in rows),
     ]
     widths = [max(len(row[i]) for row in cells) for i in range(len(header))]
     return [
@@ -45,7 +45,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def labelled(label: str, values: Sequence[str]) -> list[str]:
-    return [f"  {'' if i else label:<11}{inert(value)}" for i, value in enumerate(values)]
+    return [f"  {'' if i else label:<11}{escape_controls(value)}" for i, value in enumerate(values)]
 
 
 def left_out(counts: Mapping[str, int]) -> list[str]:

@@ -11,7 +11,7 @@ from tokenmill.building.options import resolve
 from tokenmill.building.recipe import recipe_in
 from tokenmill.building.renderer import NO_DATE, Renderer
 from tokenmill.errors import LeftOut, TokenmillError, check_at_least
-from tokenmill.report.samples import marked
+from tokenmill.report.samples import highlight
 from tokenmill.sources.source import Source
 from tokenmill.store import accounts
 from tokenmill.tokenizer.encoder import Encoder, framing_of
@@ -143,7 +143,7 @@ def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
         ((ids, mask),) = Encoder(tokenizer, "reference", rendered.markers).encode(
             list(rendered.texts)
         )
-        return "trains " + marked(tokenizer, ids, mask, colour=False).replace("\n", "\\n")
+        return "trains " + highlight(tokenizer, ids, mask, colour=False).replace("\n", "\\n")
     warnings.append(problem)
     return "the template cannot be used"
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from tokenmill import fs
-from tokenmill.errors import TokenmillError, nearest, require
+from tokenmill.errors import TokenmillError, did_you_mean, import_extra
 from tokenmill.fs import web
 from tokenmill.sources.files import File, file_of, split_extension
 from tokenmill.sources.reader import count_records
@@ -23,12 +23,12 @@ def loading(path: str) -> Iterator[None]:
         raise
     except Exception as error:  # datasets raises anything from KeyError to ConnectionError
         cause = f"{error} ({error.__cause__})" if error.__cause__ else str(error)
-        raise TokenmillError(fs.public(f"Cannot load dataset {path}: {cause}")) from None
+        raise TokenmillError(fs.redact_url(f"Cannot load dataset {path}: {cause}")) from None
 
 
 def dataset_files(source: Source) -> list[File]:
     """The files of the source's split, each with the rows that a slice keeps."""
-    datasets = require("datasets", "datasets")
+    datasets = import_extra("datasets", "datasets")
     if len(paths_of(source)) != 1:
         raise TokenmillError("A dataset source takes one path. Name its files with --data-files.")
     path = os.path.expanduser(paths_of(source)[0].removeprefix("hf:"))
@@ -43,7 +43,7 @@ def dataset_files(source: Source) -> list[File]:
         for name in names:
             if name not in splits.names():
                 raise TokenmillError(
-                    f"Dataset {path} has no split {name!r}. {nearest(name, splits.names())} "
+                    f"Dataset {path} has no split {name!r}. {did_you_mean(name, splits.names())} "
                     "Choose one with --split."
                 )
         if "[" not in spec:
@@ -100,7 +100,7 @@ class _Splits:
 
     def _file(self, path: str, entry: fs.Entry | None, format_: str) -> File:
         if entry is None:
-            raise TokenmillError(f"The dataset lists {fs.public(path)}, which does not exist.")
+            raise TokenmillError(f"The dataset lists {fs.redact_url(path)}, which does not exist.")
         file = file_of(entry, path.rpartition("/")[2], format_)
         if self._base and file.name.startswith(self._base):
             return file._replace(name=self._label + file.name.removeprefix(self._base))

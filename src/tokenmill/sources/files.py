@@ -35,7 +35,7 @@ class File(NamedTuple):
 
 def split_extension(path: str) -> tuple[str | None, str | None]:
     """The format and compression that a name claims."""
-    return _claims(fs.public(path).rpartition("/")[2].partition(".")[2])
+    return _claims(fs.redact_url(path).rpartition("/")[2].partition(".")[2])
 
 
 @lru_cache(maxsize=256)
@@ -48,7 +48,7 @@ def _claims(extensions: str) -> tuple[str | None, str | None]:
 
 def file_of(entry: fs.Entry, relative: str, forced: str | None) -> File:
     claimed, compression = split_extension(entry.path)
-    name = fs.printable(fs.public(entry.path))
+    name = fs.printable(fs.redact_url(entry.path))
     if entry.problem:
         raise fs.StorageError(f"Cannot read {name}: {entry.problem}.")
     format_ = _FORMATS.get(forced, forced) if forced else claimed

@@ -41,9 +41,9 @@ def list_files(source: Source, output: str | None = None) -> Listing:
     chosen: list[tuple[str, Entry]] = []
     passed_over: list[str] = []
     for path in map(fs.location, paths_of(source)):
-        is_remote_glob = fs.is_url(path) and _WILDCARD.search(fs.public(path))
+        is_remote_glob = fs.is_url(path) and _WILDCARD.search(fs.redact_url(path))
         if entry := None if is_remote_glob else fs.stat(path):
-            chosen.append((_base(fs.public(path)), entry))
+            chosen.append((_base(fs.redact_url(path)), entry))
             continue
         found = _below(path, output)
         names = _data_among(found, source.input_format, path)
@@ -62,7 +62,7 @@ def list_files(source: Source, output: str | None = None) -> Listing:
         for index, (name, entry) in enumerate(chosen)
         if index not in again
     ]
-    return Listing(files, [fs.printable(fs.public(path)) for path in passed_over])
+    return Listing(files, [fs.printable(fs.redact_url(path)) for path in passed_over])
 
 
 def _base(name: str) -> str:
@@ -89,7 +89,7 @@ def _split_glob(path: str) -> tuple[str, str]:
     """The folder, and the pattern in it. A local folder named `a[1]` is itself, not a pattern."""
     start = 0
     while wildcard := _WILDCARD.search(path, start):
-        if fs.is_url(path) and not _WILDCARD.search(fs.public(path)):
+        if fs.is_url(path) and not _WILDCARD.search(fs.redact_url(path)):
             break  # the question mark of a query
         start = (path + "/").index("/", wildcard.start())
         if not os.path.isdir(path[:start]):
@@ -111,7 +111,7 @@ def _below(path: str, output: str | None) -> dict[str, Entry]:
             problem = "is a pipe or device, which cannot be read in parts. Save it to a file"
         else:
             problem = "does not exist"
-        raise TokenmillError(f"Input {fs.public(path)} {problem}.")
+        raise TokenmillError(f"Input {fs.redact_url(path)} {problem}.")
     found = {entry.path.removeprefix(root): entry for entry in entries}
     if output:  # it may be unfinished, with no shard yet to know it by
         inside = fs.absolute(output) + "/"
@@ -140,7 +140,7 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
         data = _of_known_formats([name for name in readable if name not in metadata], forced)
     if not data:
         raise TokenmillError(
-            f"Input {fs.public(path)} holds no file of a known format ({', '.join(FORMATS)}). "
+            f"Input {fs.redact_url(path)} holds no file of a known format ({', '.join(FORMATS)}). "
             "To read files whatever their names, pass --input-format."
         )
     if doubtful := sorted(set(visible) - data - metadata):

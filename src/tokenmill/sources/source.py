@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
 from tokenmill import fs
-from tokenmill.errors import TokenmillError, check_at_least, check_choice, nearest
+from tokenmill.errors import TokenmillError, check_at_least, check_choice, did_you_mean
 
 FORMATS = ("jsonl", "json", "parquet", "arrow", "csv", "tsv", "text")
 CHOICES = {
@@ -176,7 +176,7 @@ def check_type(key: str, value: object, hint: Any) -> None:
 def check_keys(keys: Iterable[str], known: Sequence[str], where: str) -> None:
     for key in keys:
         if key not in known:
-            raise TokenmillError(f"Unknown key {key!r} in {where}. {nearest(key, known)}")
+            raise TokenmillError(f"Unknown key {key!r} in {where}. {did_you_mean(key, known)}")
 
 
 def as_sources(inputs: Inputs, shared: Mapping[str, Any]) -> list[Source]:
@@ -244,7 +244,7 @@ def _named(sources: list[Source]) -> list[Source]:
 
 def _default_name(paths: list[str]) -> str:
     """A lone file's stem, or else the name of the folder that holds them."""
-    names = [fs.public(path).removeprefix("hf:").split("/") for path in paths]
+    names = [fs.redact_url(path).removeprefix("hf:").split("/") for path in paths]
     words = os.path.commonprefix(names)
     plain = [word.partition(".")[0] for word in words if not set(word) & set("*[?")]
     return next((word for word in reversed(plain) if word), "data")

@@ -82,7 +82,7 @@ class Raw(io.RawIOBase):
         with fs.failing_as("read", self._url):
             count: int = self._file.readinto(memoryview(buffer)[: self._size - self.consumed])  # type: ignore[attr-defined]
         if not count:
-            raise fs.StorageError(f"{fs.public(self._url)} shrank while it was being read.")
+            raise fs.StorageError(f"{fs.redact_url(self._url)} shrank while it was being read.")
         self.consumed += count
         return count
 

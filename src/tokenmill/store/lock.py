@@ -47,7 +47,7 @@ def locked(folder: str, share: str = "") -> Iterator[None]:
                     held.enter_context(holding(folder, name))
         except Busy as busy:
             raise TokenmillError(
-                f"Another build is writing to {fs.public(folder)}. Wait for it, or choose "
+                f"Another build is writing to {fs.redact_url(folder)}. Wait for it, or choose "
                 f"another output.{busy.more}"
             ) from None
         yield

@@ -6,7 +6,7 @@ import orjson
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
-from tokenmill.gc_pause import collector_paused
+from tokenmill.gc_pause import gc_paused
 
 FORMAT, VERSION = "tokenmill-corpus", 1
 MANIFEST, UNFINISHED = "manifest.json", "unfinished.json"
@@ -95,7 +95,7 @@ def read_ours(path: str) -> dict[str, Any] | None:
     if fs.stat(path) is None:
         return None
     try:
-        with collector_paused():
+        with gc_paused():
             content = orjson.loads(fs.read(path))
     except orjson.JSONDecodeError:
         return None
@@ -105,13 +105,13 @@ def read_ours(path: str) -> dict[str, Any] | None:
 def check_version(content: dict[str, Any], folder: str) -> None:
     if content.get("version") != VERSION:
         raise TokenmillError(
-            f"{fs.public(folder)} has corpus format {content.get('version')}, and this "
+            f"{fs.redact_url(folder)} has corpus format {content.get('version')}, and this "
             f"tokenmill reads up to {VERSION}. Upgrade tokenmill."
         )
 
 
 def read_manifest(folder: str) -> Manifest:
-    name = fs.public(folder)
+    name = fs.redact_url(folder)
     content = read_ours(f"{folder}/{MANIFEST}")
     if content is None:
         if fs.stat(f"{folder}/{UNFINISHED}"):
@@ -138,7 +138,7 @@ def damage_in(content: Any, kind: type) -> str | None:
     import msgspec
 
     try:
-        with collector_paused():
+        with gc_paused():
             msgspec.convert(content, kind)
     except msgspec.ValidationError as error:
         return str(error)

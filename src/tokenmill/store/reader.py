@@ -34,13 +34,13 @@ if hasattr(os, "register_at_fork"):  # Windows has no fork
 MEND = "Delete what is damaged and run the same `tokenmill build` again; it redoes only that."
 
 
-class Stored:
+class CorpusReader:
     """One corpus folder. It pickles as its path."""
 
     def __init__(self, folder: str, *, check: bool = True) -> None:
         require_posix()
         self.manifest = read_manifest(folder)
-        self.name = fs.public(folder)
+        self.name = fs.redact_url(folder)
         self.folder = fs.absolute(folder)
         parts = self.manifest["parts"]
         self.shards = [shard for part in parts for shard in part["shards"]]
@@ -102,7 +102,7 @@ class Stored:
                 fs.write(f"{folder}/{os.path.basename(name)}", data)
             return read_saved(self.manifest["tokenizer"]["name"], Path(folder))
 
-    def check_same_tokenizer(self, other: "Stored") -> None:
+    def check_same_tokenizer(self, other: "CorpusReader") -> None:
         """Their ids must mean the same. BOS, EOS and chat templates may differ."""
         ours, theirs = (store.manifest["tokenizer"] for store in (self, other))
         if ours["files"] != theirs["files"] and (
@@ -147,8 +147,8 @@ class Stored:
         return TokenmillError(f"{self.name}/{SHARDS}/{info['name']} is damaged. {MEND}")
 
 
-def _reopen(folder: str, fingerprint: str) -> Stored:
-    stored = Stored(folder, check=False)
+def _reopen(folder: str, fingerprint: str) -> CorpusReader:
+    stored = CorpusReader(folder, check=False)
     if stored.fingerprint != fingerprint:
         raise TokenmillError(f"The corpus in {stored.name} has been rebuilt since it was opened.")
     return stored

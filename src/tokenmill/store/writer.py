@@ -44,12 +44,14 @@ def _receipt_in(part: Mapping[str, Any]) -> dict[str, Any]:
     return {key: part[key] for key in Receipt.__annotations__ if key in part}
 
 
-class Workspace:
+class CorpusWriter:
     def __init__(self, folder: str) -> None:
         """Refuses a folder in which building would replace someone else's files."""
         self.folder = folder
         if fs.stat(folder):
-            raise TokenmillError(f"The output {fs.public(folder)} is a file. A corpus is a folder.")
+            raise TokenmillError(
+                f"The output {fs.redact_url(folder)} is a file. A corpus is a folder."
+            )
         self._manifest = read_ours(f"{folder}/{MANIFEST}")
         self.previous: dict[str, Any] = self._manifest or read_ours(f"{folder}/{UNFINISHED}") or {}
         """The manifest, or what an unfinished build noted in its place."""
@@ -64,7 +66,7 @@ class Workspace:
                 # Another share of a job array may have begun just now.
                 if not fs.TEMPORARY.search(path) and not read_ours(f"{folder}/{UNFINISHED}"):
                     raise TokenmillError(
-                        f"{fs.public(folder)}/{path} is not tokenmill's, and building here "
+                        f"{fs.redact_url(folder)}/{path} is not tokenmill's, and building here "
                         "would replace it. Choose another output."
                     )
 

@@ -13,7 +13,7 @@ Control = tuple[int, int, int]  # start, end, id
 
 
 @dataclass(slots=True)
-class Marked:
+class ScannedText:
     """A string whose real control tokens are known. Every other spelling in it is ordinary text."""
 
     string: str
@@ -29,12 +29,12 @@ class Marked:
             self.found = self.found.find(self.string)
         return self.found
 
-    def slice(self, start: int, end: int) -> "Marked":
+    def slice(self, start: int, end: int) -> "ScannedText":
         first = bisect_right(self.controls, (start,))
         last = bisect_right(self.controls, (end,))
         inside = [(a - start, b - start, id_) for a, b, id_ in self.controls[first:last]]
         cut_through = bool(inside) and inside[-1][1] > end - start
-        return Marked(
+        return ScannedText(
             self.string[start:end],
             inside[:-1] if cut_through else inside,
             self.escaped,
@@ -71,20 +71,20 @@ class Controls:
     def find(self, string: str) -> list[Control]:
         return [(m.start(), m.end(), self.ids[m[0]]) for m in self.pattern.finditer(string)]
 
-    def mark(self, text: Text) -> Marked:
+    def scan(self, text: Text) -> ScannedText:
         """A spelling is real unless it overlaps the user's data."""
-        string, data = text.string, text.data
+        string, data = text.string, text.literal_spans
         if not self.ids or self._stem not in string:  # several times faster than the pattern
-            return Marked(string, (), 0, text.trained)
+            return ScannedText(string, (), 0, text.trained)
         if data is not None and not data:
-            return Marked(string, self, 0, text.trained)
+            return ScannedText(string, self, 0, text.trained)
         found = self.find(string)
         if data is None:
-            return Marked(string, (), len(found), text.trained)
+            return ScannedText(string, (), len(found), text.trained)
         ends = [end for _, end in data]
         real = [
             control
             for control in found
             if (i := bisect_right(ends, control[0])) == len(data) or data[i][0] >= control[1]
         ]
-        return Marked(string, real, len(found) - len(real), text.trained)
+        return ScannedText(string, real, len(found) - len(real), text.trained)

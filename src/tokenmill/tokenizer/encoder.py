@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.errors import TokenmillError
-from tokenmill.tokenizer.controls import Controls, Marked
+from tokenmill.tokenizer.controls import Controls, ScannedText
 from tokenmill.tokenizer.engines import bpe, crosscheck
-from tokenmill.tokenizer.engines.gigatoken import NAME, Core
+from tokenmill.tokenizer.engines.gigatoken import NAME, Gigatoken
 from tokenmill.tokenizer.engines.gigatoken_config import Unsupported
 from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
@@ -70,8 +70,8 @@ def id_type(vocab_size: int) -> str:
 
 
 @lru_cache(maxsize=2)
-def _core(tokenizer: TokenizerSpec) -> Core:
-    return Core(tokenizer)
+def _gigatoken(tokenizer: TokenizerSpec) -> Gigatoken:
+    return Gigatoken(tokenizer)
 
 
 class Encoder:
@@ -86,7 +86,7 @@ class Encoder:
         self.tokenizer = tokenizer
         self.controls = Controls(ids)
         self.reference = ReferenceEngine(reference, ids)
-        self.fast: bpe.FastEngine | None = None
+        self.fast: bpe.BpeEngine | None = None
         self.parallel = False
         """Whether the fast engine may use threads."""
         self.name, self.why = reference.library, "--engine reference was asked for"
@@ -100,7 +100,7 @@ class Encoder:
         if engine == "reference":
             return
         try:
-            candidate = bpe.FastEngine(_core(tokenizer), reference.added, ids)
+            candidate = bpe.BpeEngine(_gigatoken(tokenizer), reference.added, ids)
             crosscheck.compare(candidate, self.reference, self._probes())
         except Unsupported as reason:
             self.why = str(reason)
@@ -110,61 +110,65 @@ class Encoder:
             self.fast, self.name = candidate, NAME
             self.why = f"it equalled {reference.library} at the start and on a sample of each part"
 
-    def _probes(self) -> list[Marked]:
+    def _probes(self) -> list[ScannedText]:
         added = list(self.tokenizer.reference.added)
         around = [f"{token}a {token} b\n{token}\n" for token in added[:3] + added[-3:]]
         texts = [Text(string) for string in [*crosscheck.PROBES, *around]]
-        return [self.controls.mark(text) for text in texts + [Text(s, data=()) for s in around]]
+        return [
+            self.controls.scan(text) for text in texts + [Text(s, literal_spans=()) for s in around]
+        ]
 
     def encode(self, texts: Sequence[Text]) -> list[Encoded]:
         """Each text's tokens, with nothing added."""
-        return self._encode(list(map(self.controls.mark, texts)), None)
+        return self._encode(list(map(self.controls.scan, texts)), None)
 
     def ruler(self, text: Text) -> Ruler:
-        marked = self.controls.mark(text)
-        ends, count = self.fast.ruler(marked) if self.fast else (None, None)
+        scanned = self.controls.scan(text)
+        ends, count = self.fast.ruler(scanned) if self.fast else (None, None)
         if ends is None:
-            ((_, spans),) = self.reference.locate([marked], spans=True)
+            ((_, spans),) = self.reference.locate([scanned], spans=True)
             assert spans is not None
             ends = np.maximum.accumulate(spans[:, 1])
         # A slice could leave whole, and so real, a spelling that here runs into the user's data.
-        if count is None or (marked.escaped and text.data is not None):
+        if count is None or (scanned.escaped and text.literal_spans is not None):
             return Ruler(ends.data, lambda a, b: len(self.encode([text.slice(a, b)])[0].ids))
         return Ruler(ends.data, lambda a, b: count(text.string[a:b]))
 
-    def check(self, sample: crosscheck.Sample, texts: Sequence[Text]) -> None:
+    def check(self, sample: crosscheck.CheckSample, texts: Sequence[Text]) -> None:
         """Raises EngineMismatch if the fast engine is wrong on the sample's share of the texts."""
         if self.fast:
             crosscheck.compare(
-                self.fast, self.reference, list(map(self.controls.mark, sample.take(texts)))
+                self.fast, self.reference, list(map(self.controls.scan, sample.take(texts)))
             )
 
     def documents(self, texts: Sequence[Text], framing: Framing, notes: Counter[str]) -> Tokens:
         """The texts as documents, counting in `notes` what the user should hear of."""
         prefix, suffix = np.array(framing.prefix, np.uint32), np.array(framing.suffix, np.uint32)
         nothing = prefix[:0]
-        marked = list(map(self.controls.mark, texts))
+        scanned = list(map(self.controls.scan, texts))
         masked = any(text.trained is not None for text in texts)
         # A normalizer can make a control token's spelling of other text, such as full-width signs.
         may_forge = self.fast is None or self.fast.rewrites_signs
         arrays: list[Ints] = []
         masks: list[Mask] = []
         lengths = []
-        for text, mark, (ids, mask) in zip(texts, marked, self._encode(marked, notes), strict=True):
-            before, after = (nothing, nothing) if text.framed else (prefix, suffix)
-            if not text.framed and mark.controls:  # a template may have typed them already
+        for text, scan, (ids, mask) in zip(
+            texts, scanned, self._encode(scanned, notes), strict=True
+        ):
+            before, after = (nothing, nothing) if text.has_bos_eos else (prefix, suffix)
+            if not text.has_bos_eos and scan.controls:  # a template may have typed them already
                 before = nothing if np.array_equal(ids[: len(prefix)], prefix) else prefix
                 after = nothing if np.array_equal(ids[len(ids) - len(suffix) :], suffix) else suffix
-            if mark.escaped or may_forge:
-                forced = max(0, int(np.count_nonzero(self._is_control[ids])) - len(mark.controls))
+            if scan.escaped or may_forge:
+                forced = max(0, int(np.count_nonzero(self._is_control[ids])) - len(scan.controls))
                 notes["control_tokens_unescapable"] += forced
-                notes["control_tokens_escaped"] += max(0, mark.escaped - forced)
+                notes["control_tokens_escaped"] += max(0, scan.escaped - forced)
             arrays += before, ids, after
             lengths.append(len(before) + len(ids) + len(after))
             if mask is not None:
                 masks += (
                     [mask]
-                    if text.framed
+                    if text.has_bos_eos
                     else [np.zeros(len(before), bool), mask, np.ones(len(after), bool)]
                 )
             elif masked:
@@ -177,12 +181,12 @@ class Encoder:
     def without_end_marker(self, text: Text, framing: Framing, notes: Counter[str]) -> Text:
         """An end marker at the record's very end is its one EOS, not text."""
         tail = text.string[-64:]
-        if text.framed or not (stripped := tail.rstrip()).endswith(self.end_markers):
+        if text.has_bos_eos or not (stripped := tail.rstrip()).endswith(self.end_markers):
             return text
         marker = max((end for end in self.end_markers if stripped.endswith(end)), key=len)
         end = len(text.string) - len(tail) + len(stripped)
         start = end - len(marker)
-        data = [(0, end)] if text.data is None else text.data
+        data = [(0, end)] if text.literal_spans is None else text.literal_spans
         typed_in_data = bool(clip_spans(data, start, end))
         if not typed_in_data and self.controls.ids[marker] not in framing.suffix:
             return text  # the template's own choice
@@ -190,10 +194,13 @@ class Encoder:
         end = start if framing.suffix else end
         trained = None if text.trained is None else clip_spans(text.trained, 0, end)
         return replace(
-            text, string=text.string[:end], trained=trained, data=clip_spans(data, 0, start)
+            text,
+            string=text.string[:end],
+            trained=trained,
+            literal_spans=clip_spans(data, 0, start),
         )
 
-    def _encode(self, texts: Sequence[Marked], notes: Counter[str] | None) -> list[Encoded]:
+    def _encode(self, texts: Sequence[ScannedText], notes: Counter[str] | None) -> list[Encoded]:
         if all(len(text.string) <= LONG for text in texts):
             return self._encode_whole(texts, notes)
         cut_before = self.tokenizer.reference.cut_before
@@ -210,7 +217,9 @@ class Encoder:
             for text in texts
         ]
 
-    def _encode_whole(self, texts: Sequence[Marked], notes: Counter[str] | None) -> list[Encoded]:
+    def _encode_whole(
+        self, texts: Sequence[ScannedText], notes: Counter[str] | None
+    ) -> list[Encoded]:
         if self.fast is None:
             return self.reference.encode(texts)
         results = self.fast.encode(texts, self.parallel)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from tokenmill.errors import TokenmillError
-from tokenmill.gc_pause import collector_paused
+from tokenmill.gc_pause import gc_paused
 from tokenmill.tokenizer import patterns
 from tokenmill.tokenizer.configs import Config, declared_tokens, settings_of
 from tokenmill.tokenizer.engines.crosscheck import PROBES
@@ -150,7 +150,7 @@ def _spec(name: str, ranks: Ranks, encoding: Encoding, config: Config) -> Tokeni
     settings = {"bos_token": encoding.bos, "eos_token": encoding.eos} | settings_of(config)
     settings = {key: value for key, value in settings.items() if value is not None}
     settings.pop("added_tokens_decoder", None)
-    with collector_paused():
+    with gc_paused():
         model = _model(ranks)
     model["vocab"] |= {entry["content"]: id_ for id_, entry in added.items()}
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)

@@ -10,7 +10,7 @@ from typing import Any
 
 import xxhash
 
-from tokenmill.errors import TokenmillError, nearest
+from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.tokenizer.controls import Controls
 from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokenizer.reference import (
@@ -138,9 +138,8 @@ class TokenizerSpec:
         """The id of a token that the user named with `option`."""
         id_ = self.reference.token_to_id(token)
         if id_ is None:
-            raise TokenmillError(
-                f"{option} {token!r} is not a token of {self.name}. {nearest(token, self.controls)}"
-            )
+            hint = did_you_mean(token, self.controls)
+            raise TokenmillError(f"{option} {token!r} is not a token of {self.name}. {hint}")
         return id_
 
     @cached_property
@@ -150,8 +149,8 @@ class TokenizerSpec:
     def encode(self, text: str, *, parse: bool = False) -> list[int]:
         """By the reference alone. With `parse`, a control token's spelling is that token."""
         controls, engine = self._plain
-        marked = controls.mark(Text(text, data=() if parse else None))
-        ids: list[int] = engine.encode([marked])[0].ids.tolist()
+        scanned = controls.scan(Text(text, literal_spans=() if parse else None))
+        ids: list[int] = engine.encode([scanned])[0].ids.tolist()
         return ids
 
     def decode(self, ids: Iterable[int] | Ints) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tokenmill.tokenizer.controls import Marked
+from tokenmill.tokenizer.controls import ScannedText
 from tokenmill.tokens import Encoded, Ints
 
 # Multiples of 3 and of 128, so that runs of digits or of one character stay in step across a cut.
@@ -24,11 +24,11 @@ _WORD_END = re.compile(r"[^\W_](?= [^\W_])")
 _OTHER_BREAK = re.compile(r"\w(?=\W)")
 _TRIES = 8
 
-Encode = Callable[[Sequence[Marked]], list[Encoded]]
+Encode = Callable[[Sequence[ScannedText]], list[Encoded]]
 
 
 def encode_in_windows(
-    text: Marked, encode: Encode, window: int = WINDOW, only_before: str = ""
+    text: ScannedText, encode: Encode, window: int = WINDOW, only_before: str = ""
 ) -> Encoded:
     """`only_before` is the characters that end a word, if no word may be cut."""
     pieces: list[Encoded] = []

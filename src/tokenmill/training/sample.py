@@ -13,7 +13,7 @@ import orjson
 from tokenmill import fs
 from tokenmill.building.inputs import Batches, Ledger, plan
 from tokenmill.errors import TokenmillError, utf8_of
-from tokenmill.records.content import Contents
+from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Conversation, content_of
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source
@@ -108,10 +108,10 @@ def draw(
     bar = 1.0
     with showing_progress("Reading", sum(part.size for part, _ in chosen), progress) as advance:
         for part, share in chosen:
-            contents = Contents(sources[part.source])
+            contents = ContentReader(sources[part.source])
 
             def convert(
-                record: Any, _: Counter[str], contents: Contents = contents
+                record: Any, _: Counter[str], contents: ContentReader = contents
             ) -> tuple[list[bytes], int]:
                 content, _dialect = contents.of(record)
                 strings = (

@@ -29,7 +29,7 @@ _HOLD_OUT_FROM = 100_000  # less text than this is all trained on
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainingRequest:
     kind: str = "wordpiece"
     size: int | None = None
     special_tokens: Sequence[str] = ()
@@ -64,8 +64,8 @@ def run_training(
     inputs: Inputs, path: str | os.PathLike[str], given: Mapping[str, Any], progress: bool | str
 ) -> dict[str, Any]:
     """Returns the summary."""
-    own = {field.name for field in fields(Request)}
-    request = Request(**{key: value for key, value in given.items() if key in own})
+    own = {field.name for field in fields(TrainingRequest)}
+    request = TrainingRequest(**{key: value for key, value in given.items() if key in own})
     sources, _ = resolve(
         inputs, {key: value for key, value in given.items() if key not in own}, also=own
     )
@@ -128,7 +128,7 @@ def run_training(
     return record | read | {"reused": False}
 
 
-def _settings(request: Request, kind: Kind, named: Mapping[str, Any]) -> Settings:
+def _settings(request: TrainingRequest, kind: Kind, named: Mapping[str, Any]) -> Settings:
     for option in ("min_frequency", "lowercase", "add_prefix_space"):
         if getattr(request, option) and option not in kind.options:
             name = "--uncased" if option == "lowercase" else flag(option)

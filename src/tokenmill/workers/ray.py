@@ -12,8 +12,8 @@ from typing import Any
 import xxhash
 
 from tokenmill import fs
-from tokenmill.building.job import Facts, Job
-from tokenmill.errors import TokenmillError, require
+from tokenmill.building.job import Job, TokenizerSummary
+from tokenmill.errors import TokenmillError, import_extra
 from tokenmill.sources.parts import Part
 from tokenmill.store.manifest import UNFINISHED, Receipt
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch
@@ -32,7 +32,7 @@ def ray_executor(
 ) -> Iterator["RayExecutor"]:
     """`address` is a cluster's, "auto" for a running one, or "local" to start one."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    ray = require("ray", "ray")
+    ray = import_extra("ray", "ray")
     ours = not ray.is_initialized()
     if ours:
         local = {"num_cpus": workers, "include_dashboard": False} if address == "local" else {}
@@ -54,7 +54,7 @@ def ray_executor(
             ray.shutdown()
 
 
-class RayExecutor(Remote[Facts, Receipt]):
+class RayExecutor(Remote[TokenizerSummary, Receipt]):
     def __init__(self, ray: Any, job: Job, parts: int, workers: int | None) -> None:
         self._ray, self._parts, self._limit = ray, parts, workers
         pickled = dumps(job)
@@ -98,7 +98,7 @@ class RayExecutor(Remote[Facts, Receipt]):
             cause = getattr(error, "cause", None) or error
             said = str(cause).strip().partition("\n")[0].rstrip(".")
             raise TokenmillError(
-                fs.public(
+                fs.redact_url(
                     f"Ray could not run a task ({type(cause).__name__}: {said}). Every node needs "
                     f"tokenmill {__version__} and memory for a part. Finished parts are kept."
                 )
@@ -127,7 +127,7 @@ def _on_worker(sent: tuple[str, Any, str], function: Callable[..., Any], *argume
     if key not in _loaded:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a task has one core
         _loaded.clear()
-        _loaded[key] = pickle.loads(require("ray", "ray").get(reference))
+        _loaded[key] = pickle.loads(import_extra("ray", "ray").get(reference))
     try:
         return function(_loaded[key], *arguments)
     except (TokenmillError, EngineMismatch) as error:

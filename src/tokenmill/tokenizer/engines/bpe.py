@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.tokenizer.controls import Marked, any_of
+from tokenmill.tokenizer.controls import ScannedText, any_of
 from tokenmill.tokenizer.convert import SPACE
-from tokenmill.tokenizer.engines.gigatoken import Core
+from tokenmill.tokenizer.engines.gigatoken import Gigatoken
 from tokenmill.tokenizer.engines.gigatoken_config import Unsupported
 from tokenmill.tokenizer.reference import Added
 from tokenmill.tokens import Encoded, Ints, Span, offsets_of
@@ -21,7 +21,7 @@ class _Declined(Exception):
     """This text is the reference's to encode."""
 
 
-class _Layout(NamedTuple):
+class _Runs(NamedTuple):
     """A text as runs for the engine, with added tokens between each two."""
 
     runs: list[bytes]
@@ -38,13 +38,15 @@ class _Layout(NamedTuple):
         return np.concatenate(arrays)
 
 
-class FastEngine:
+class BpeEngine:
     """Encodes the Marked texts that it is sure of, and returns None for the others."""
 
-    def __init__(self, core: Core, added: Mapping[str, Added], controls: Mapping[str, int]) -> None:
-        self._core = core
-        self.rewrites_signs = bool(set(core.normalizers) - {"NFC", "NFD"})
-        rewrites = bool(core.normalizers) or core.space == "always"
+    def __init__(
+        self, gigatoken: Gigatoken, added: Mapping[str, Added], controls: Mapping[str, int]
+    ) -> None:
+        self._gigatoken = gigatoken
+        self.rewrites_signs = bool(set(gigatoken.normalizers) - {"NFC", "NFD"})
+        rewrites = bool(gigatoken.normalizers) or gigatoken.space == "always"
         awkward = [
             token
             for token in added.values()
@@ -53,7 +55,10 @@ class FastEngine:
             or token.single_word
             or (
                 token.normalized
-                and (core.space == "always" or core.normalize(token.content) != token.content)
+                and (
+                    gigatoken.space == "always"
+                    or gigatoken.normalize(token.content) != token.content
+                )
             )
         ]
         ids = {token.content: token.id for token in added.values()} | dict(controls)
@@ -67,13 +72,13 @@ class FastEngine:
         # `tokenizers` finds the tokens that match raw text, and then those that match normalized.
         raw = [token.content for token in others if not token.normalized]
         late = [token.content for token in others if token.normalized]
-        if late and core.space == "always":
+        if late and gigatoken.space == "always":
             raise Unsupported("its added tokens are matched with a space put before them")
         self._passes = [any_of(spellings) for spellings in (raw, late) if spellings]
-        self._late = any_of(map(core.normalize, late)) if late and rewrites else None
+        self._late = any_of(map(gigatoken.normalize, late)) if late and rewrites else None
         # With nothing to tell apart or put in, one split finds every added token. It takes a whole
         # frame such as `<|eot_id|><|start_header_id|>user<|end_header_id|>`, whose ids are kept.
-        simple = not late and not unusual and core.space == "never"
+        simple = not late and not unusual and gigatoken.space == "never"
         token = any_of(ids).pattern
         filler = "" if any(re.match(r"[a-z\n]", spelling) for spelling in ids) else r"[a-z\n]{0,10}"
         self._split = (
@@ -81,24 +86,24 @@ class FastEngine:
         )
         self._split_frame = re.compile(f"({token})").split
         self._frame = lru_cache(1024)(self._encode_frame)
-        self._frozen = any_of(core.frozen) if core.frozen else None
-        self._spaces = " " if core.byte_level else " " + SPACE
+        self._frozen = any_of(gigatoken.frozen) if gigatoken.frozen else None
+        self._spaces = " " if gigatoken.byte_level else " " + SPACE
 
-    def encode(self, texts: Sequence[Marked], parallel: bool = False) -> list[Encoded | None]:
-        layouts = list(map(self._lay_out, texts))
-        runs = [run for layout in layouts if layout for run in layout.runs]
-        encoded, at = self._core.encode(runs, parallel), 0
+    def encode(self, texts: Sequence[ScannedText], parallel: bool = False) -> list[Encoded | None]:
+        all_laid_out = list(map(self._lay_out, texts))
+        runs = [run for laid_out in all_laid_out if laid_out for run in laid_out.runs]
+        encoded, at = self._gigatoken.encode(runs, parallel), 0
         results: list[Encoded | None] = []
         masked = []
-        for text, layout in zip(texts, layouts, strict=True):
-            if layout is None:
+        for text, laid_out in zip(texts, all_laid_out, strict=True):
+            if laid_out is None:
                 results.append(None)
                 continue
-            ids = layout.joined(encoded[at : at + len(layout.runs)])
-            at += len(layout.runs)
+            ids = laid_out.joined(encoded[at : at + len(laid_out.runs)])
+            at += len(laid_out.runs)
             if text.trained is not None:
                 masked.append(
-                    (len(results), ids, _in_bytes(text.string, text.trained, layout.spaces))
+                    (len(results), ids, _in_bytes(text.string, text.trained, laid_out.spaces))
                 )
             results.append(Encoded(ids))
         if masked:
@@ -107,34 +112,34 @@ class FastEngine:
                 results[index] = result
         return results
 
-    def _lay_out(self, text: Marked) -> _Layout | None:
-        core, string = self._core, text.string
+    def _lay_out(self, text: ScannedText) -> _Runs | None:
+        gigatoken, string = self._gigatoken, text.string
         if self._frozen and self._frozen.search(string):
             return None
         # Such tokens are matched after normalizing, which makes `cafe` + U+0301 another word.
-        if self._late and self._late.search(string) and core.normalize(string) != string:
+        if self._late and self._late.search(string) and gigatoken.normalize(string) != string:
             return None
-        if text.found and self._split and not text.escaped and core.keeps(string):
+        if text.found and self._split and not text.escaped and gigatoken.keeps(string):
             utf8 = string.encode()
-            if not core.is_safe(utf8, string.isascii()):
+            if not gigatoken.is_safe(utf8, string.isascii()):
                 return None
             pieces = self._split(utf8)
-            return _Layout(pieces[::2], list(map(self._frame, pieces[1::2])), [])
-        layout, position = _Layout([], [], []), 0
+            return _Runs(pieces[::2], list(map(self._frame, pieces[1::2])), [])
+        laid_out, position = _Runs([], [], []), 0
         passes = [p for p in self._passes if p.search(string)] if self._passes else []
         try:
             for start, end, id_ in text.controls:
-                self._add(text, position, start, passes, layout)
-                layout.tokens.append(self._array(id_))
+                self._add(text, position, start, passes, laid_out)
+                laid_out.tokens.append(self._array(id_))
                 position = end
-            self._add(text, position, len(string), passes, layout)
+            self._add(text, position, len(string), passes, laid_out)
         except _Declined:
             return None
-        return layout
+        return laid_out
 
     def _encode_frame(self, frame: bytes) -> Ints:
         pieces = self._split_frame(frame.decode())
-        arrays = self._core.encode([piece.encode() for piece in pieces], False)
+        arrays = self._gigatoken.encode([piece.encode() for piece in pieces], False)
         arrays[1::2] = [self._arrays[self._ids[token]] for token in pieces[1::2]]
         return np.concatenate(arrays)
 
@@ -144,67 +149,74 @@ class FastEngine:
         return self._arrays[id_]
 
     def _add(
-        self, text: Marked, start: int, end: int, passes: Sequence[re.Pattern[str]], layout: _Layout
+        self,
+        text: ScannedText,
+        start: int,
+        end: int,
+        passes: Sequence[re.Pattern[str]],
+        laid_out: _Runs,
     ) -> None:
         """Lay out `text.string[start:end]`, which holds no real control token."""
-        core = self._core
+        gigatoken = self._gigatoken
         if passes:
             for match in passes[0].finditer(text.string, start, end):
-                self._add(text, start, match.start(), passes[1:], layout)
-                layout.tokens.append(self._array(self._ids[match[0]]))
+                self._add(text, start, match.start(), passes[1:], laid_out)
+                laid_out.tokens.append(self._array(self._ids[match[0]]))
                 start = match.end()
-            self._add(text, start, end, passes[1:], layout)
+            self._add(text, start, end, passes[1:], laid_out)
             return
         run = text.string[start:end]
-        if core.normalizers:
-            original, run = run, core.normalize(run)
+        if gigatoken.normalizers:
+            original, run = run, gigatoken.normalize(run)
             if text.trained is not None and run != original and not original.isascii():
                 raise _Declined  # positions may have moved, and only the reference tracks them
             if self._late and self._late.search(run):
                 raise _Declined
         if self._takes_space(run, start == 0):
             run = " " + run
-            layout.spaces.append(start)
+            laid_out.spaces.append(start)
         utf8 = run.encode()
-        if not core.is_safe(utf8, run.isascii()):
+        if not gigatoken.is_safe(utf8, run.isascii()):
             raise _Declined
-        layout.runs.append(utf8)
+        laid_out.runs.append(utf8)
 
     def _takes_space(self, run: str, first: bool) -> bool:
-        space = self._core.space
+        space = self._gigatoken.space
         if not run or space == "never":
             return False
         if space in ("always", "if first"):
             return first or space == "always"
         return run[0] not in self._spaces and (first or space == "if missing")
 
-    def ruler(self, text: Marked) -> tuple[Ints | None, Callable[[str], int] | None]:
+    def ruler(self, text: ScannedText) -> tuple[Ints | None, Callable[[str], int] | None]:
         """Where in the string each token ends, and a quick count of any slice's own tokens.
 
         The first is None where normalizing or put-in spaces hide it. The second is None unless
         the text is all one run that needs no care, as then so is each of its slices.
         """
-        core, layout = self._core, self._lay_out(text)
-        if layout is None:
+        gigatoken, laid_out = self._gigatoken, self._lay_out(text)
+        if laid_out is None:
             return None, None
-        ids = layout.joined(core.encode(layout.runs, False))
-        ends = core.character_widths.take(ids, mode="clip").cumsum(dtype=np.int32)
-        count = self._count if len(layout.runs) == 1 and core.keeps(text.string) else None
+        ids = laid_out.joined(gigatoken.encode(laid_out.runs, False))
+        ends = gigatoken.character_widths.take(ids, mode="clip").cumsum(dtype=np.int32)
+        count = self._count if len(laid_out.runs) == 1 and gigatoken.keeps(text.string) else None
         surplus = (int(ends[-1]) if len(ends) else 0) - len(text.string)
-        if not 0 <= surplus <= (core.space != "never"):
+        if not 0 <= surplus <= (gigatoken.space != "never"):
             return None, count
         return ends - surplus if surplus else ends, count
 
     def _count(self, run: str) -> int:
         spaced = " " + run if self._takes_space(run, True) else run
-        return self._core.count(spaced.encode())
+        return self._gigatoken.count(spaced.encode())
 
     def _with_masks(
         self, arrays: Sequence[Ints], bounds: Sequence[list[int]]
     ) -> Iterator[Encoded | None]:
         """`bounds` are each text's, from `_in_bytes`. The whole batch is searched at once."""
         offsets = offsets_of(list(map(len, arrays)))
-        starts = offsets_of(self._core.widths.take(np.concatenate(arrays)))  # of tokens, in bytes
+        starts = offsets_of(
+            self._gigatoken.widths.take(np.concatenate(arrays))
+        )  # of tokens, in bytes
         counts = [len(own) for own in bounds]
         wanted = np.fromiter(chain.from_iterable(bounds), np.int64) + np.repeat(
             starts[offsets[:-1]], counts

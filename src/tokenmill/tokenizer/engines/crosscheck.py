@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokenmill.tokenizer.controls import Marked
-from tokenmill.tokenizer.engines.bpe import FastEngine
+from tokenmill.tokenizer.controls import ScannedText
+from tokenmill.tokenizer.engines.bpe import BpeEngine
 from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokens import Text
 
@@ -27,7 +27,7 @@ class EngineMismatch(Exception):
     """The fast engine gave other ids than the reference. The message says on what."""
 
 
-def compare(fast: FastEngine, reference: ReferenceEngine, texts: Sequence[Marked]) -> None:
+def compare(fast: BpeEngine, reference: ReferenceEngine, texts: Sequence[ScannedText]) -> None:
     for text, ours, theirs in zip(texts, fast.encode(texts), reference.encode(texts), strict=True):
         if ours is None:
             continue
@@ -38,7 +38,7 @@ def compare(fast: FastEngine, reference: ReferenceEngine, texts: Sequence[Marked
             raise EngineMismatch(f"the text {text.string[:40]!r}")
 
 
-class Sample:
+class CheckSample:
     """Picks slices of a part to check: a fixed number, spread evenly, so the cost is bounded."""
 
     SLICES, CHARACTERS = 8, 512

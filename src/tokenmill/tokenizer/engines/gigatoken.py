@@ -10,7 +10,7 @@ import numpy as np
 import tokenizers
 
 from tokenmill.tokenizer.convert import SPACE
-from tokenmill.tokenizer.engines.gigatoken_config import Unsupported, restate
+from tokenmill.tokenizer.engines.gigatoken_config import Unsupported, config_for
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, offsets_of
 
@@ -21,27 +21,27 @@ _UNSEEN, _SAFE, _RISKY = 0, 1, 2
 _BYTES_PER_LOAD = 2 << 30
 
 
-class Core:
+class Gigatoken:
     """The loaded engine, which knows nothing of added tokens, and what it must not be given."""
 
     def __init__(self, tokenizer: TokenizerSpec) -> None:
-        restated = restate(tokenizer)
-        self._json = restated.for_engine()
+        config = config_for(tokenizer)
+        self._json = config.for_engine()
         self._load()
-        self.byte_level, self.space = restated.byte_level, restated.space
-        self.normalizers, self.frozen = restated.normalizers, restated.frozen
+        self.byte_level, self.space = config.byte_level, config.space
+        self.normalizers, self.frozen = config.normalizers, config.frozen
         self._size = tokenizer.vocab_size
         self._tokenizer = tokenizer
         self._normalizer = tokenizers.normalizers.Sequence(
             [getattr(tokenizers.normalizers, name)() for name in self.normalizers]
         )
-        self._absent = restated.absent_bytes
+        self._absent = config.absent_bytes
         self._absent_ascii = [bytes([byte]) for byte in self._absent if byte < 128]
         self._safe: set[str] = set()
         self._verdicts = np.full(0x110000, _UNSEEN, np.uint8)
         # The engine's Unicode tables are newer than the reference's, so they disagree on what the
         # reference holds to be unassigned, and on U+0295, which stopped being lowercase.
-        risky = r"\p{Cn}\x{295}" + (r"\p{N}" if restated.digits else "")
+        risky = r"\p{Cn}\x{295}" + (r"\p{N}" if config.digits else "")
         self._keep_risky = tokenizers.normalizers.Replace(tokenizers.Regex(f"[^{risky}]"), "")
 
     def _load(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import orjson
 
-from tokenmill.gc_pause import collector_paused
+from tokenmill.gc_pause import gc_paused
 from tokenmill.tokenizer.convert import SPACE, bpe_model
 from tokenmill.tokenizer.proto import BPE, NORMAL, UNUSED, USER_DEFINED
 from tokenmill.tokenizer.reference import JsonReference, SentencePieceReference
@@ -25,7 +25,7 @@ class Unsupported(Exception):
 
 
 @dataclass
-class Restated:
+class GigatokenConfig:
     model: Json
     pre_tokenizer: Json | None = None
     normalizers: list[str] = field(default_factory=list)
@@ -55,14 +55,14 @@ class Restated:
         )
 
 
-def restate(tokenizer: TokenizerSpec) -> Restated:
+def config_for(tokenizer: TokenizerSpec) -> GigatokenConfig:
     reference = tokenizer.reference
     if isinstance(reference, SentencePieceReference):
         return _from_proto(reference)
     kind = type(reference.backend.model).__name__
     if kind != "BPE":
         raise Unsupported(f"no fast engine is exact for {kind}")
-    with collector_paused():
+    with gc_paused():
         description = orjson.loads(tokenizer.data)
     model = description["model"] | {"type": "BPE", "dropout": None}
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
@@ -91,34 +91,34 @@ def _names(normalizers: list[Json]) -> list[str]:
 
 def _byte_level(
     reference: JsonReference, model: Json, normalizers: list[Json], splitters: list[Json]
-) -> Restated:
+) -> GigatokenConfig:
     if not splitters or splitters[-1]["type"] != "ByteLevel":
         raise Unsupported("its BPE is neither byte-level nor has byte fallback")
-    restated = Restated(model, normalizers=_names(normalizers))
+    config = GigatokenConfig(model, normalizers=_names(normalizers))
     *before, last = splitters
     if last.get("add_prefix_space", True):
         if before:
             raise Unsupported("it puts a space before every word")
-        restated.space = "if missing"
+        config.space = "if missing"
     vocab = model["vocab"]
     if before == [{"type": "Digits", "individual_digits": True}]:
         if any(digit not in vocab for digit in "0123456789"):
             raise Unsupported("its vocabulary lacks a digit")
         flags = dict.fromkeys(("special", "lstrip", "rstrip", "single_word", "normalized"), False)
-        restated.digits = [{"id": vocab[d], "content": d, **flags} for d in "0123456789"]
+        config.digits = [{"id": vocab[d], "content": d, **flags} for d in "0123456789"]
         before = []
     if any(s["type"] != "Split" or s["behavior"] != "Isolated" or s["invert"] for s in before):
         raise Unsupported("the fast engine lacks its pre-tokenizer")
     if last.get("use_regex", True) == bool(before):  # the engine splits by exactly one scheme
         raise Unsupported("the fast engine lacks its split pattern")
     last = last | {"add_prefix_space": False}
-    restated.pre_tokenizer = (
+    config.pre_tokenizer = (
         {"type": "Sequence", "pretokenizers": [*before, last]} if before else last
     )
     absent = {byte: letter for byte, letter in enumerate(byte_letters()) if letter not in vocab}
     vocab |= {letter: id_ for id_, letter in enumerate(absent.values(), reference.vocab_size)}
-    restated.absent_bytes = bytes(absent)
-    return restated
+    config.absent_bytes = bytes(absent)
+    return config
 
 
 def byte_letters() -> list[str]:
@@ -128,13 +128,15 @@ def byte_letters() -> list[str]:
     return [chr(byte if byte in printable else next(spare)) for byte in range(256)]
 
 
-def _with_byte_fallback(model: Json, normalizers: list[Json], splitters: list[Json]) -> Restated:
+def _with_byte_fallback(
+    model: Json, normalizers: list[Json], splitters: list[Json]
+) -> GigatokenConfig:
     if model.get("ignore_merges") or any(
         f"<0x{b:02X}>" not in model["vocab"] for b in range(128, 245)
     ):
         raise Unsupported("its byte fallback is not SentencePiece's")
-    restated = Restated(model)
-    restated.absent_bytes = bytes(
+    config = GigatokenConfig(model)
+    config.absent_bytes = bytes(
         b
         for b in range(128)
         if f"<0x{b:02X}>" not in model["vocab"] and chr(b) not in model["vocab"]
@@ -147,9 +149,9 @@ def _with_byte_fallback(model: Json, normalizers: list[Json], splitters: list[Js
             "prepend_scheme", "always" if step.get("add_prefix_space", True) else "never"
         )
         if scheme != "never":
-            restated.space = "if first and missing" if scheme == "first" else "if missing"
+            config.space = "if first and missing" if scheme == "first" else "if missing"
         if step.get("split", True):
-            restated.pre_tokenizer = {
+            config.pre_tokenizer = {
                 "type": "Metaspace", "replacement": SPACE, "prepend_scheme": "never", "split": True,
             }  # fmt: skip
     else:
@@ -161,12 +163,12 @@ def _with_byte_fallback(model: Json, normalizers: list[Json], splitters: list[Js
             raise Unsupported("the fast engine lacks its pre-tokenizer")
         normalizers = normalizers[:-1]
         if normalizers[-1:] == [{"type": "Prepend", "prepend": SPACE}]:
-            restated.space, normalizers = "always", normalizers[:-1]
-    restated.normalizers = _names(normalizers)
-    return restated
+            config.space, normalizers = "always", normalizers[:-1]
+    config.normalizers = _names(normalizers)
+    return config
 
 
-def _from_proto(reference: SentencePieceReference) -> Restated:
+def _from_proto(reference: SentencePieceReference) -> GigatokenConfig:
     proto = reference.proto
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type != BPE or not trainer.byte_fallback:
@@ -181,8 +183,8 @@ def _from_proto(reference: SentencePieceReference) -> Restated:
     normal = {piece.piece for piece in proto.pieces if piece.type == NORMAL}
     if any(piece.type == UNUSED for piece in proto.pieces) or set("".join(normal)) - normal:
         raise Unsupported("this SentencePiece model has pieces that merges cannot express")
-    restated = Restated(bpe_model(proto))
-    restated.frozen = [piece.piece for piece in proto.pieces if piece.type == USER_DEFINED]
+    config = GigatokenConfig(bpe_model(proto))
+    config.frozen = [piece.piece for piece in proto.pieces if piece.type == USER_DEFINED]
     if normalizer.add_dummy_prefix:
-        restated.space = "always" if reference.spaces_every_run else "if first"
-    return restated
+        config.space = "always" if reference.spaces_every_run else "if first"
+    return config

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tokenmill.tokenizer.controls import Marked
+from tokenmill.tokenizer.controls import ScannedText
 from tokenmill.tokenizer.reference import Located, Reference
 from tokenmill.tokens import Encoded, Ints, Mask, Span
 
@@ -33,7 +33,7 @@ class ReferenceEngine:
         # A normalizer could turn the user's text into a control token's spelling.
         self._forgeable = any(token.normalized for token in added)
 
-    def encode(self, texts: Sequence[Marked]) -> list[Encoded]:
+    def encode(self, texts: Sequence[ScannedText]) -> list[Encoded]:
         spans = any(text.trained is not None for text in texts)
         return [
             Encoded(
@@ -42,7 +42,7 @@ class ReferenceEngine:
             for text, (ids, at) in zip(texts, self.locate(texts, spans=spans), strict=True)
         ]
 
-    def locate(self, texts: Sequence[Marked], *, spans: bool) -> list[Located]:
+    def locate(self, texts: Sequence[ScannedText], *, spans: bool) -> list[Located]:
         reference = self._reference
         plain = [i for i, text in enumerate(texts) if not text.controls]
         strings = [texts[i].string for i in plain]
@@ -56,7 +56,7 @@ class ReferenceEngine:
                 done[i] = self._narrowed(located, texts[i])
         return [done[i] if i in done else self._between(t, spans) for i, t in enumerate(texts)]
 
-    def _narrowed(self, located: Located, text: Marked) -> Located:
+    def _narrowed(self, located: Located, text: ScannedText) -> Located:
         """Take swallowed whitespace out of a token's span, lest it be trained for that."""
         if self._greedy and located.spans is not None:
             for start, end, id_ in text.controls:
@@ -65,7 +65,7 @@ class ReferenceEngine:
                     located.spans[around & (located.ids == id_)] = start, end
         return located
 
-    def _between(self, text: Marked, spans: bool) -> Located:
+    def _between(self, text: ScannedText, spans: bool) -> Located:
         """Encode the runs between the real control tokens one by one."""
         pieces = list(self._pieces(text, spans))
         return Located(
@@ -73,7 +73,7 @@ class ReferenceEngine:
             np.concatenate([at for _, at in pieces if at is not None]) if spans else None,
         )
 
-    def _pieces(self, text: Marked, spans: bool) -> Iterator[Located]:
+    def _pieces(self, text: ScannedText, spans: bool) -> Iterator[Located]:
         position, before = 0, None
         for start, end, id_ in [*text.controls, (len(text.string), 0, -1)]:
             run, token = text.string[position:start], self._greedy.get(id_)
