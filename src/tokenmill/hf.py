@@ -65,7 +65,8 @@ def _ids_of(texts: list[str], tokenizer: Any) -> list[list[int]]:
             else []
         )
     ours = _loaded(read_tokenizer(tokenizer))
-    prefix, suffix = ours.reference.prefix, ours.reference.suffix
+    prefix = ours.reference.prefix
+    suffix = ours.reference.suffix
     return [[*prefix, *ours.encode(text, parse=True), *suffix] for text in texts]
 
 
@@ -182,7 +183,8 @@ def load_chat_dataset(
 
     check_choice("kind", kind, ("instruct",))
     contents = ContentReader(Source(path, field=field, transform=transform))
-    ours, today = read_tokenizer(tokenizer), datetime.date.today().isoformat()
+    ours = read_tokenizer(tokenizer)
+    today = datetime.date.today().isoformat()
     eos = ours.named_spellings.get("eos_token", "")
     prefix, suffix = (
         "".join(map(ours.spelling, ids)) for ids in (ours.reference.prefix, ours.reference.suffix)

@@ -78,7 +78,8 @@ def run_build(
     if 0 < len(unweighted) < len(sources):
         log.warning("Source %r has no weight, which an export will need.", unweighted[0])
     output = fs.location(options.output)
-    folder, tokenizer = fs.absolute(output), options.read_tokenizer()
+    folder = fs.absolute(output)
+    tokenizer = options.read_tokenizer()
     date = options.date_for(tokenizer, None)
     if date and not options.overwrite:
         date = options.date_for(tokenizer, CorpusWriter(folder).previous.get("date"))
@@ -109,8 +110,12 @@ class _Builder:
     def __init__(
         self, options: Options, parts: list[Part], progress: bool | str, run: Run, held: ExitStack
     ) -> None:
-        self._parts, self._progress, self._run, self._held = parts, progress, run, held
-        self._options, self._overwrite = options, options.overwrite
+        self._parts = parts
+        self._progress = progress
+        self._run = run
+        self._held = held
+        self._options = options
+        self._overwrite = options.overwrite
         self._locked = False
 
     def _lock(self, folder: str) -> None:
@@ -172,7 +177,9 @@ class _Builder:
                         "Built %s, part %s", pending[index].pieces[0].file.name, receipt["key"]
                     )
             run = self._run
-            run.parts_built, run.bytes_built, run.workers = len(pending), size, executor.workers
+            run.parts_built = len(pending)
+            run.bytes_built = size
+            run.workers = executor.workers
             if job.options.share:
                 return
             facts.engine["why"] = why or facts.engine["why"]

@@ -62,11 +62,9 @@ class _Task:
         return self._encoder.name
 
     def run(self, part: Part, advance: Advance) -> _Done:
-        source, budget, sample = (
-            self.sources[part.source],
-            self.budgets[part.source],
-            CheckSample(part.size),
-        )
+        source = self.sources[part.source]
+        budget = self.budgets[part.source]
+        sample = CheckSample(part.size)
         contents = ContentReader(source)
 
         def convert(record: Any, _: Counter[str]) -> tuple[Text, int]:
@@ -94,7 +92,8 @@ class _Task:
                             row |= {"source": source.name, "file": name, "line": line}
                             row |= {"start": start, "end": end, "tokens": tokens}
                         out.write(_json_line(row))
-                        done.chunks, done.tokens = done.chunks + 1, done.tokens + tokens
+                        done.chunks = done.chunks + 1
+                        done.tokens = done.tokens + tokens
                         if tokens < budget.least:
                             done.tally.notes["chunks_short"] += 1
         done.lines = batches.reader.lines
@@ -109,7 +108,8 @@ class _Writer:
     """Takes blocks of JSON Lines, and writes the format that the output's extension names."""
 
     def __init__(self, file: fs.NewFile, extension: str) -> None:
-        self._file, self._extension = file, extension
+        self._file = file
+        self._extension = extension
         self._parquet: Any = None
         self._started = False
 
@@ -178,7 +178,8 @@ def chunk_files(
         (source.chunk_tokens or 1024) if max_tokens is None else max_tokens for source in sources
     ]
     budgets = [budget_of(source, limit) for source, limit in zip(sources, limits, strict=True)]
-    tokenizer, parts = options.read_tokenizer(), plan(sources, output).parts
+    tokenizer = options.read_tokenizer()
+    parts = plan(sources, output).parts
     for file in (piece.file for part in parts for piece in part.pieces):
         if fs.same_file(file.url, output):
             raise TokenmillError(f"The output {output} is one of the inputs. Choose another.")
@@ -195,7 +196,9 @@ def chunk_files(
             showing_progress("Chunking", sum(part.size for part in parts), progress) as advance,
         ):
             executor.prepare()
-            ledger, early, written = Ledger(), {}, 0
+            ledger = Ledger()
+            early = {}
+            written = 0
             for index, result in executor.map(parts, advance):
                 early[index] = result
                 while done := early.pop(written, None):

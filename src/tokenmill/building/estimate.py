@@ -49,12 +49,11 @@ def estimate(inputs: Inputs, given: Mapping[str, Any]) -> Estimate:
     """Nothing is written."""
     sources, options = resolve(inputs, given)
     output = fs.location(options.output) if options.output else None
-    tokenizer, parts, started = (
-        options.read_tokenizer(),
-        plan(sources, output).parts,
-        time.monotonic(),
-    )
-    job, ledger = Job("", tokenizer, sources, options, options.date_for(tokenizer, None)), Ledger()
+    tokenizer = options.read_tokenizer()
+    parts = plan(sources, output).parts
+    started = time.monotonic()
+    job = Job("", tokenizer, sources, options, options.date_for(tokenizer, None))
+    ledger = Ledger()
     workers = max(1, min(options.workers or cores(), len(parts)))
     found = Estimate(
         tokenizer, job.prepare(), len(parts), sum(p.size for p in parts), workers, ledger.account
@@ -74,7 +73,8 @@ def estimate(inputs: Inputs, given: Mapping[str, Any]) -> Estimate:
 
 def _try_part(job: Job, part: Part, found: Estimate, ledger: Ledger) -> Any:
     """The totals of the part's start, and how many of its bytes that was."""
-    source, (piece, *others) = job.sources[part.source], part.pieces
+    source = job.sources[part.source]
+    (piece, *others) = part.pieces
     if (
         not others
         and piece.file.format in ("parquet", "arrow")
@@ -83,7 +83,9 @@ def _try_part(job: Job, part: Part, found: Estimate, ledger: Ledger) -> Any:
     ):
         start, stop = piece.file.rows or (0, count_records(piece.file, source))
         part = replace(part, pieces=(piece._replace(start=start, stop=stop),))  # to measure by rows
-    sums, started, batches = np.zeros(5), time.monotonic(), job.batches(part, lambda _: None)
+    sums = np.zeros(5)
+    started = time.monotonic()
+    batches = job.batches(part, lambda _: None)
     for tokens, table, kept in job.documents(part, batches):
         masks = 0 if tokens.mask is None else len(tokens.ids)
         sums[:3] += (
@@ -103,7 +105,8 @@ def _try_part(job: Job, part: Part, found: Estimate, ledger: Ledger) -> Any:
 
 
 def _first(tokens: Tokens, table: Any, source: str, part: Part) -> Document:
-    row, end = table[0], tokens.offsets[1]
+    row = table[0]
+    end = tokens.offsets[1]
     mask = tokens.mask[:end] if row["kind"] and tokens.mask is not None else None
     origin = Origin(source, part.pieces[row["file"]].file.name, int(row["line"]))
     return Document(tokens.ids[:end], mask, origin, KINDS[row["kind"]], 0, 0, {})

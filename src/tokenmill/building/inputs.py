@@ -59,15 +59,18 @@ class Ledger:
 
     def __init__(self) -> None:
         self.account = Account()
-        self._lines, self._ended_at = 0, ("", 0)
+        self._lines = 0
+        self._ended_at = ("", 0)
 
     def add(self, part: Part, tally: Tally, lines: int) -> int:
         """Returns how many lines of its file came before the part."""
-        first, account = part.pieces[0], self.account
+        first = part.pieces[0]
+        account = self.account
         # A sample may have passed over the part before.
         follows = part.continues and self._ended_at == (first.file.url, first.start)
         before = self._lines if follows else 0
-        self._lines, self._ended_at = before + lines, (first.file.url, first.stop or 0)
+        self._lines = before + lines
+        self._ended_at = (first.file.url, first.stop or 0)
         account.bytes += part.size
         account.records += tally.records
         account.left_out += tally.left_out
@@ -92,12 +95,18 @@ class Batches(Generic[T]):
         convert: Callable[[Any, Counter[str]], tuple[T, int]],
         advance: Advance,
     ) -> None:
-        self._part, self._source, self._convert, self._advance = part, source, convert, advance
+        self._part = part
+        self._source = source
+        self._convert = convert
+        self._advance = advance
         self.reader = PartReader(part, source, wanted)
         self.tally = Tally(notes=self.reader.notes)
 
     def __iter__(self) -> Iterator[list[tuple[int, int, T]]]:
-        tally, batch, size, reported = self.tally, [], 0, 0
+        tally = self.tally
+        batch = []
+        size = 0
+        reported = 0
         for file, line, record in self.reader:
             tally.records += 1
             try:
@@ -117,7 +126,8 @@ class Batches(Generic[T]):
             size += characters
             if size >= _BATCH_CHARACTERS or len(batch) >= _BATCH_RECORDS:
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
                 done = min(self.reader.bytes_read, self._part.size)
                 self._advance(done - reported)
                 reported = done

@@ -57,7 +57,9 @@ class Job:
         options: Options,
         date: str | None,
     ) -> None:
-        self.output, self.tokenizer, self.sources = output, tokenizer, sources
+        self.output = output
+        self.tokenizer = tokenizer
+        self.sources = sources
         self.options = replace(options, tokenizer=None)
         self.threads = False
         """Whether cores are idle, so that the engine should use threads."""
@@ -136,7 +138,9 @@ class Job:
 
     def prepare(self) -> TokenizerSummary:
         """Load and check everything, writing nothing."""
-        tokenizer, framing, _ = self.tokenizer.checked(), self._framing, self._budgets
+        tokenizer = self.tokenizer.checked()
+        framing = self._framing
+        _ = self._budgets
         side_files = tokenizer.side_files()
         files = {tokenizer.file: tokenizer.data} | side_files
         info = TokenizerInfo(
@@ -154,7 +158,8 @@ class Job:
 
     def batches(self, part: Part, advance: Advance) -> Batches[tuple[Rendered, bytes]]:
         """The part's records, rendered, each with its kept columns."""
-        source, renderer = self.sources[part.source], self.renderers[part.source]
+        source = self.sources[part.source]
+        renderer = self.renderers[part.source]
 
         def convert(record: Any, notes: Counter[str]) -> tuple[tuple[Rendered, bytes], int]:
             kept = _json_line(renderer.contents.kept(record)) if source.keep else b""
@@ -166,11 +171,9 @@ class Job:
     def documents(
         self, part: Part, batches: Batches[tuple[Rendered, bytes]]
     ) -> Iterator[tuple[Tokens, Table, Sequence[bytes]]]:
-        budget, notes, sample = (
-            self._budgets[part.source],
-            batches.tally.notes,
-            CheckSample(part.size),
-        )
+        budget = self._budgets[part.source]
+        notes = batches.tally.notes
+        sample = CheckSample(part.size)
         for batch in batches:
             for markers, records in groupby(batch, lambda record: record[2][0].markers):
                 encoder = self._encoder(markers)
@@ -193,11 +196,13 @@ class Job:
                     )
 
     def run(self, part: Part, advance: Advance) -> Receipt:
-        key, batches = self.key(part), self.batches(part, advance)
+        key = self.key(part)
+        batches = self.batches(part, advance)
         with ShardWriter(self.output, key, self.options.shard_tokens) as writer:
             for tokens, table, kept in self.documents(part, batches):
                 writer.add(tokens, table, kept)
-            shards, tally = writer.finish(), batches.tally
+            shards = writer.finish()
+            tally = batches.tally
         encoder = self._encoder()
         receipt = Receipt(
             key=key,
@@ -218,7 +223,8 @@ class Job:
 
 def _next_few(documents: Iterator[Any]) -> list[Any]:
     """One record can give more documents than memory holds."""
-    few, characters = [], 0
+    few = []
+    characters = 0
     for document in documents:
         few.append(document)
         characters += len(document[0].string)

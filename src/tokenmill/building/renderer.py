@@ -38,7 +38,9 @@ class Rendered(NamedTuple):
 
 class Renderer:
     def __init__(self, source: Source, tokenizer: TokenizerSpec, date: str) -> None:
-        self._source, self._tokenizer, self._date = source, tokenizer, date
+        self._source = source
+        self._tokenizer = tokenizer
+        self._date = date
         self.contents = ContentReader(source)
 
     @cached_property
@@ -65,7 +67,8 @@ class Renderer:
         return rendered
 
     def _chat(self, conversation: Conversation, notes: Counter[str]) -> Rendered:
-        serialized, chat_format = conversation.serialized(), self._formats.of(conversation)
+        serialized = conversation.serialized()
+        chat_format = self._formats.of(conversation)
         train_all = self._source.train_on == "all"
         mine: Counter[str] = Counter() if self._source.per_turn else notes
         held: list[Text] = []
@@ -89,7 +92,8 @@ class Renderer:
         return Rendered(texts, characters, record_hash, chat_format.markers)
 
     def _documents(self, conversation: Conversation) -> Iterator[Conversation]:
-        source, messages = self._source, conversation.messages
+        source = self._source
+        messages = conversation.messages
         turns = [index for index, trained in enumerate(conversation.trained) if trained]
         turns = turns[-1:] if source.train_on == "last" else turns
         candidates = messages if source.train_on == "all" else [messages[index] for index in turns]

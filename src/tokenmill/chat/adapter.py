@@ -225,7 +225,8 @@ def _with_ids(messages: list[Message]) -> list[Message]:
         if message.get("tool_calls"):
             # Nine letters and digits is what the strictest templates ask for.
             calls = [{"id": f"c{number:05}{i:03}"} | c for i, c in enumerate(message["tool_calls"])]
-            message, waiting = message | {"tool_calls": calls}, list(calls)
+            message = message | {"tool_calls": calls}
+            waiting = list(calls)
         elif message["role"] == "tool" and waiting:
             call = next((c for c in waiting if c["id"] == message.get("tool_call_id")), waiting[0])
             waiting.remove(call)

@@ -92,7 +92,8 @@ class ChatFormat:
             messages = list(map(self._adapter.with_arguments_adapted, conversation.messages))
             conversation = replace(conversation, messages=messages)
             serialized = conversation.serialized()
-        hidden, shown = None, conversation
+        hidden = None
+        shown = conversation
         if self.spelled_in(serialized) or not all(
             type(message["content"]) is not list for message in conversation.messages
         ):
@@ -176,10 +177,8 @@ class ChatFormat:
         return Skeleton.of(text, len(roles), turns, notes)
 
     def _by_skeleton(self, conversation: Conversation, text: str) -> Located | None:
-        messages, optional_prefix = (
-            conversation.messages,
-            self.turn_markers.after_user.optional_prefix,
-        )
+        messages = conversation.messages
+        optional_prefix = self.turn_markers.after_user.optional_prefix
         contents = [m["content"] for m in messages if len(m) == 2 and type(m["content"]) is str]
         if conversation.tools or not len(contents) == len(messages) <= _LONGEST_SKELETON:
             return None
@@ -202,7 +201,8 @@ class ChatFormat:
         return None if turns is None else (text, turns, skeleton.notes)
 
     def _by_anchors(self, conversation: Conversation, adapted: list[Message], text: str) -> Located:
-        messages, tools = conversation.messages, conversation.tools
+        messages = conversation.messages
+        tools = conversation.tools
         notes: Counter[str] = Counter()
         # A system prompt before a user needs no anchor, and templates often edit its text.
         leads = (

@@ -52,18 +52,20 @@ class Closing:
 class TurnMarkers:
     def __init__(self, adapter: MessageAdapter, tokens: Collection[str], eos: str | None) -> None:
         """`tokens` are the spellings of the tokenizer's added tokens."""
-        self._adapter, self._eos = adapter, eos
+        self._adapter = adapter
+        self._eos = eos
         self._marker = re.compile(
             f"{any_of(t for t in tokens if not t.isspace()).pattern}|{MARKER}"
         )
         self._unit = re.compile(rf"{self._marker.pattern}|\w+|.", re.S)
-        ask, ask_2 = message_of("user", ASK), message_of("user", ASK_2)
-        reply, reply_2 = message_of("assistant", REPLY), message_of("assistant", REPLY_2)
-        call, result = tool_call_message(VALUE), message_of("tool", RESULT)
-        short, long = (
-            adapter.try_render([ask, reply]),
-            adapter.try_render([ask, reply, ask_2, reply_2]),
-        )
+        ask = message_of("user", ASK)
+        ask_2 = message_of("user", ASK_2)
+        reply = message_of("assistant", REPLY)
+        reply_2 = message_of("assistant", REPLY_2)
+        call = tool_call_message(VALUE)
+        result = message_of("tool", RESULT)
+        short = adapter.try_render([ask, reply])
+        long = adapter.try_render([ask, reply, ask_2, reply_2])
         called = adapter.try_render([ask, call], TOOLS)
         answered = adapter.try_render([ask, call, result, reply], TOOLS)
         thought = adapter.try_render([ask, reply | {"reasoning_content": THOUGHT}])
@@ -146,10 +148,8 @@ class TurnMarkers:
     def _after_system(self, system: str) -> tuple[str, ...]:
         """The prompt's `rest` under this system prompt, which may switch thinking off."""
         chat: list[Message] = [message_of("system", system), message_of("user", ASK)]
-        prompt, required_prefix = (
-            _after(self._adapter.try_render(chat, prompt=True), ASK),
-            self.after_user.required_prefix,
-        )
+        prompt = _after(self._adapter.try_render(chat, prompt=True), ASK)
+        required_prefix = self.after_user.required_prefix
         if not required_prefix or not prompt.startswith(required_prefix):
             return self.after_user.optional_prefix
         return tuple(self._unit.findall(prompt[len(required_prefix) :]))

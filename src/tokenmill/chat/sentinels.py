@@ -21,7 +21,8 @@ def _draw() -> str:
     return "9" + "".join(secrets.choice("012345678") for _ in range(19))
 
 
-_ANCHOR, _HIDDEN = _draw(), _draw()
+_ANCHOR = _draw()
+_HIDDEN = _draw()
 
 
 def anchored(message: Message, index: int) -> Message:
@@ -49,7 +50,10 @@ def _after(mark: str, text: str) -> str:
 def take_anchors(text: str) -> tuple[str, dict[int, int], list[int]]:
     """The text without anchors, where each message first ends in it, and where any starts."""
     first, *others = text.split(_ANCHOR)
-    pieces, position, ends, starts = [first], len(first), {}, []
+    pieces = [first]
+    position = len(first)
+    ends = {}
+    starts = []
     for piece in others:
         index, is_end = divmod(int(piece[:_WIDTH]), 2)
         if not is_end:
@@ -87,8 +91,12 @@ class HiddenSpellings:
     def restore(self, text: str, spans: Sequence[Span]) -> tuple[str, list[Span], list[Span]]:
         """The text with its spellings back, the spans moved to match, and the spellings' spans."""
         first, *others = text.split(_HIDDEN)
-        pieces, old, new = [first], len(first), len(first)
-        marks, shifts, restored = [], [0], []
+        pieces = [first]
+        old = len(first)
+        new = len(first)
+        marks = []
+        shifts = [0]
+        restored = []
         for piece in others:
             spelling = self.spellings[int(piece[:_WIDTH])]
             marks.append(old)

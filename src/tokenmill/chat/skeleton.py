@@ -30,7 +30,9 @@ class Skeleton:
         text: str, count: int, turns: Mapping[int, Span], notes: Counter[str]
     ) -> "Skeleton | None":
         """From the rendering of `count` stand-ins. None unless each is printed once, in order."""
-        words, frames, rest = list(map(stand_in, range(count))), [], text
+        words = list(map(stand_in, range(count)))
+        frames = []
+        rest = text
         for word in words:
             frame, found, rest = rest.partition(word)
             if not found or text.count(word) > 1:
@@ -43,7 +45,8 @@ class Skeleton:
     def fit(self, text: str, contents: Sequence[str]) -> dict[int, Span] | None:
         """The turns in `text`, if it is this skeleton around the contents, trimmed or not."""
         pieces = [""] * (2 * len(contents) + 1)
-        pieces[::2], pieces[1::2] = self.frames, contents
+        pieces[::2] = self.frames
+        pieces[1::2] = contents
         if "".join(pieces) != text:
             pieces[1::2] = contents = [content.strip() for content in contents]
             if "".join(pieces) != text:

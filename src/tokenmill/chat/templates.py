@@ -59,7 +59,9 @@ class ChatFormats:
     """A ChatFormat for each template and set of variables, made when first needed."""
 
     def __init__(self, tokenizer: TokenizerSpec, variables: Mapping[str, Any], date: str) -> None:
-        self._tokenizer, self._variables, self._date = tokenizer, dict(variables), date
+        self._tokenizer = tokenizer
+        self._variables = dict(variables)
+        self._date = date
         self._templates = templates_of(tokenizer)
         self._made = lru_cache(32)(self._make)
 

@@ -40,7 +40,9 @@ class TurnFinder:
         self, turn_markers: TurnMarkers, text: str, notes: Counter[str], context: int
     ) -> None:
         """What is dropped from the first `context` messages is not counted."""
-        self._turn_markers, self._notes, self._context = turn_markers, notes, context
+        self._turn_markers = turn_markers
+        self._notes = notes
+        self._context = context
         self._counting = True
         self.text = text
         """The rendering, with a stop marker appended if the template gave the last turn none."""
@@ -56,12 +58,15 @@ class TurnFinder:
 
         `ends` and `starts` are the other messages' anchors; `rest` is the generation prompt's end.
         """
-        turn_markers, spans = self._turn_markers, {}
-        position, before = 0, None
+        turn_markers = self._turn_markers
+        spans = {}
+        position = 0
+        before = None
         for index, message in enumerate(messages):
             if message["role"] != "assistant":
                 if index in ends and ends[index] >= position:
-                    position, before = ends[index], message
+                    position = ends[index]
+                    before = message
                 continue
             self._counting = index >= self._context
             role = before["role"] if before else None
@@ -90,7 +95,8 @@ class TurnFinder:
             )
             after = messages[index + 1]["role"] if index + 1 < len(messages) else None
             position = self._end(message, start, limit, after)
-            spans[index], before = (start, position), message
+            spans[index] = (start, position)
+            before = message
         return spans
 
     def _unusual_opening(self, role: str | None) -> Opening:
@@ -124,7 +130,8 @@ class TurnFinder:
 
     def _end(self, message: Message, start: int, limit: int, next_role: str | None) -> int:
         """The end of the first stop marker after all that the message says."""
-        turn_markers, text = self._turn_markers, self.text
+        turn_markers = self._turn_markers
+        text = self.text
         closings = (
             [turn_markers.plain, turn_markers.call]
             if "tool_calls" in message
@@ -153,7 +160,8 @@ class TurnFinder:
 
     def _end_of_words(self, message: Message, start: int, limit: int) -> int:
         """Where the message's own words end, counting what the template dropped."""
-        content, reasoning = content_of(message), message.get("reasoning_content", "")
+        content = content_of(message)
+        reasoning = message.get("reasoning_content", "")
         thoughts = [reasoning]
         if "</think>" in content and (inline := _THINKING.match(content)):
             thoughts = list(dict.fromkeys([reasoning.strip(), inline[1].strip()]))
@@ -173,7 +181,8 @@ class TurnFinder:
         for words, note in optional:
             position = end_of(words, self.text, start, limit)
             if position >= 0 and (later := self._all(needed, position, limit)) >= 0:
-                start, end = position, later
+                start = position
+                end = later
             elif (position := end_of(words, self.text, end, limit)) >= 0 and not self._stops_within(
                 end, position
             ):

@@ -65,7 +65,8 @@ class Boundaries:
     """A cut is the position just after a character that is not whitespace."""
 
     def __init__(self, text: str, language: str) -> None:
-        self.text, self._language = text, language
+        self.text = text
+        self._language = language
         self._ends: dict[int, list[int]] = {}
         self._one_stop = text
         """With every kind of stop as a full stop, since `rfind` is far quicker than a pattern."""
@@ -95,13 +96,16 @@ class Boundaries:
 
     def sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter takes each paragraph by itself, so only those near a cut are given to it."""
-        text, position = self.text, up_to
+        text = self.text
+        position = up_to
         while position := self._last_stop(after, position):
             if last := _TO_PARAGRAPH_END.match(text, position):  # where the splitter always ends
-                ends, position = [last.end()], position - 1
+                ends = [last.end()]
+                position = position - 1
             else:
                 start = max(0, text.rfind("\n\n", 0, position))
-                ends, position = self._ends_in_paragraph(start, after, up_to), start
+                ends = self._ends_in_paragraph(start, after, up_to)
+                position = start
             for end in reversed(ends):
                 if (cut := self._sentence_cut(end)) and cut <= up_to:
                     yield cut
@@ -140,7 +144,8 @@ class Boundaries:
         return bool(_QUOTE.search(self.text, self.text.rfind("\n\n", 0, position) + 1, position))
 
     def _line_ends(self, pattern: re.Pattern[str], after: int, up_to: int) -> Iterator[int]:
-        text, spaces = self.text, _SPACES.match(self.text, up_to)
+        text = self.text
+        spaces = _SPACES.match(self.text, up_to)
         assert spaces
         for found in reversed(list(pattern.finditer(text, after, spaces.end()))):
             cut = found.start()
@@ -197,7 +202,9 @@ class Boundaries:
 
     def past_headings(self, start: int, up_to: int) -> int:
         """Where the headings that stand at `start` end."""
-        text, position, limit = self.text, start, min(up_to, start + 3 * _LONGEST_HEADING)
+        text = self.text
+        position = start
+        limit = min(up_to, start + 3 * _LONGEST_HEADING)
         while (newline := text.find("\n", position, limit)) >= 0:
             if line := text[position:newline].rstrip():
                 if not self.strands(position + len(line)):

@@ -70,8 +70,10 @@ class _Stretch:
 
     def __init__(self, text: Text, start: int, end: int, encoder: Encoder, budget: Budget) -> None:
         stretch = text.slice(start, end)
-        self.offset, self.size = start, end - start
-        self._string, self._budget = stretch.string, budget
+        self.offset = start
+        self.size = end - start
+        self._string = stretch.string
+        self._budget = budget
         self._ends, self._measure = encoder.ruler(stretch)
         self.tokens = len(self._ends)
         self.boundaries = Boundaries(stretch.string, budget.language)
@@ -101,7 +103,8 @@ class _Stretch:
 
     def at_sentence(self, start: int, after: int, is_end: bool) -> Cut | None:
         """The chunk from `start` that closes at a sentence end past `after`, if one fits."""
-        budget, sentences = self._budget, self.boundaries.sentences
+        budget = self._budget
+        sentences = self.boundaries.sentences
         up_to = self.reach(start, budget.most + _SLACK)
         if budget.close_early:
             earliest = (
@@ -158,7 +161,8 @@ class _Stretch:
 
     def balanced(self, before: Cut, tail: Cut, fresh: int) -> list[Cut]:
         """Two chunks, cut again near their middle. Up to `fresh` is overlap."""
-        budget, boundaries = self._budget, self.boundaries
+        budget = self._budget
+        boundaries = self.boundaries
         whole = self.measured(before.start, tail.end)
         if whole.tokens <= budget.most:
             return [whole]
@@ -183,24 +187,27 @@ def _shifted(cut: Cut, by: int) -> Cut:
 
 def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
     """Time is linear in the text, and memory bounded by the budget."""
-    string, last = text.string, len(text.string)
+    string = text.string
+    last = len(text.string)
     while last and string[last - 1].isspace():  # rstrip would copy the text
         last -= 1
     # The last chunk is held back: where its new text starts, and whether it ended a sentence.
     held: Cut | None = None
-    fresh, was_whole = 0, True
-    stretch, width = None, max(1 << 15, 48 * budget.most)
+    fresh = 0
+    was_whole = True
+    stretch = None
+    width = max(1 << 15, 48 * budget.most)
     found = _NOT_SPACE.search(string)
     while found:
-        position, size = found.start(), width
+        position = found.start()
+        size = width
         previous = held if budget.overlap else None
         while stretch is None or not _covers(stretch, position, last, budget):
             start = previous.start if previous else position
-            stretch, size = (
-                _Stretch(text, start, min(position + size, last), encoder, budget),
-                size * 2,
-            )
-        offset, is_end = stretch.offset, stretch.offset + stretch.size == last
+            stretch = _Stretch(text, start, min(position + size, last), encoder, budget)
+            size = size * 2
+        offset = stretch.offset
+        is_end = stretch.offset + stretch.size == last
         if not held and is_end and stretch.tokens <= budget.most and not budget.close_early:
             yield Cut(position, last, stretch.tokens)
             return
@@ -219,7 +226,9 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
             position = firsts[0].end if firsts else fresh
         elif held:
             yield held
-        held, fresh, was_whole = cut, position, whole is not None
+        held = cut
+        fresh = position
+        was_whole = whole is not None
         found = _NOT_SPACE.search(string, cut.end)
     if held:
         yield held

@@ -115,7 +115,8 @@ def dry_run(options: Options) -> None:
 
     found = estimate(options.pop("inputs"), options)
     documents, tokens, disk, _ = (round(total) for total in found.totals)
-    size, engine = terminal.size_of, found.facts.engine
+    size = terminal.size_of
+    engine = found.facts.engine
     time = f"{found.seconds:,.0f} s" if found.seconds < 600 else f"{found.seconds / 3600:,.1f} h"
     say([f"Dry run, estimated from {size(found.sampled_bytes)}. Nothing was written."])
     say(

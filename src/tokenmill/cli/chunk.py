@@ -35,7 +35,9 @@ def run(options: Options) -> None:
     from tokenmill.building.chunk_files import chunk_files
 
     own = {key: options.pop(key) for key in ("max_tokens", "details") if key in options}
-    style, inputs, output = progress_style(options), options.pop("inputs"), options.pop("output")
+    style = progress_style(options)
+    inputs = options.pop("inputs")
+    output = options.pop("output")
     account = chunk_files(inputs, output, options, progress=style, **own)
     plural = terminal.plural
     read = f"{plural(account.records, 'record')}, {terminal.size_of(account.bytes)}"

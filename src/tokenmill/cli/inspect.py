@@ -55,7 +55,8 @@ def inspect(options: Options) -> None:
     from tokenmill.report import inspection
     from tokenmill.report.samples import shown
 
-    show, as_json = options.pop("show", None), options.pop("json", False)
+    show = options.pop("show", None)
+    as_json = options.pop("json", False)
     if show is not None and as_json:
         raise TokenmillError("--show prints for people and --json for scripts. Give one of them.")
     if show is None or options.keys() & {"html", "seq_len"}:

@@ -119,7 +119,8 @@ def add_to(commands: Any) -> None:
 def train(options: Options) -> None:
     from tokenmill.training.train import run_training
 
-    style, output = progress_style(options), options.pop("output")
+    style = progress_style(options)
+    output = options.pop("output")
     # The trainers never look up from their work, so Python could not act on Ctrl-C until they end.
     is_main = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGINT, signal.SIG_DFL) if is_main else None
@@ -134,7 +135,8 @@ def train(options: Options) -> None:
         if done["held_out_bytes"]
         else "the training text, too short to hold any out"
     )
-    records, used = terminal.plural(done["records"], "record"), done["trained_bytes"]
+    records = terminal.plural(done["records"], "record")
+    used = done["trained_bytes"]
     verb = "Reused" if done["reused"] else "Trained"
     say([f"{verb} {terminal.escape_controls(output)}: {done['kind']}, {done['size']:,} entries"])
     say(terminal.labelled("In", [f"{records}, {size(done['text_bytes'])} of text"]))

@@ -64,9 +64,12 @@ class Documents:
     def get(self, number: int) -> Document:
         index = int(self.first.searchsorted(number, "right")) - 1
         store, within = self._shard_places[index]
-        shard, part, i = store.shard(within), store.parts[within], number - int(self.first[index])
+        shard = store.shard(within)
+        part = store.parts[within]
+        i = number - int(self.first[index])
         row = shard.table[i]
-        start, end = shard.table["end"][i - 1] if i else 0, row["end"]
+        start = shard.table["end"][i - 1] if i else 0
+        end = row["end"]
         source = store.manifest["sources"][part["source"]]["name"]
         return Document(
             ids=shard.ids[start:end].copy(),
@@ -154,14 +157,17 @@ class Documents:
         shard_index = self.first.searchsorted(numbers, "right") - 1
         begins = self.field("end").view(np.int64)[numbers] - self.lengths[numbers] + starts
         offsets = offsets_of(lengths)
-        ids, mask = np.empty(offsets[-1], dtype), None
+        ids = np.empty(offsets[-1], dtype)
+        mask = None
         order = np.argsort(shard_index, kind="stable")  # so that each shard is looked up once
-        current, columns = -1, (shard_index, begins, lengths, offsets[:-1])
+        current = -1
+        columns = (shard_index, begins, lengths, offsets[:-1])
         for shard_number, begin, length, at in zip(
             *(c[order].tolist() for c in columns), strict=True
         ):
             if shard_number != current:
-                current, shard = shard_number, self.shard(shard_number)
+                current = shard_number
+                shard = self.shard(shard_number)
             ids[at : at + length] = shard.ids[begin : begin + length]
             if shard.mask is not None:
                 mask = np.ones(len(ids), bool) if mask is None else mask

@@ -177,13 +177,11 @@ class _Batches(torch.utils.data.Dataset[dict[str, Any]]):
     def __init__(
         self, rows: Rows, size: int, seed: int | None, flatten: bool, seq_idx: bool
     ) -> None:
-        self.rows, self.size, self.seed, self.flatten, self.seq_idx = (
-            rows,
-            size,
-            seed,
-            flatten,
-            seq_idx,
-        )
+        self.rows = rows
+        self.size = size
+        self.seed = seed
+        self.flatten = flatten
+        self.seq_idx = seq_idx
         self.stride = size
         """How far apart the batches are that one process is asked for."""
         self._ready: dict[int, Batch] = {}

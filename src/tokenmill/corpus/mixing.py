@@ -120,7 +120,8 @@ def mix_documents(
     parts: Sequence[View], weights: Sequence[float] | None, tokens: int | None, seed: int
 ) -> tuple[View, list[Share]]:
     """Each part keeps its order, and they advance together."""
-    sizes, taken = [int(part.lengths.sum()) for part in parts], []
+    sizes = [int(part.lengths.sum()) for part in parts]
+    taken = []
     shares = _asked(sizes, weights, tokens)
     if (
         sum(len(part) * share.repeats for part, share in zip(parts, shares, strict=True))
@@ -129,7 +130,9 @@ def mix_documents(
         raise TokenmillError(
             f"That mix has over {MAX_DOCUMENTS:,} documents. Lower the budget, or mix rows."
         )
-    chosen, progress, first = [], [], 0
+    chosen = []
+    progress = []
+    first = 0
     for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
         whole, rest = divmod(share.tokens, max(1, int(part.lengths.sum())))
         order = permutation(len(part), derive_seed(seed, number))
@@ -152,8 +155,10 @@ class MixedRows(Rows):
     ) -> None:
         sizes = [part.tokens for part in parts]
         shares = _asked(sizes, weights, tokens)
-        self._parts, self._seed = list(parts), seed
-        self.view, self.seq_len = parts[0].view, parts[0].seq_len
+        self._parts = list(parts)
+        self._seed = seed
+        self.view = parts[0].view
+        self.seq_len = parts[0].seq_len
         for part in parts:
             self.view.documents.stores[0].check_same_tokenizer(part.view.documents.stores[0])
             if part.seq_len != self.seq_len:
@@ -191,7 +196,8 @@ class MixedRows(Rows):
         shape = len(rows), self.seq_len
         whole = Batch(*(np.empty(size, np.int64) for size in (shape, shape, shape, len(rows))))
         for owner in np.unique(owners).tolist():
-            part, chosen = self._parts[owner], owners == owner
+            part = self._parts[owner]
+            chosen = owners == owner
             turns = (slots[chosen] - self._starts[owner]) % len(part)
             own = part.batch(shuffled(turns, len(part), derive_seed(self._seed, owner)))
             for array, values in zip(whole, own, strict=True):

@@ -88,7 +88,8 @@ class PackedRows(Rows):
     """It pickles as its corpus and settings, and plans again where it is needed."""
 
     def __init__(self, view: View, packing: Packing) -> None:
-        self.view, self.seq_len = view, packing.seq_len
+        self.view = view
+        self.seq_len = packing.seq_len
         self._method = packing.method or ("best-fit" if view.is_chat.any() else "concat")
         self._packing = packing._replace(method=self._method)
         known = view.manifest["tokenizer"]
@@ -102,7 +103,8 @@ class PackedRows(Rows):
 
     @cached_property
     def plan(self) -> Plan:
-        view, (seq_len, _, ctx_len, overflow, tail, seed) = self.view, self._packing
+        view = self.view
+        (seq_len, _, ctx_len, overflow, tail, seed) = self._packing
         limit = longest_segment(seq_len, ctx_len)
         long_chats = view.is_chat & (view.lengths > limit)
         dropped = {"chat_too_long": long_chats}
@@ -134,15 +136,20 @@ class PackedRows(Rows):
     def batch(self, rows: Ints) -> Batch:
         counts, document, start, length = self.plan.segments(rows)
         ids, mask = self.view.gather(document, start, length, np.int64)
-        bounds, last = offsets_of(length), offsets_of(counts)
+        bounds = offsets_of(length)
+        last = offsets_of(counts)
         labels = ids.copy() if mask is None else np.where(mask, ids, IGNORED)
         labels[bounds[:-1]] = IGNORED  # nothing in its own segment predicts a first token
-        used, shape = np.diff(bounds[last]), (len(rows), self.seq_len)
+        used = np.diff(bounds[last])
+        shape = (len(rows), self.seq_len)
         if len(ids) < shape[0] * shape[1]:
             real = np.arange(self.seq_len) < used[:, None]
-            padded_ids, padded_labels = np.full(shape, self._pad_id), np.full(shape, IGNORED)
-            padded_ids[real], padded_labels[real] = ids, labels
-            ids, labels = padded_ids, padded_labels
+            padded_ids = np.full(shape, self._pad_id)
+            padded_labels = np.full(shape, IGNORED)
+            padded_ids[real] = ids
+            padded_labels[real] = labels
+            ids = padded_ids
+            labels = padded_labels
             length = np.insert(length, last[1:], self.seq_len - used)
         return Batch(
             ids.reshape(shape), labels.reshape(shape), positions_in(length).reshape(shape), used
@@ -151,8 +158,10 @@ class PackedRows(Rows):
 
 def pack(view: View, packing: Packing) -> PackedRows:
     """Plans at once, and tells the user of what is lost."""
-    rows, overflow = PackedRows(view, packing), packing.overflow
-    account, limit = rows.account, longest_segment(packing.seq_len, packing.ctx_len)
+    rows = PackedRows(view, packing)
+    overflow = packing.overflow
+    account = rows.account
+    limit = longest_segment(packing.seq_len, packing.ctx_len)
     dropped = sum(account.documents_left_out.values())
     if dropped and not account.rows:
         raise TokenmillError(

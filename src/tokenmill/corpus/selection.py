@@ -64,7 +64,8 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
         nonlocal view, homes
         positions = positions_of(kept, len(view))
         left_out[reason] += max(0, len(view) - len(positions))
-        view, homes = view.take(positions), homes[positions]
+        view = view.take(positions)
+        homes = homes[positions]
 
     if (indices := selection.indices) is not None:
         is_file = isinstance(indices, str | os.PathLike)
@@ -102,7 +103,8 @@ def _divide(
     chosen: Chosen, selection: Selection, recipe_weights: bool, names: list[str], homes: Ints
 ) -> None:
     """`homes` says which of the given corpora, called `names`, each document is from."""
-    view, weights = chosen.train, selection.weights
+    view = chosen.train
+    weights = selection.weights
     documents = view.documents
     present = [documents.source_names[i] for i in np.unique(view.sources)]
     if weights is None and recipe_weights and len(present) > 1:
@@ -149,7 +151,9 @@ def _meeting(view: View, condition: str) -> Mask:
     match = re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_COMPARISONS)})\s*(.+?)\s*", condition)
     if not match:
         raise TokenmillError(f"--where takes a condition such as 'score>=0.5', not {condition!r}.")
-    values, compare, wanted = view.column(match[1]), _COMPARISONS[match[2]], match[3].strip("'\"")
+    values = view.column(match[1])
+    compare = _COMPARISONS[match[2]]
+    wanted = match[3].strip("'\"")
     try:
         number = float(wanted)
     except ValueError:

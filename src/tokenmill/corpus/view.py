@@ -34,7 +34,9 @@ class View:
 
         `recipe` is a function and arguments that make it again, so that its pickle is small.
         """
-        self.documents, self._numbers, self._recipe = documents, numbers, recipe
+        self.documents = documents
+        self._numbers = numbers
+        self._recipe = recipe
         self.is_whole = numbers is None
 
     @staticmethod
@@ -107,10 +109,8 @@ class View:
         return digest.hexdigest()
 
     def from_sources(self, names: str | Sequence[str]) -> Mask:
-        names, known = (
-            [names] if isinstance(names, str) else list(names),
-            self.documents.source_names,
-        )
+        names = [names] if isinstance(names, str) else list(names)
+        known = self.documents.source_names
         for name in set(names) - set(known):
             raise TokenmillError(f"The corpus has no source {name!r}. {did_you_mean(name, known)}")
         return np.isin(known, names)[self.sources]

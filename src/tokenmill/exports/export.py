@@ -63,7 +63,8 @@ def export(
             f"{format} holds documents, which its trainer cuts into rows. Leave out --seq-len."
         )
     selection = Selection(**selecting)
-    chosen, seed = choose(corpora, selection, recipe_weights=True), selection.seed
+    chosen = choose(corpora, selection, recipe_weights=True)
+    seed = selection.seed
     splits = {"train": chosen.train} | (
         {"validation": chosen.validation} if chosen.validation else {}
     )
@@ -106,7 +107,8 @@ def export(
             mixed = MixedRows(
                 [rows_of(part, seq_len) for part in parts], chosen.weights, selection.tokens, seed
             )
-            rows["train"], shares = mixed, mixed.shares
+            rows["train"] = mixed
+            shares = mixed.shares
         rows |= {name: rows_of(view, seq_len) for name, view in splits.items() if name not in rows}
         sizes = {name: (len(each), each.tokens) for name, each in rows.items()}
     for name, (count, _) in sizes.items():

@@ -21,7 +21,8 @@ _READERS = {
 
 def _delimited(view: View, request: ExportRequest) -> Iterator[Ints]:
     """A BOS is the delimiter. Without one, each document's EOS moves to its front."""
-    eos, has_bos = request.eos, bool(request.tokenizer["prefix"])
+    eos = request.eos
+    has_bos = bool(request.tokenizer["prefix"])
     for block in view.blocks(request.dtype):
         if has_bos:
             yield block.ids
@@ -31,7 +32,8 @@ def _delimited(view: View, request: ExportRequest) -> Iterator[Ints]:
                 "llm.c needs a token between documents, and the tokenizer names no EOS."
             )
         filled = np.diff(block.offsets) > 0
-        starts, lasts = block.offsets[:-1][filled], block.offsets[1:][filled] - 1
+        starts = block.offsets[:-1][filled]
+        lasts = block.offsets[1:][filled] - 1
         ended = lasts[block.ids[lasts] == eos]
         yield np.insert(np.delete(block.ids, ended), starts - ended.searchsorted(starts), eos)
 
@@ -41,14 +43,16 @@ def _write(blocks: Iterator[Ints], paths: list[Path], size: int, dtype: str) -> 
     held = np.empty(0, dtype)
     for path in paths:
         with path.open("wb") as file:
-            header, count = np.zeros(256, "<i4"), 0
+            header = np.zeros(256, "<i4")
+            count = 0
             file.write(header.data)
             while (path == paths[-1] or count < size) and (
                 len(held) or len(held := next(blocks, held))
             ):
                 taken = len(held) if path == paths[-1] else min(len(held), size - count)
                 file.write(held[:taken].data)
-                held, count = held[taken:], count + taken
+                held = held[taken:]
+                count = count + taken
             header[:3] = *_HEADERS[dtype], count
             file.seek(0)
             file.write(header.data)

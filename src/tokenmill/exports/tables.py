@@ -56,7 +56,8 @@ def _packed(rows: Rows, request: ExportRequest) -> Iterator[dict[str, Any]]:
         ids, labels, positions = batch.unpadded()
         if not request.masked:
             labels = np.where(positions == 0, IGNORED, ids)
-        bounds, segments = offsets_of(batch.used), segment_offsets(positions)
+        bounds = offsets_of(batch.used)
+        segments = segment_offsets(positions)
         firsts = segments.searchsorted(bounds)
         columns = {
             "input_ids": _lists(ids.astype(np.int32), bounds),
@@ -83,7 +84,8 @@ def _files(request: ExportRequest, split: str) -> Iterator[tuple[int, Iterator[A
             yield number, pa.record_batch(columns)
             tokens += len(columns["input_ids"].values)
             if tokens >= request.shard_tokens:
-                number, tokens = number + 1, 0
+                number = number + 1
+                tokens = 0
 
     for number, batches in groupby(numbered(), lambda pair: pair[0]):
         yield number, (batch for _, batch in batches)
@@ -117,7 +119,8 @@ def datasets(request: ExportRequest) -> list[str]:
     for split in request.splits:
         folder = request.folder / split if several else request.folder
         folder.mkdir(exist_ok=True)
-        names, digest = [], xxhash.xxh3_64()
+        names = []
+        digest = xxhash.xxh3_64()
         for number, batches in _files(request, split):
             first = next(batches)
             names.append(f"data-{number:05}.arrow")

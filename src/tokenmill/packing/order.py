@@ -36,9 +36,12 @@ def shuffled(positions: Ints, size: int, seed: int) -> NDArray[np.int64]:
     """
     half = np.uint64(max(2, ((size - 1).bit_length() + 1) // 2))
     low = np.uint64((1 << int(half)) - 1)
-    values, waiting, key = positions.astype(np.uint64), np.arange(len(positions)), derive_seed(seed)
+    values = positions.astype(np.uint64)
+    waiting = np.arange(len(positions))
+    key = derive_seed(seed)
     while len(waiting):
-        left, right = values[waiting] >> half, values[waiting] & low
+        left = values[waiting] >> half
+        right = values[waiting] & low
         for round_ in range(4):
             left, right = right, left ^ (splitmix64(right, key + round_) & low)
         values[waiting] = left << half | right

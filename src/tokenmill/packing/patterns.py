@@ -76,7 +76,8 @@ def closing_exactly(lengths: Ints, counts: Ints, capacity: int) -> list[Pattern]
     patterns = []
     while present:
         row: Counter[int] = Counter()
-        gap, at = capacity, len(present) - 1
+        gap = capacity
+        at = len(present) - 1
         while gap and at >= 0:
             closers = _closers(stock, gap, present[0], present[at]) if row else None
             if closers is None:

@@ -81,13 +81,15 @@ class Concatenation(Plan):
 
     def __init__(self, lengths: Ints, seq_len: int, ctx_len: int | None, drop_tail: bool) -> None:
         self._offsets = offsets_of(lengths)
-        self._seq_len, self._ctx_len = seq_len, ctx_len
+        self._seq_len = seq_len
+        self._ctx_len = ctx_len
         total = int(self._offsets[-1])
         self.tail = total % seq_len if drop_tail else 0
         self.rows = -((self.tail - total) // seq_len)
 
     def is_cut(self) -> Mask:
-        starts, ends = self._offsets[:-1], self._offsets[1:]
+        starts = self._offsets[:-1]
+        ends = self._offsets[1:]
         cut = starts // self._seq_len < (ends - 1) // self._seq_len
         return cut | (ends - starts > self._ctx_len) if self._ctx_len else cut
 
@@ -117,7 +119,10 @@ class Listing(Plan):
     def __init__(
         self, first: Ints, counts: Ints, chosen: Ints, columns: tuple[Ints, Ints, Ints]
     ) -> None:
-        self._first, self._counts, self._chosen, self._columns = first, counts, chosen, columns
+        self._first = first
+        self._counts = counts
+        self._chosen = chosen
+        self._columns = columns
         self.rows = len(counts)
 
     def segments(self, rows: Ints) -> Segments:

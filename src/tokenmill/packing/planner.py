@@ -58,14 +58,18 @@ def make_plan(
     dropped: Mapping[str, Mask],
 ) -> Plan:
     """`dropped` says which documents the caller leaves out, by reason."""
-    limit, seq_len = longest_segment(seq_len, ctx_len), int(seq_len)
+    limit = longest_segment(seq_len, ctx_len)
+    seq_len = int(seq_len)
     check_choice("The packing method", method, METHODS)
     check_choice("overflow", overflow, OVERFLOWS)
     check_choice("tail", tail, ("pad", "drop"))
     dropped = {"too_long": lengths > limit} if overflow == "drop" else dropped
-    kept, tokens_out, documents_out = lengths, {}, {}
+    kept = lengths
+    tokens_out = {}
+    documents_out = {}
     for reason, chosen in dropped.items():
-        tokens_out[reason], documents_out[reason] = int(kept[chosen].sum()), int(chosen.sum())
+        tokens_out[reason] = int(kept[chosen].sum())
+        documents_out[reason] = int(chosen.sum())
         kept = np.where(chosen, 0, kept)
     cut = kept > limit
     if overflow == "truncate":
@@ -74,7 +78,8 @@ def make_plan(
     plan: Concatenation | Listing
     if method == "concat":
         plan = Concatenation(kept, seq_len, ctx_len, tail == "drop")
-        tokens_out["tail"], cut = plan.tail, cut | plan.is_cut()
+        tokens_out["tail"] = plan.tail
+        cut = cut | plan.is_cut()
     else:
         plan = _listing(kept, limit, seq_len, method, seed)
     total = int(lengths.sum())
@@ -98,7 +103,8 @@ def _listing(lengths: Ints, limit: int, seq_len: int, method: str, seed: int) ->
         document, start, length = cut_at_multiples(np.zeros_like(lengths), lengths, limit)
     else:
         document = np.flatnonzero(lengths)
-        start, length = np.broadcast_to(0, document.shape), lengths[document].astype(np.int32)
+        start = np.broadcast_to(0, document.shape)
+        length = lengths[document].astype(np.int32)
     if method == "pad" or not len(length):
         every = np.arange(len(length))
         return Listing(every, np.broadcast_to(1, every.shape), every, (document, start, length))
@@ -117,9 +123,11 @@ def _best_fit(lengths: Ints, capacity: int, seed: int) -> tuple[Ints, Ints]:
     cursor = dict(zip(distinct.tolist(), offsets_of(histogram[distinct]).tolist(), strict=False))
     patterns = tightest(distinct, histogram[distinct], capacity)
     widths = [sum(copies for _, copies in pattern.items) for pattern in patterns]
-    chosen, at = np.empty_like(by_length), 0
+    chosen = np.empty_like(by_length)
+    at = 0
     for (rows, items), width in zip(patterns, widths, strict=True):
-        block, column = chosen[at : at + rows * width].reshape(rows, width), 0
+        block = chosen[at : at + rows * width].reshape(rows, width)
+        column = 0
         for length, copies in items:
             first = cursor[length]
             cursor[length] += rows * copies

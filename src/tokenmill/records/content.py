@@ -52,15 +52,18 @@ class ContentReader:
         return content, dialect
 
     def _read(self, record: Any) -> Content:
-        source, field = self._source, self._source.field
+        source = self._source
+        field = self._source.field
         columnar = isinstance(record, ColumnarRecord)
         if isinstance(record, str):  # from a text file, which has no fields to choose among
-            record, field = {"text": record}, None
+            record = {"text": record}
+            field = None
         value = fields.get(record, field, "--field") if field else record
         if source.transform:
             value = _call(source.transform, value)
             if isinstance(value, Mapping):  # a new record
-                record, field = value, None
+                record = value
+                field = None
         if self._template:
             return self._template.fill(record), "text"
         if self._function:
@@ -102,10 +105,8 @@ class ContentReader:
             if self._source.train_on != "all":
                 conversation.trained[:asked] = [False] * asked
             return conversation, dialect
-        prompt, completion = (
-            _as_text(prompt, "`prompt`").string,
-            _as_text(completion, "`completion`").string,
-        )
+        prompt = _as_text(prompt, "`prompt`").string
+        completion = _as_text(completion, "`completion`").string
         if not completion.strip():
             raise LeftOut("nothing_to_train" if prompt.strip() else "empty")
         start = 0 if self._source.train_on == "all" else len(prompt)

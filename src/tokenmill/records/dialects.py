@@ -165,7 +165,9 @@ def read_conversation(
         )
     if not isinstance(raw, list | tuple):
         raise _bad(f"the messages are {fields.kind_of(raw)}, not a list")
-    messages, trained, dialect = [], [], "openai"
+    messages = []
+    trained = []
+    dialect = "openai"
     for number, item in enumerate(raw, 1):
         item = maybe_json(item)
         if not isinstance(item, Mapping):
@@ -248,8 +250,11 @@ def _message(item: Mapping[str, Any], number: int, roles: Mapping[str, str]) -> 
             else None
         )
         if thought:
-            reasoning, content = thought[1].strip(), content[thought.end() :]
-        role, calls, content = "assistant", maybe_json(content), None
+            reasoning = thought[1].strip()
+            content = content[thought.end() :]
+        role = "assistant"
+        calls = maybe_json(content)
+        content = None
     message: Message = {"role": role, "content": _content(content, role, number)}
     message |= {key: value for key, value in item.items() if key not in _READ and value is not None}
     if (calls or reasoning) and role != "assistant":

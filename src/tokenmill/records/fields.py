@@ -113,7 +113,8 @@ class FormatString:
         """Text whose `data` is the fields' values. It is empty if every one of them is."""
         pieces: list[str] = []
         data: list[Span] = []
-        position, filled = 0, not self.paths
+        position = 0
+        filled = not self.paths
         for literal, path, spec, conversion in self._steps:
             value = (
                 ""

@@ -16,7 +16,8 @@ def selected(corpora: Corpora, **selecting: Any) -> tuple[Chosen, View, Findings
     """The selection, its training documents as an export would order them, and the mix."""
     selection = Selection(**selecting)
     chosen = choose(corpora, selection, recipe_weights=False)
-    view, mixture = chosen.train, {}
+    view = chosen.train
+    mixture = {}
     if parts := list(chosen.ingredients.values()):
         view, shares = mix_documents(parts, chosen.weights, selection.tokens, selection.seed)
         mixture = dict(zip(chosen.ingredients, map(asdict, shares), strict=True))

@@ -17,7 +17,9 @@ from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask
 
 COMMON_LENGTHS = (2048, 4096, 8192)
-_DOCUMENTS, _ROWS, _SEGMENTS = 6, 2, 6
+_DOCUMENTS = 6
+_ROWS = 2
+_SEGMENTS = 6
 
 
 def _pieces(
@@ -70,7 +72,9 @@ def _rows(view: View, rows: PackedRows) -> Iterator[dict[str, Any]]:
     spread = np.unique(np.linspace(0, len(rows) - 1, min(len(rows), 16)).astype(int))
     # Those with a boundary between documents come first.
     for index in sorted(spread, key=lambda index: len(rows.plan[index]) < 2)[:_ROWS]:
-        row, plan, segments = rows[index], rows.plan[index], []
+        row = rows[index]
+        plan = rows.plan[index]
+        segments = []
         for (document, start, length), at in zip(plan[:_SEGMENTS], row["offsets"], strict=False):
             own = slice(at, at + length)
             pieces = _pieces(

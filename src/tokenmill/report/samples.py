@@ -11,16 +11,21 @@ from tokenmill.report.terminal import escape_controls, plural
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask, Span
 
-OPEN, CLOSE = "⟦", "⟧"
-_GREEN, _DIM, _RESET = "\x1b[32m", "\x1b[2m", "\x1b[0m"
+OPEN = "⟦"
+CLOSE = "⟧"
+_GREEN = "\x1b[32m"
+_DIM = "\x1b[2m"
+_RESET = "\x1b[0m"
 _CONTEXT = 8
-_EDGES, _LEAST_GAP = 12, 24
+_EDGES = 12
+_LEAST_GAP = 24
 
 
 def decode_after(tokenizer: TokenizerSpec, ids: Ints, start: int, end: int) -> str:
     """`ids[start:end]` as it reads in place: decoded alone, it could lose its leading space."""
     lead = max(0, start - _CONTEXT)
-    before, through = tokenizer.decode(ids[lead:start]), tokenizer.decode(ids[lead:end])
+    before = tokenizer.decode(ids[lead:start])
+    through = tokenizer.decode(ids[lead:end])
     return through[len(commonprefix([before, through])) :]
 
 
@@ -54,11 +59,14 @@ def shown(
     document: Document, tokenizer: TokenizerSpec, colour: bool, limit: int = 2000
 ) -> list[str]:
     """A heading and the text. Of a document over `limit` tokens, excerpts."""
-    ids, mask, (source, file, line) = document.ids, document.mask, document.origin
+    ids = document.ids
+    mask = document.mask
+    (source, file, line) = document.origin
     heading = f"--- {source}: {file}:{line}, {plural(len(ids), 'token')}"
     if mask is not None:
         heading += f", {int(mask.sum()):,} {OPEN}trained{CLOSE}"
-    text, position = "", 0
+    text = ""
+    position = 0
     for start, end in excerpts(len(ids), mask, limit):
         text += f"\n[... {start - position:,} tokens ...]\n" if start else ""
         text += highlight(

@@ -48,9 +48,11 @@ def of_build(*manifests: Manifest) -> Findings:
 
 def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = None) -> Findings:
     """Of a corpus or a selection, with each way of packing it at each of `seq_lens`."""
-    documents, lengths = view.documents, view.lengths
+    documents = view.documents
+    lengths = view.lengths
     built = of_build(*(store.manifest for store in documents.stores))
-    is_chat, tokens = view.is_chat, int(lengths.sum())
+    is_chat = view.is_chat
+    tokens = int(lengths.sum())
     trained = built["build"]["trained_tokens"] if view.is_whole else view.trained_tokens()
     quantiles = np.quantile(lengths, [0, 0.5, 0.9, 0.99, 1], method="inverted_cdf").tolist()
     counts = np.bincount((2 * np.log2(np.maximum(lengths, 1))).astype(np.int64))
@@ -83,11 +85,10 @@ def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = N
 
 def _sources(view: View) -> Findings:
     documents = view.documents
-    owners, count = view.sources, len(documents.source_names)
-    chosen, tokens = (
-        np.bincount(owners, minlength=count),
-        np.bincount(owners, view.lengths, count),
-    )
+    owners = view.sources
+    count = len(documents.source_names)
+    chosen = np.bincount(owners, minlength=count)
+    tokens = np.bincount(owners, view.lengths, count)
     parts: dict[str, list[Any]] = {name: [] for name in documents.source_names}
     weights: dict[str, float | None] = {}
     for manifest in (store.manifest for store in documents.stores):

@@ -55,7 +55,9 @@ def left_out(counts: Mapping[str, int]) -> list[str]:
 
 def summary(found: dict[str, Any]) -> list[str]:
     """What went in, what came out and what was left out."""
-    tokenizer, engine, build = found["tokenizer"], found["engine"], found["build"]
+    tokenizer = found["tokenizer"]
+    engine = found["engine"]
+    build = found["build"]
     read = f"{plural(found['records'], 'record')} from {plural(build['files'], 'file')}"
     out = f"{plural(build['documents'], 'document')}, {plural(build['tokens'], 'token')}"
     out += f" ({found['dtype']})"

@@ -45,9 +45,13 @@ def compare(
             raise TokenmillError(f"{source.name}: {accounts.explain_nothing(sample.account)}")
         accounts.log_warnings(sample.account)
         texts = [piece.decode() for piece in sample.pieces]
-        size, words = sum(map(len, sample.pieces)), sum(len(text.split()) for text in texts)
+        size = sum(map(len, sample.pieces))
+        words = sum(len(text.split()) for text in texts)
         for name, encoder in zip(names, encoders, strict=True):
-            tokenizer, tokens, unknown, round_trips = encoder.tokenizer, 0, 0, True
+            tokenizer = encoder.tokenizer
+            tokens = 0
+            unknown = 0
+            round_trips = True
             for start in range(0, len(texts), 256):
                 batch = texts[start : start + 256]
                 for text, (ids, _) in zip(
@@ -74,7 +78,8 @@ def compare(
 def check(name: str) -> list[tuple[str, str]]:
     """Findings, as a label and a sentence. Those labelled "Warning" come last."""
     tokenizer = read_tokenizer(name)
-    reference, warnings = tokenizer.reference, []
+    reference = tokenizer.reference
+    warnings = []
     try:
         tokenizer.checked()
     except TokenmillError as error:
@@ -127,7 +132,8 @@ def check(name: str) -> list[tuple[str, str]]:
 def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
     if not tokenizer.settings.get("chat_template"):
         return "no template"
-    renderer, problem = Renderer(Source("-"), tokenizer, NO_DATE), ""
+    renderer = Renderer(Source("-"), tokenizer, NO_DATE)
+    problem = ""
     for chat in (_CHAT, _CHAT[1:]):
         notes: Counter[str] = Counter()
         try:
@@ -167,7 +173,8 @@ def _against_transformers(name: str, tokenizer: TokenizerSpec, warnings: list[st
         )
     except Exception as error:  # it raises anything from KeyError to OSError
         return f"AutoTokenizer cannot load it ({str(error).strip().splitlines()[0][:100]})"
-    prefix, suffix = tokenizer.reference.prefix, tokenizer.reference.suffix
+    prefix = tokenizer.reference.prefix
+    suffix = tokenizer.reference.suffix
     probes = [*PROBES, "a  1"]
     differing = [
         text

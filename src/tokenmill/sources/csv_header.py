@@ -71,7 +71,8 @@ def _named(cells: list[str], names: set[str]) -> int:
 
 def _rows(head: list[str], delimiters: list[str], quotes: bool, names: set[str]) -> list[Row]:
     """Each split by the delimiter that gives it the most wanted names, or else the most cells."""
-    rows, line = [], 0
+    rows = []
+    line = 0
     while line < len(head) and len(head[line]) <= _LONGEST:
         splits = [(d, *first_row(head[line:], d, quotes)) for d in delimiters]
         delimiter, cells, lines = max(splits, key=lambda s: (_named(s[1], names), len(s[1])))

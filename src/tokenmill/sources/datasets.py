@@ -52,11 +52,9 @@ def dataset_files(source: Source) -> list[File]:
         lengths = {name: sum(map(count, splits.files(name))) for name in names}
         files = []
         for cut in datasets.ReadInstruction.from_spec(spec).to_absolute(lengths):
-            start, stop, position = (
-                cut.from_ or 0,
-                lengths[cut.splitname] if cut.to is None else cut.to,
-                0,
-            )
+            start = cut.from_ or 0
+            stop = lengths[cut.splitname] if cut.to is None else cut.to
+            position = 0
             for file in splits.files(cut.splitname):
                 rows = max(start - position, 0), min(stop - position, count(file))
                 if rows[0] < rows[1]:

@@ -139,7 +139,9 @@ class _Window:
 
     def __init__(self, stream: IO[str]) -> None:
         self._stream = stream
-        self.text, self.position, self.line = "", 0, 1
+        self.text = ""
+        self.position = 0
+        self.line = 1
         self._before = "\n"
         """The last of what `text` no longer holds."""
 
@@ -147,7 +149,8 @@ class _Window:
         more = self._stream.read(max(_SNIFF, len(self.text) - self.position))
         dropped = self.text[max(0, self.position - _INDENT) : self.position]
         self._before = (self._before + dropped)[-_INDENT:]
-        self.text, self.position = self.text[self.position :] + more, 0
+        self.text = self.text[self.position :] + more
+        self.position = 0
         return bool(more)
 
     def advance(self, position: int) -> None:
@@ -203,7 +206,8 @@ def read_json_values(stream: IO[str], limit: int) -> Iterator[Item]:
 
     After a broken object that starts a line, reading goes on at the next one with the same indent.
     """
-    window, in_array = _Window(stream), False
+    window = _Window(stream)
+    in_array = False
     while mark := window.peek():
         if mark == ("]" if in_array else "["):
             in_array = not in_array

@@ -69,7 +69,8 @@ def plan_parts(index: int, source: Source, files: Sequence[File]) -> list[Part]:
             joins_next = draw >= cost / target and run_cost < 8 * target
         if run and not (joins and joins_next):
             parts.append(Part(index, tuple(run)))
-            run, run_cost = [], 0
+            run = []
+            run_cost = 0
         if not joins:
             parts += [Part(index, (piece,)) for piece in _pieces(file, source)]
     return [*parts, Part(index, tuple(run))] if run else parts
@@ -111,10 +112,12 @@ def _row_ranges(file: File, source: Source) -> Iterator[Piece]:
         groups = tables.groups(file)
     except tables.DAMAGE:
         return  # reading it will say so, or skip it
-    rows, size = sum(group.rows for group in groups), sum(group.size for group in groups)
+    rows = sum(group.rows for group in groups)
+    size = sum(group.size for group in groups)
     target = size / _count(size, source)
     starts: list[tuple[int, tuple[int, int]]] = []
-    row, filled = 0, target
+    row = 0
+    filled = target
     for index, group in enumerate(groups):
         slices = max(1, min(round(group.size / max(target, 1)), group.rows))
         if file.format == "parquet":
@@ -122,10 +125,12 @@ def _row_ranges(file: File, source: Source) -> Iterator[Piece]:
         if filled >= target * 0.75 or slices > 1:
             starts += [(row + group.rows * i // slices, (index, row)) for i in range(slices)]
             filled = 0
-        row, filled = row + group.rows, filled + group.size
+        row = row + group.rows
+        filled = filled + group.size
     first, last = file.rows or (0, rows)
     for (start, group_), (stop, _) in pairwise([*starts, (rows, (0, 0))]):
-        start, stop = max(start, first), min(stop, last)
+        start = max(start, first)
+        stop = min(stop, last)
         if start < stop:
             yield Piece(
                 file, file.size * stop // rows - file.size * start // rows, start, stop, group_

@@ -35,7 +35,9 @@ class PartReader:
     """
 
     def __init__(self, part: Part, source: Source, wanted: Wanted) -> None:
-        self._part, self._source, self._wanted = part, source, wanted
+        self._part = part
+        self._source = source
+        self._wanted = wanted
         self._finished_bytes = 0
         self._raw: streams.Raw | None = None
         self._rows_share = 0.0
@@ -57,7 +59,8 @@ class PartReader:
             if not line:
                 self.empty_pieces.append(index)
             self._finished_bytes += piece.size
-            self._raw, self._rows_share = None, 0.0
+            self._raw = None
+            self._rows_share = 0.0
 
     def place(self, index: int, line: int) -> str:
         """Where a record is, for an error. This may read the file up to there."""
@@ -69,7 +72,8 @@ class PartReader:
         return place_in(piece.file, line)
 
     def _items(self, piece: Piece) -> Iterable[Item]:
-        file, source = piece.file, self._source
+        file = piece.file
+        source = self._source
         if file.format in ("parquet", "arrow"):
             return self._table(piece)
         is_one_text = file.format == "text" and not (source.split_on or source.separator)
@@ -85,7 +89,8 @@ class PartReader:
 
         start, stop = (piece.start, piece.stop) if piece.stop else piece.file.rows or (0, None)
         columns = None if self._wanted.everything else self._wanted.names
-        limit, row = self._source.max_record_bytes, start
+        limit = self._source.max_record_bytes
+        row = start
         share = piece.size / (stop - start) if stop else 0.0
         try:
             for row, record in tables.read_table(
@@ -99,7 +104,9 @@ class PartReader:
             yield row + 1, streams.damaged(piece.file, error)
 
     def _stream(self, piece: Piece) -> Iterator[Item]:
-        file, start, stop = piece.file, piece.start, piece.stop
+        file = piece.file
+        start = piece.start
+        stop = piece.stop
         if stop is not None:
             start = streams.next_line_start(file, start, stop)
             stop = streams.next_line_start(file, stop, file.size) if start < stop else start
@@ -112,7 +119,8 @@ class PartReader:
             yield line + 1, streams.damaged(file, error)
 
     def _parse(self, file: File, start: int, stop: int | None) -> Iterator[Item]:
-        source, limit = self._source, self._source.max_record_bytes
+        source = self._source
+        limit = self._source.max_record_bytes
         by_line = stop is not None or (file.format == "json" and is_json_lines(file, source))
         self._raw = streams.Raw(file, start, stop)
         with streams.decompressed(self._raw, file) as stream:
@@ -127,7 +135,8 @@ class PartReader:
     def _parse_text(
         self, text: IO[str], file: File, by_line: bool
     ) -> Generator[Item, None, int | None]:
-        source, limit = self._source, self._source.max_record_bytes
+        source = self._source
+        limit = self._source.max_record_bytes
         if file.format == "json":
             yield from (json_files.read_json_lines if by_line else json_files.read_json_values)(
                 text, limit

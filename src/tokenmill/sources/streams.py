@@ -100,7 +100,8 @@ def next_line_start(file: File, position: int, give_up_at: int) -> int:
         block = fs.read(file.url, position - 1, min(position - 1 + step, file.size))
         if (found := block.find(b"\n")) >= 0:
             return min(position + found, give_up_at)
-        position, step = position + step, min(step * 4, 1 << 24)
+        position = position + step
+        step = min(step * 4, 1 << 24)
     return min(position, give_up_at)
 
 

@@ -33,8 +33,11 @@ class _Remote:
     closed = False
 
     def __init__(self, url: str, size: int) -> None:
-        self._url, self._file = url, fs.open_binary(url, size)
-        self.seek, self.tell, self.close = self._file.seek, self._file.tell, self._file.close
+        self._url = url
+        self._file = fs.open_binary(url, size)
+        self.seek = self._file.seek
+        self.tell = self._file.tell
+        self.close = self._file.close
 
     def read(self, size: int = -1) -> bytes:
         with fs.failing_as("read", self._url):

@@ -10,7 +10,8 @@ _BLOCK = 1 << 20
 
 
 def read_whole(stream: IO[str], limit: int) -> Iterator[Item]:
-    blocks, size = [], 0
+    blocks = []
+    size = 0
     while size <= limit and (block := stream.read(_BLOCK)):
         blocks.append(block)
         size += len(block)
@@ -31,7 +32,9 @@ class _Record:
     """A record that arrives in pieces. Past the limit it is reported at once and not kept."""
 
     def __init__(self, line: int, limit: int) -> None:
-        self.line, self._limit, self._size = line, limit, 0
+        self.line = line
+        self._limit = limit
+        self._size = 0
         self._pieces: list[str] = []
 
     def add(self, piece: str | None) -> Iterator[Item]:
@@ -62,7 +65,9 @@ def read_paragraphs(stream: IO[str], limit: int) -> Iterator[Item]:
 
 def read_separated(stream: IO[str], separator: str, limit: int) -> Iterator[Item]:
     separator = separator.replace("\r\n", "\n")
-    record, line, held = _Record(1, limit), 1, ""
+    record = _Record(1, limit)
+    line = 1
+    held = ""
     while block := stream.read(_BLOCK):
         *pieces, held = (held + block).split(separator)
         for piece in pieces:
@@ -72,6 +77,7 @@ def read_separated(stream: IO[str], separator: str, limit: int) -> Iterator[Item
             record = _Record(line, limit)
         safe = max(0, len(held) - len(separator) + 1)  # what follows could begin a separator
         yield from record.add(held[:safe])
-        line, held = line + held.count("\n", 0, safe), held[safe:]
+        line = line + held.count("\n", 0, safe)
+        held = held[safe:]
     yield from record.add(held)
     yield from (item for item in record.finish() if item[1].strip())  # a separator may end the file

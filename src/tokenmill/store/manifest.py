@@ -8,9 +8,13 @@ from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.gc_pause import gc_paused
 
-FORMAT, VERSION = "tokenmill-corpus", 1
-MANIFEST, UNFINISHED = "manifest.json", "unfinished.json"
-SHARDS, RECEIPTS, TOKENIZER = "shards", "parts", "tokenizer"
+FORMAT = "tokenmill-corpus"
+VERSION = 1
+MANIFEST = "manifest.json"
+UNFINISHED = "unfinished.json"
+SHARDS = "shards"
+RECEIPTS = "parts"
+TOKENIZER = "tokenizer"
 
 
 class ShardInfo(TypedDict):

@@ -41,9 +41,13 @@ def table_of(
 ) -> Table:
     """Table rows for a batch. The writer fills in the fields that depend on the shard."""
     table = np.zeros(len(kinds), TABLE)
-    table["kind"], table["file"], table["line"] = kinds, files, lines
+    table["kind"] = kinds
+    table["file"] = files
+    table["line"] = lines
     table["record_hash"] = np.array(record_hashes, np.uint64)
-    offsets, ids, mask = tokens.offsets.tolist(), tokens.ids.data, tokens.mask
+    offsets = tokens.offsets.tolist()
+    ids = tokens.ids.data
+    mask = tokens.mask
     digests = []
     for start, end, kind in zip(offsets, offsets[1:], kinds, strict=False):
         seed = xxhash.xxh3_64_intdigest(mask[start:end].data) if kind and mask is not None else 0
@@ -115,13 +119,16 @@ class ShardWriter:
     """Writes one part's documents, never seeking. A shard ends with the document that fills it."""
 
     def __init__(self, folder: str, key: str, shard_tokens: int) -> None:
-        self._folder, self._key, self._limit = folder, key, shard_tokens
+        self._folder = folder
+        self._key = key
+        self._limit = shard_tokens
         self._shard: _OpenShard | None = None
         self._finished: list[ShardInfo] = []
 
     def add(self, tokens: Tokens, table: Table, columns: Sequence[bytes]) -> None:
         """`columns` is a line of JSON for each document, or empty if none are kept."""
-        first, offsets = 0, tokens.offsets
+        first = 0
+        offsets = tokens.offsets
         while first < len(table):
             shard = self._shard or _OpenShard(
                 self._folder, f"{self._key}-{len(self._finished)}.bin"
@@ -129,7 +136,8 @@ class ShardWriter:
             self._shard = shard
             fills = int(np.searchsorted(offsets, offsets[first] + self._limit - shard.tokens))
             last = min(fills, len(table), first + _SHARD_DOCUMENTS - shard.documents)
-            start, end = offsets[first], offsets[last]
+            start = offsets[first]
+            end = offsets[last]
             mask = None if tokens.mask is None else tokens.mask[start:end]
             ends = offsets[first + 1 : last + 1] - start
             shard.add(tokens.ids[start:end], ends, mask, table[first:last], columns[first:last])

@@ -73,7 +73,8 @@ class Controls:
 
     def scan(self, text: Text) -> ScannedText:
         """A spelling is real unless it overlaps the user's data."""
-        string, data = text.string, text.literal_spans
+        string = text.string
+        data = text.literal_spans
         if not self.ids or self._stem not in string:  # several times faster than the pattern
             return ScannedText(string, (), 0, text.trained)
         if data is not None and not data:

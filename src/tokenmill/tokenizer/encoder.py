@@ -47,7 +47,8 @@ def framing_of(
     eos_token: str | None = None,
 ) -> Framing:
     """What the tokenizer adds itself, ending in one EOS, unless the arguments say otherwise."""
-    prefix, suffix = tokenizer.reference.prefix, tokenizer.reference.suffix
+    prefix = tokenizer.reference.prefix
+    suffix = tokenizer.reference.suffix
     if bos_token or (bos and not prefix):
         if (id_ := tokenizer.id_named("bos")) is None:
             raise TokenmillError(
@@ -89,7 +90,8 @@ class Encoder:
         self.fast: bpe.BpeEngine | None = None
         self.parallel = False
         """Whether the fast engine may use threads."""
-        self.name, self.why = reference.library, "--engine reference was asked for"
+        self.name = reference.library
+        self.why = "--engine reference was asked for"
         self._is_control = np.zeros(tokenizer.vocab_size, bool)
         self._is_control[[id_ for id_ in ids.values() if id_ != tokenizer.id_named("unk")]] = True
         ends = [
@@ -107,7 +109,8 @@ class Encoder:
         except crosscheck.EngineMismatch as mismatch:
             self.why = f"{NAME} differed from it on {mismatch}"
         else:
-            self.fast, self.name = candidate, NAME
+            self.fast = candidate
+            self.name = NAME
             self.why = f"it equalled {reference.library} at the start and on a sample of each part"
 
     def _probes(self) -> list[ScannedText]:
@@ -143,7 +146,8 @@ class Encoder:
 
     def documents(self, texts: Sequence[Text], framing: Framing, notes: Counter[str]) -> Tokens:
         """The texts as documents, counting in `notes` what the user should hear of."""
-        prefix, suffix = np.array(framing.prefix, np.uint32), np.array(framing.suffix, np.uint32)
+        prefix = np.array(framing.prefix, np.uint32)
+        suffix = np.array(framing.suffix, np.uint32)
         nothing = prefix[:0]
         scanned = list(map(self.controls.scan, texts))
         masked = any(text.trained is not None for text in texts)

@@ -77,7 +77,8 @@ def _apply_declared(name: str, model: Any, declared: Config) -> None:
     entries = sorted((int(id_), entry) for id_, entry in declared.items())
     past_the_end = [(id_, entry) for id_, entry in entries if id_ >= size]
     for id_, entry in entries[: len(entries) - len(past_the_end)]:
-        spelling, piece = entry["content"], model.pieces[id_]
+        spelling = entry["content"]
+        piece = model.pieces[id_]
         if ids.get(spelling, id_) != id_:
             raise _misplaced(name, spelling, id_, ids[spelling])
         if piece.piece != spelling:

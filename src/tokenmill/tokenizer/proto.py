@@ -10,7 +10,8 @@ from typing import Any
 
 # The types of piece, and the types of model.
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
-UNIGRAM, BPE = 1, 2
+UNIGRAM = 1
+BPE = 2
 
 # Each field's name, number, type and default. A type in brackets is a list.
 _MESSAGES = {

@@ -252,7 +252,8 @@ class SentencePieceReference:
         return self._spellings.get(id_)
 
     def decode(self, ids: list[int]) -> str:
-        pieces, start = [], 0
+        pieces = []
+        start = 0
         for end in (i for i, id_ in enumerate(ids) if id_ in self._spellings):
             pieces += [self.backend.decode(ids[start:end]) or "", self._spellings[ids[end]]]
             start = end + 1

@@ -22,8 +22,10 @@ from tokenmill.tokenizer.reference import (
 )
 from tokenmill.tokens import Ints, Text
 
-JSON_FILE, MODEL_FILE = "tokenizer.json", "tokenizer.model"
-CONFIG_FILE, TEMPLATE_FILE = "tokenizer_config.json", "chat_template.jinja"
+JSON_FILE = "tokenizer.json"
+MODEL_FILE = "tokenizer.model"
+CONFIG_FILE = "tokenizer_config.json"
+TEMPLATE_FILE = "chat_template.jinja"
 NAMED_TOKENS = tuple(f"{name}_token" for name in ("bos", "eos", "pad", "unk", "cls", "sep", "mask"))
 END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<EOS>", "[EOS]", "<|eos|>")
 # Used only where no file names the token and exactly one of these is a special token. The ends of

@@ -32,7 +32,9 @@ def encode_in_windows(
 ) -> Encoded:
     """`only_before` is the characters that end a word, if no word may be cut."""
     pieces: list[Encoded] = []
-    start, drop, step = 0, 0, window
+    start = 0
+    drop = 0
+    step = window
     while start + step + window < len(text.string):
         for cut in _candidates(text.string, start + step, window, only_before):
             lead, across = encode([text.slice(cut - LEAD, cut), text.slice(cut - LEAD, cut + LEAD)])
@@ -42,7 +44,9 @@ def encode_in_windows(
             settled = lead.ids[len(lead.ids) // 2 :]
             if _starts_with(piece.ids[::-1], settled[::-1]):
                 pieces.append(_without_first(drop, piece))
-                start, drop, step = cut - LEAD, len(lead.ids), window
+                start = cut - LEAD
+                drop = len(lead.ids)
+                step = window
                 break
         else:
             step *= 2

@@ -19,7 +19,8 @@ class Output:
         """Fails now, not after training, if the path cannot be written."""
         if fs.is_url(path):
             raise TokenmillError("A tokenizer is written to a local path. Copy it from there.")
-        self.path, self.is_file = path, path.lower().endswith(".json")
+        self.path = path
+        self.is_file = path.lower().endswith(".json")
         fs.check_writable(self._path_of(JSON_FILE))
         self._existing = [
             n for n in (_NAMES[:1] if self.is_file else _NAMES) if fs.stat(self._path_of(n))

@@ -91,7 +91,8 @@ def draw(
 
     If the file `output` is among the inputs, that is an error, unless `skip_output`.
     """
-    rng, ledger = random.Random(seed), Ledger()
+    rng = random.Random(seed)
+    ledger = Ledger()
     parts = plan(sources, output).parts
     for index, part in enumerate(parts if output and os.path.isfile(output) else ()):
         others = tuple(p for p in part.pieces if not fs.same_file(p.file.url, output or ""))
@@ -124,13 +125,15 @@ def draw(
             for piece in (
                 p for batch in batches for *_, texts in batch for t in texts for p in pieces_of(t)
             ):
-                text_bytes, count = text_bytes + len(piece), count + 1
+                text_bytes = text_bytes + len(piece)
+                count = count + 1
                 if (rank := rng.random() * share) < bar:
                     heapq.heappush(kept, (-rank, count, piece))
                     size += max(len(piece), _PIECE_COST)
                     while size > budget and len(kept) > 1:
                         negated, _, dropped = heapq.heappop(kept)
-                        bar, size = -negated, size - max(len(dropped), _PIECE_COST)
+                        bar = -negated
+                        size = size - max(len(dropped), _PIECE_COST)
             ledger.add(part, batches.tally, batches.reader.lines)
     kept.sort(key=lambda entry: entry[1])
     return Sample(

@@ -166,7 +166,8 @@ def _settings(request: TrainingRequest, kind: Kind, named: Mapping[str, Any]) ->
 
 def _split(sample: Sample) -> tuple[list[bytes], list[bytes]]:
     """The pieces to train on, and about a hundredth to judge the result by."""
-    pieces, total = sample.pieces, sum(map(len, sample.pieces))
+    pieces = sample.pieces
+    total = sum(map(len, sample.pieces))
     if total < _HOLD_OUT_FROM:
         return pieces, []
     count = max(1, len(pieces) * min(_HELD_OUT_BYTES, total // 100) // total)

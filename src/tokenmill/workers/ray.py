@@ -56,7 +56,9 @@ def ray_executor(
 
 class RayExecutor(Remote[TokenizerSummary, Receipt]):
     def __init__(self, ray: Any, job: Job, parts: int, workers: int | None) -> None:
-        self._ray, self._parts, self._limit = ray, parts, workers
+        self._ray = ray
+        self._parts = parts
+        self._limit = workers
         pickled = dumps(job)
         # Inside a tuple, the reference is not fetched for each task, but once by each worker.
         self._job = xxhash.xxh3_128_hexdigest(pickled), ray.put(pickled), __version__

@@ -34,7 +34,8 @@ class _Runs(NamedTuple):
         if not self.tokens:
             return encoded[0]
         arrays = encoded + self.tokens
-        arrays[::2], arrays[1::2] = encoded, self.tokens
+        arrays[::2] = encoded
+        arrays[1::2] = self.tokens
         return np.concatenate(arrays)
 
 
@@ -92,7 +93,8 @@ class BpeEngine:
     def encode(self, texts: Sequence[ScannedText], parallel: bool = False) -> list[Encoded | None]:
         all_laid_out = list(map(self._lay_out, texts))
         runs = [run for laid_out in all_laid_out if laid_out for run in laid_out.runs]
-        encoded, at = self._gigatoken.encode(runs, parallel), 0
+        encoded = self._gigatoken.encode(runs, parallel)
+        at = 0
         results: list[Encoded | None] = []
         masked = []
         for text, laid_out in zip(texts, all_laid_out, strict=True):
@@ -113,7 +115,8 @@ class BpeEngine:
         return results
 
     def _lay_out(self, text: ScannedText) -> _Runs | None:
-        gigatoken, string = self._gigatoken, text.string
+        gigatoken = self._gigatoken
+        string = text.string
         if self._frozen and self._frozen.search(string):
             return None
         # Such tokens are matched after normalizing, which makes `cafe` + U+0301 another word.
@@ -125,7 +128,8 @@ class BpeEngine:
                 return None
             pieces = self._split(utf8)
             return _Runs(pieces[::2], list(map(self._frame, pieces[1::2])), [])
-        laid_out, position = _Runs([], [], []), 0
+        laid_out = _Runs([], [], [])
+        position = 0
         passes = [p for p in self._passes if p.search(string)] if self._passes else []
         try:
             for start, end, id_ in text.controls:
@@ -167,7 +171,8 @@ class BpeEngine:
             return
         run = text.string[start:end]
         if gigatoken.normalizers:
-            original, run = run, gigatoken.normalize(run)
+            original = run
+            run = gigatoken.normalize(run)
             if text.trained is not None and run != original and not original.isascii():
                 raise _Declined  # positions may have moved, and only the reference tracks them
             if self._late and self._late.search(run):
@@ -194,7 +199,8 @@ class BpeEngine:
         The first is None where normalizing or put-in spaces hide it. The second is None unless
         the text is all one run that needs no care, as then so is each of its slices.
         """
-        gigatoken, laid_out = self._gigatoken, self._lay_out(text)
+        gigatoken = self._gigatoken
+        laid_out = self._lay_out(text)
         if laid_out is None:
             return None, None
         ids = laid_out.joined(gigatoken.encode(laid_out.runs, False))
@@ -223,7 +229,8 @@ class BpeEngine:
         )
         tokens = starts.searchsorted(wanted).tolist()
         on_edge = (starts.take(tokens, mode="clip") == wanted).tolist()
-        mask, at = np.zeros(offsets[-1], bool), 0
+        mask = np.zeros(offsets[-1], bool)
+        at = 0
         for ids, count, (first, last) in zip(
             arrays, counts, pairwise(offsets.tolist()), strict=True
         ):
@@ -241,7 +248,9 @@ def _in_bytes(string: str, spans: Sequence[Span], spaces: list[int]) -> list[int
     positions = [position for span in spans for position in span] + [len(string)]
     sizes = positions
     if not string.isascii():
-        sizes, size, previous = [], 0, 0
+        sizes = []
+        size = 0
+        previous = 0
         for position in positions:
             size += len(string[previous:position].encode())
             sizes.append(size)

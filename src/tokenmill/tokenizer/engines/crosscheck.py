@@ -41,7 +41,8 @@ def compare(fast: BpeEngine, reference: ReferenceEngine, texts: Sequence[Scanned
 class CheckSample:
     """Picks slices of a part to check: a fixed number, spread evenly, so the cost is bounded."""
 
-    SLICES, CHARACTERS = 8, 512
+    SLICES = 8
+    CHARACTERS = 512
 
     def __init__(self, expected_characters: int) -> None:
         self._left = self.SLICES

@@ -16,7 +16,9 @@ from tokenmill.tokens import Ints, offsets_of
 
 NAME = "gigatoken"
 _ASCII = bytes(range(128))
-_UNSEEN, _SAFE, _RISKY = 0, 1, 2
+_UNSEEN = 0
+_SAFE = 1
+_RISKY = 2
 # The engine caches every distinct word. Starting afresh after this much text bounds its memory.
 _BYTES_PER_LOAD = 2 << 30
 
@@ -28,8 +30,10 @@ class Gigatoken:
         config = config_for(tokenizer)
         self._json = config.for_engine()
         self._load()
-        self.byte_level, self.space = config.byte_level, config.space
-        self.normalizers, self.frozen = config.normalizers, config.frozen
+        self.byte_level = config.byte_level
+        self.space = config.space
+        self.normalizers = config.normalizers
+        self.frozen = config.frozen
         self._size = tokenizer.vocab_size
         self._tokenizer = tokenizer
         self._normalizer = tokenizers.normalizers.Sequence(
@@ -108,7 +112,8 @@ class Gigatoken:
         if not parallel or not self.byte_level or len(runs) < 2:
             return list(map(engine.encode, runs))
         layout = engine.encode_batch(runs, parallel=True).layout
-        ids, offsets = np.asarray(layout.content.data), np.asarray(layout.offsets).tolist()
+        ids = np.asarray(layout.content.data)
+        offsets = np.asarray(layout.offsets).tolist()
         return [ids[start:end] for start, end in pairwise(offsets)]
 
     def _pieces(self) -> list[bytes]:

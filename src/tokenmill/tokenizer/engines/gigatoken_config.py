@@ -163,14 +163,16 @@ def _with_byte_fallback(
             raise Unsupported("the fast engine lacks its pre-tokenizer")
         normalizers = normalizers[:-1]
         if normalizers[-1:] == [{"type": "Prepend", "prepend": SPACE}]:
-            config.space, normalizers = "always", normalizers[:-1]
+            config.space = "always"
+            normalizers = normalizers[:-1]
     config.normalizers = _names(normalizers)
     return config
 
 
 def _from_proto(reference: SentencePieceReference) -> GigatokenConfig:
     proto = reference.proto
-    trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
+    trainer = proto.trainer_spec
+    normalizer = proto.normalizer_spec
     if trainer.model_type != BPE or not trainer.byte_fallback:
         raise Unsupported("of SentencePiece models, only BPE with byte fallback has a fast engine")
     if (

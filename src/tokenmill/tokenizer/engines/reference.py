@@ -74,9 +74,11 @@ class ReferenceEngine:
         )
 
     def _pieces(self, text: ScannedText, spans: bool) -> Iterator[Located]:
-        position, before = 0, None
+        position = 0
+        before = None
         for start, end, id_ in [*text.controls, (len(text.string), 0, -1)]:
-            run, token = text.string[position:start], self._greedy.get(id_)
+            run = text.string[position:start]
+            token = self._greedy.get(id_)
             if before and before.rstrip:
                 run = run.lstrip(_WHITESPACE)
                 position = start - len(run)
@@ -89,4 +91,5 @@ class ReferenceEngine:
                 yield Located(ids, None if at is None else at + position)
             if id_ >= 0:
                 yield Located(np.array([id_], np.uint32), np.array([[start, end]]))
-            position, before = end, token
+            position = end
+            before = token
