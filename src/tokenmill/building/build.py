@@ -95,10 +95,10 @@ def run_build(
         except EngineMismatch as mismatch:
             if options.share:  # the other shares' work must be redone too
                 raise TokenmillError(
-                    f"The fast engine differed from the reference on {mismatch}. Run every share "
-                    "again with --engine reference."
+                    f"The fast engine differed from the reference on {mismatch.text}. "
+                    "Run every share again with --engine reference."
                 ) from None
-            why = f"the fast engine differed from it on {mismatch}, so all of its work was redone"
+            why = f"the fast engine differed from it on {mismatch.text}, so its work was redone"
             log.warning("Using the reference library: %s.", why)
             job = Job(folder, tokenizer, sources, replace(options, engine="reference"), date)
             builder.build(job, preview, why)

@@ -219,7 +219,7 @@ def chunk_files(
     except EngineMismatch as mismatch:
         log.warning(
             "The fast engine differed from the reference on %s. Starting again without it.",
-            mismatch,
+            mismatch.text,
         )
         account = run("reference")
     accounts.log_warnings(account)

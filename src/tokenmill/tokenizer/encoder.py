@@ -1,9 +1,9 @@
 """Text to Tokens: the one encoder, and the one place that adds BOS and EOS."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +11,14 @@ import numpy as np
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer.controls import Controls, ScannedText
 from tokenmill.tokenizer.engines import bpe, crosscheck
-from tokenmill.tokenizer.engines.gigatoken import NAME, Gigatoken
-from tokenmill.tokenizer.engines.gigatoken_config import Unsupported
+from tokenmill.tokenizer.engines.protocol import FastEngine, Unsupported
 from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
 from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Encoded, Ints, Mask, Text, Tokens, clip_spans, offsets_of
 
 ENGINES = ("auto", "reference")
+FAST_ENGINES: list[Callable[[TokenizerSpec, Mapping[str, int]], FastEngine]] = [bpe.load]
 LONG = 1 << 19  # characters; a longer text is encoded in windows
 
 
@@ -70,11 +70,6 @@ def id_type(vocab_size: int) -> str:
     return "uint16" if vocab_size <= 1 << 16 else "uint32"
 
 
-@lru_cache(maxsize=2)
-def _gigatoken(tokenizer: TokenizerSpec) -> Gigatoken:
-    return Gigatoken(tokenizer)
-
-
 class Encoder:
     """Uses the fast engine where it is exact and the reference elsewhere."""
 
@@ -87,7 +82,7 @@ class Encoder:
         self.tokenizer = tokenizer
         self.controls = Controls(ids)
         self.reference = ReferenceEngine(reference, ids)
-        self.fast: bpe.BpeEngine | None = None
+        self.fast: FastEngine | None = None
         self.parallel = False
         """Whether the fast engine may use threads."""
         self.name = reference.library
@@ -99,19 +94,24 @@ class Encoder:
             *map(tokenizer.spelling, reference.suffix),
         ]
         self.end_markers = tuple(end for end in [*ends, *END_OF_TEXT] if end and end in ids)
-        if engine == "reference":
-            return
-        try:
-            candidate = bpe.BpeEngine(_gigatoken(tokenizer), reference.added, ids)
-            crosscheck.compare(candidate, self.reference, self._probes())
-        except Unsupported as reason:
-            self.why = str(reason)
-        except crosscheck.EngineMismatch as mismatch:
-            self.why = f"{NAME} differed from it on {mismatch}"
-        else:
-            self.fast = candidate
-            self.name = NAME
-            self.why = f"it equalled {reference.library} at the start and on a sample of each part"
+        if engine != "reference":
+            self._choose_fast_engine(ids)
+
+    def _choose_fast_engine(self, controls: Mapping[str, int]) -> None:
+        """The first that takes this tokenizer and equals the reference on some awkward texts."""
+        for load in FAST_ENGINES:
+            try:
+                candidate = load(self.tokenizer, controls)
+                crosscheck.compare(candidate, self.reference, self._probes())
+            except Unsupported as reason:
+                self.why = str(reason)
+            except crosscheck.EngineMismatch as mismatch:
+                self.why = f"{candidate.name} differed from it on {mismatch.text}"
+            else:
+                self.why = f"it equalled {self.name} at the start and on a sample of each part"
+                self.fast = candidate
+                self.name = candidate.name
+                return
 
     def _probes(self) -> list[ScannedText]:
         added = list(self.tokenizer.reference.added)

@@ -11,9 +11,10 @@ import numpy as np
 
 from tokenmill.tokenizer.controls import ScannedText, any_of
 from tokenmill.tokenizer.convert import SPACE
-from tokenmill.tokenizer.engines.gigatoken import Gigatoken
-from tokenmill.tokenizer.engines.gigatoken_config import Unsupported
+from tokenmill.tokenizer.engines.gigatoken import NAME, Gigatoken
+from tokenmill.tokenizer.engines.protocol import Unsupported
 from tokenmill.tokenizer.reference import Added
+from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Encoded, Ints, Span, offsets_of
 
 
@@ -41,6 +42,8 @@ class _Runs(NamedTuple):
 
 class BpeEngine:
     """Encodes the Marked texts that it is sure of, and returns None for the others."""
+
+    name = NAME
 
     def __init__(
         self, gigatoken: Gigatoken, added: Mapping[str, Added], controls: Mapping[str, int]
@@ -241,6 +244,17 @@ class BpeEngine:
             for i in range(at - count, at - 1, 2):
                 mask[tokens[i] - (not on_edge[i]) : tokens[i + 1]] = True
             yield Encoded(ids, mask[first:last])
+
+
+@lru_cache(maxsize=2)
+def _loaded(tokenizer: TokenizerSpec) -> Gigatoken:
+    """Encoders that differ only in their control tokens share one vocabulary."""
+    return Gigatoken(tokenizer)
+
+
+def load(tokenizer: TokenizerSpec, controls: Mapping[str, int]) -> BpeEngine:
+    """Raises Unsupported."""
+    return BpeEngine(_loaded(tokenizer), tokenizer.reference.added, controls)
 
 
 def _in_bytes(string: str, spans: Sequence[Span], spaces: list[int]) -> list[int]:

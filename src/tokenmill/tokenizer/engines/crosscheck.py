@@ -1,14 +1,18 @@
 """Checking the fast engine against the reference."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
+from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer.controls import ScannedText
-from tokenmill.tokenizer.engines.bpe import BpeEngine
+from tokenmill.tokenizer.engines.protocol import FastEngine
 from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokens import Text
 
+T = TypeVar("T")
 PROBES = (
     "Hello, world! It's what THEY'LL say; we've 12345678 of 3.14159, don't we?",
     "  two leading,   three inside and one trailing ",
@@ -23,11 +27,31 @@ PROBES = (
 )
 
 
-class EngineMismatch(Exception):
-    """The fast engine gave other ids than the reference. The message says on what."""
+class EngineMismatch(TokenmillError):
+    """A fast engine gave other ids than the reference, on a text that starts with `start`."""
+
+    def __init__(self, start: str) -> None:
+        super().__init__(start)
+        self.text = f"the text {start!r}"
+
+    def __str__(self) -> str:
+        return f"The fast engine differed from the reference on {self.text}."
 
 
-def compare(fast: BpeEngine, reference: ReferenceEngine, texts: Sequence[ScannedText]) -> None:
+def with_fallback(run: Callable[[str, str | None], T], engine: str) -> T:
+    """Call `run(engine, None)`, and after a mismatch `run("reference", why)`.
+
+    One wrong sample puts all of the fast engine's work in doubt, so `run` starts from nothing.
+    """
+    try:
+        return run(engine, None)
+    except EngineMismatch as mismatch:
+        why = f"the fast engine differed from it on {mismatch.text}, so all of its work was redone"
+    logging.getLogger("tokenmill").warning("Using the reference library: %s.", why)
+    return run("reference", why)
+
+
+def compare(fast: FastEngine, reference: ReferenceEngine, texts: Sequence[ScannedText]) -> None:
     for text, ours, theirs in zip(texts, fast.encode(texts), reference.encode(texts), strict=True):
         if ours is None:
             continue
@@ -35,7 +59,7 @@ def compare(fast: BpeEngine, reference: ReferenceEngine, texts: Sequence[Scanned
             ours.mask is None or theirs.mask is None or np.array_equal(ours.mask, theirs.mask)
         )
         if not same_mask or not np.array_equal(ours.ids, theirs.ids):
-            raise EngineMismatch(f"the text {text.string[:40]!r}")
+            raise EngineMismatch(text.string[:40])
 
 
 class CheckSample:

@@ -10,7 +10,8 @@ import numpy as np
 import tokenizers
 
 from tokenmill.tokenizer.convert import SPACE
-from tokenmill.tokenizer.engines.gigatoken_config import Unsupported, config_for
+from tokenmill.tokenizer.engines.gigatoken_config import config_for
+from tokenmill.tokenizer.engines.protocol import Unsupported
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, offsets_of
 

@@ -11,6 +11,7 @@ import orjson
 
 from tokenmill.gc_pause import gc_paused
 from tokenmill.tokenizer.convert import SPACE, bpe_model
+from tokenmill.tokenizer.engines.protocol import Unsupported
 from tokenmill.tokenizer.proto import BPE, NORMAL, UNUSED, USER_DEFINED
 from tokenmill.tokenizer.reference import JsonReference, SentencePieceReference
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -18,10 +19,6 @@ from tokenmill.tokenizer.spec import TokenizerSpec
 Json = dict[str, Any]
 _ESCAPE_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
 _UNICODE_FORMS = {"NFC", "NFD", "NFKC", "NFKD"}
-
-
-class Unsupported(Exception):
-    """The fast engine cannot run this tokenizer exactly. The message says why."""
 
 
 @dataclass
