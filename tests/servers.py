@@ -35,6 +35,7 @@ class Handler(BaseHTTPRequestHandler):
         if not asked:
             return self.reply(200, data, headers)
         start, stop = int(asked[1]), min(int(asked[2] or len(data)) + 1, len(data))
+        stop = min(stop, start + getattr(self.server, "longest_range", len(data)))
         if start >= len(data):
             return self.reply(416)
         sent = {"Content-Range": f"bytes {start}-{stop - 1}/{len(data)}"}

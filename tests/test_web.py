@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import subprocess
 import sys
 from itertools import count
@@ -26,6 +27,7 @@ class Files(Handler):
         if not name:
             links = "".join(f'<a href="{each}">x</a>' for each in server.files)
             return self.reply(200, links.encode(), {"Content-Type": "text/html"})
+        name += "".join(re.findall(r"[?&](page=\d)", self.path))
         if name not in server.files:
             return self.reply(404)
         if server.ranges:
@@ -87,6 +89,24 @@ def test_a_lasting_failure_is_named_without_the_urls_secrets(status, said, serve
 def test_a_signed_url_that_allows_only_get(server, build):
     server.failure = lambda request: 403 if request.command == "HEAD" else None
     assert texts_of(build(f"{server.url}/a.jsonl?signature=x")) == TEXTS
+
+
+def test_a_query_tells_files_apart_and_a_signature_does_not(server, build, tmp_path):
+    server.files = {f"a.jsonlpage={n}": b'{"text": "page %d"}' % n for n in range(3)}
+    times = []
+    for signed in ("X-Amz-Date=1&X-Amz-Signature=a", "sv=1&se=2&sig=b"):
+        corpus = build([f"{server.url}/a.jsonl?page={n}&{signed}" for n in range(3)])
+        assert texts_of(corpus) == ["page 0", "page 1", "page 2"]
+        times.append(shard_times(tmp_path / "out"))
+    assert times[0] == times[1]
+
+
+def test_a_server_that_sends_less_than_the_range(server, build):
+    server.longest_range = 4000
+    server.files["a.txt"] = "".join(TEXTS).encode()
+    assert texts_of(build(f"{server.url}/a.txt")) == ["".join(TEXTS)]
+    for name in ("a.jsonl", "a.parquet"):
+        assert texts_of(build(f"{server.url}/{name}", part_bytes=9000)) == TEXTS
 
 
 @pytest.fixture

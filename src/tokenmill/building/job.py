@@ -87,7 +87,7 @@ class Job:
         """Changes with anything that could change the part's shards."""
         pieces = [
             (
-                fs.redact_url(p.file.url),
+                fs.identity(p.file.url),
                 p.file.size,
                 p.file.version,
                 p.file.format,

@@ -22,7 +22,16 @@ from tokenmill.fs.listing import (
     stat_many,
     walk,
 )
-from tokenmill.fs.paths import absolute, is_url, location, printable, redact_url, same_file, some_of
+from tokenmill.fs.paths import (
+    absolute,
+    identity,
+    is_url,
+    location,
+    printable,
+    redact_url,
+    same_file,
+    some_of,
+)
 
 __all__ = [
     "EXPORTED",
@@ -35,6 +44,7 @@ __all__ = [
     "check_writable",
     "failing_as",
     "has_changed",
+    "identity",
     "is_url",
     "location",
     "matching",

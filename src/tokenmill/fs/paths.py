@@ -6,6 +6,12 @@ from collections.abc import Sequence
 
 _SECRETS = re.compile(r"(?<=://)[^/\s'\"]*@|(?<=://)[^/\s:@'\"]*:[^\s@'\"]*@")
 _QUERY = re.compile(r"(https?://[^\s?'\"]*)\?[^\s'\"]*")
+# The parameters of S3's, Google Cloud Storage's and CloudFront's signed URLs, and of Azure's.
+_SIGNING = re.compile(
+    r"(?i)(x-amz-[\w-]+|x-goog-[\w-]+|signature|expires|policy|key-pair-id|awsaccesskeyid"
+    r"|googleaccessid)="
+)
+_AZURE_SIGNING = re.compile(r"(sig|s[eiprstv]|sip|spr|srt|sk[a-z]+)=")
 
 
 def is_url(path: str) -> bool:
@@ -30,6 +36,18 @@ def printable(name: str) -> str:
 def redact_url(text: str) -> str:
     """The text without the passwords or signatures of any URL in it."""
     return _QUERY.sub(r"\1", _SECRETS.sub("", text)) if "://" in text else text
+
+
+def identity(url: str) -> str:
+    """What says which file a URL is, whoever signed it and when. It is for hashing, not showing.
+
+    `https://me:pw@host/a?page=2&X-Amz-Signature=3f` gives `https://host/a?page=2`.
+    """
+    query = url.partition("?")[2] if url.startswith(("http://", "https://")) else ""
+    pairs = [pair for pair in query.split("&") if pair]
+    is_azure = any(pair.startswith("sig=") for pair in pairs)
+    kept = [p for p in pairs if not (_SIGNING.match(p) or (is_azure and _AZURE_SIGNING.match(p)))]
+    return redact_url(url) + ("?" + "&".join(kept) if kept else "")
 
 
 def some_of(names: Sequence[str], total: int = 0) -> str:

@@ -234,11 +234,18 @@ class WebFile(io.RawIOBase):
         return len(data)
 
     def read(self, size: int = -1) -> bytes:
-        data = patiently(lambda: self._fetch(size)) if size else b""
-        self._position += len(data)
-        return data
+        """A server may send less than the range that was asked for, so this asks again."""
+        blocks = []
+        has_more = True
+        while size and has_more:
+            block, has_more = patiently(functools.partial(self._fetch, size))
+            blocks.append(block)
+            self._position += len(block)
+            size -= len(block) if size > 0 else 0
+        return b"".join(blocks)
 
-    def _fetch(self, size: int) -> bytes:
+    def _fetch(self, size: int) -> tuple[bytes, bool]:
+        """Up to `size` bytes, and whether another request could give more."""
         import requests
         import urllib3
 
@@ -250,17 +257,19 @@ class WebFile(io.RawIOBase):
                 response = _request("GET", self._url, Range=f"bytes={start}-{last}")
             except requests.HTTPError as error:
                 if _response_of(error).status_code == 416:  # past the end
-                    return b""
+                    return b"", False
                 raise
             if response.status_code == 206:
-                return bytes(response.content)
+                data = bytes(response.content)
+                total = response.headers.get("Content-Range", "").rpartition("/")[2]
+                return data, bool(data) and str(start + len(data)) != total
             self._stream = response
         body = self._stream.raw
         if start - body.tell() > _LONGEST_SKIP:
             raise OSError("its server ignores requests for a range of bytes. Download it first")
         try:
             body.read(start - body.tell())
-            return bytes(body.read(None if size < 0 else size))
+            return bytes(body.read(None if size < 0 else size)), False
         except urllib3.exceptions.HTTPError as error:
             self._drop_stream()
             raise requests.ConnectionError from error
