@@ -160,6 +160,26 @@ def test_a_hybrid_needs_seq_idx_however_faint_its_leak(model, corpus):
     assert not verdict(model, batch_of(corpus, seq_idx=True))
 
 
+@pytest.mark.parametrize("model", [Hybrid(1e-4).bfloat16(), tiny("bloom").bfloat16()])
+def test_a_faint_leak_is_found_in_inference_mode(model, corpus):
+    with torch.inference_mode():
+        assert "affect each other" in verdict(model, batch_of(corpus))
+
+
+def test_a_faint_move_with_no_gradient_is_named(corpus, caplog):
+    with torch.inference_mode():
+        model = Hybrid(0.02).bfloat16()
+    assert not verdict(model, batch_of(corpus)) and "Check again in float32" in caplog.text
+    with torch.inference_mode():
+        model = Hybrid(0.02)
+    assert "seq_idx=True" in verdict(model, batch_of(corpus))
+
+
+def test_rows_without_labels_are_refused():
+    with pytest.raises(TokenmillError, match="rows that have `labels`"):
+        tokenmill.collate([{"input_ids": [1, 2]}])
+
+
 def test_rounding_that_depends_on_other_documents_is_no_leak(corpus):
     model = tiny("mixtral").bfloat16()
 

@@ -46,6 +46,12 @@ def collate(
     """
     if isinstance(rows, Mapping) or not len(rows):
         raise TokenmillError("collate takes a list of rows, such as [rows[0], rows[1]].")
+    for name in ("input_ids", "labels"):
+        if not all(name in row for row in rows):
+            raise TokenmillError(
+                f"collate takes rows that have `{name}`, as those of corpus.pack(seq_len) and of a "
+                "`parquet` or `datasets` export do."
+            )
     width = max(len(row["input_ids"]) for row in rows)
     ids = np.zeros((len(rows), width), np.int64)
     labels = np.full_like(ids, IGNORED)

@@ -17,6 +17,7 @@ not every path has a gradient.
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,6 +54,13 @@ class _Document(NamedTuple):
     end: int
 
 
+@dataclass
+class _Trial:
+    model: Any
+    doubt: str = ""
+    """Why a pass that found no leak could have missed one."""
+
+
 def check_isolation(model: Any, batch: Mapping[str, Any]) -> None:
     """Raise TokenmillError, naming the cure, if the documents of a batch affect each other.
 
@@ -66,12 +74,20 @@ def check_isolation(model: Any, batch: Mapping[str, Any]) -> None:
     """
     if isinstance(model, torch.nn.parallel.DistributedDataParallel):
         model = model.module  # the wrapper would wait for gradients that never come
-    inputs = _on_device(batch, model)
-    rows = [document.row for document in _documents(inputs)]
-    is_packed = len(set(rows)) < len(rows)
-    with _borrowed(model):
-        if _leaks(model, inputs):
-            raise TokenmillError(_explain(model, inputs, is_packed))
+    trial = _Trial(model)
+    # In inference mode there would be no gradient to go by.
+    with torch.inference_mode(False), _borrowed(model):
+        inputs = _on_device(batch, model)
+        rows = [document.row for document in _documents(inputs)]
+        is_packed = len(set(rows)) < len(rows)
+        if _leaks(trial, inputs):
+            raise TokenmillError(_explain(trial, inputs, is_packed))
+    if trial.doubt:
+        log.warning(
+            "The logits moved by no more than rounding could explain, but a faint leak cannot be "
+            "ruled out, as there was no gradient (%s). Check again in float32, without autocast.",
+            trial.doubt,
+        )
     if not is_packed:
         log.warning(
             "No row of this batch holds two documents, so the check says nothing of rows that do. "
@@ -87,8 +103,9 @@ def _on_device(batch: Mapping[str, Any], model: Any) -> Inputs:
         )
     device = next(model.parameters()).device
     if device.type == "meta":  # its weights are offloaded, and its hooks move the inputs
-        return dict(batch)
-    return {k: v.to(device) if torch.is_tensor(v) else v for k, v in batch.items()}
+        device = None
+    # Copies, since a tensor that was made in inference mode cannot take part in a gradient.
+    return {k: v.to(device).clone() if torch.is_tensor(v) else v for k, v in batch.items()}
 
 
 @contextmanager
@@ -106,7 +123,8 @@ def _borrowed(model: Any) -> Iterator[None]:
         for module, training in modes:
             module.training = training
         for parameter in trainable:
-            parameter.requires_grad_(True)
+            with torch.inference_mode(parameter.is_inference()):
+                parameter.requires_grad_(True)
 
 
 def _positions(inputs: Inputs) -> Ints:
@@ -139,14 +157,15 @@ def _documents(inputs: Inputs) -> list[_Document]:
     return found
 
 
-def _leaks(model: Any, inputs: Inputs) -> bool:
+def _leaks(trial: _Trial, inputs: Inputs) -> bool:
     documents = _documents(inputs)
     halves = [documents[0::2], documents[1::2]]
-    return any(_is_affected(model, inputs, watched) for watched in halves if watched)
+    return any(_is_affected(trial, inputs, watched) for watched in halves if watched)
 
 
-def _is_affected(model: Any, inputs: Inputs, watched: list[_Document]) -> bool:
+def _is_affected(trial: _Trial, inputs: Inputs, watched: list[_Document]) -> bool:
     """Whether these documents depend on any token outside them."""
+    model = trial.model
     ids = inputs["input_ids"]
     others = np.ones(ids.shape, bool)
     for row, start, end in watched:
@@ -174,7 +193,8 @@ def _is_affected(model: Any, inputs: Inputs, watched: list[_Document]) -> bool:
     try:
         return _has_gradient(model, inputs, watched, others)
     except RuntimeError as error:  # no memory for it, or a kernel with no backward pass
-        log.debug("The logits alone decide, as there is no gradient: %s", error)
+        if usual_move and not is_precise:
+            trial.doubt = str(error).partition("\n")[0][:100]
     return usual_move > (_PAST_32_BIT_ROUNDING if is_precise else _PAST_ANY_ROUNDING)
 
 
@@ -230,7 +250,7 @@ def _has_gradient(model: Any, inputs: Inputs, watched: list[_Document], others: 
     return False
 
 
-def _explain(model: Any, inputs: Inputs, is_packed: bool) -> str:
+def _explain(trial: _Trial, inputs: Inputs, is_packed: bool) -> str:
     problem = "Packed documents affect each other in this model."
     if not is_packed:
         return (
@@ -239,7 +259,7 @@ def _explain(model: Any, inputs: Inputs, is_packed: bool) -> str:
         )
     for cures in _candidates(inputs):
         try:
-            cured = not _leaks(model, _with_cures(inputs, cures))
+            cured = not _leaks(trial, _with_cures(inputs, cures))
         except Exception as error:  # a model refuses an argument with any kind of error
             log.debug("The model does not take %s: %s", " and ".join(cures), error)
             continue
