@@ -30,6 +30,9 @@ def read(build, tmp_path):
         "id,type,content\n1,link,First post\n\n2,text,Second post\n3,image,A cat\n",
         ",content\n0,text\n1,more\n",
         "content\nfirst\ntext\nmore\n",
+        "# id,kind,content\n1,text,hello\n2,image,cat\n",
+        "kind,content\nimage,a\nvideo,z\n\ntext,b\nvideo,c\n",
+        "content\nhello\n\ntext\nworld\n",
         'id,content\n1,"a cell\ntext\nmore"\n',
     ],
 )
@@ -66,6 +69,8 @@ def test_stray_quotes_that_join_the_rows_of_a_tsv_are_named(read, caplog):
     assert len(read('id\ttext\n1\t"def f():\n\tpass"\n2\t"a\nb"\n', "a.tsv")) == 2
     assert not caplog.text
     content = 'id\ttext\n1\t"Open\n2\tplain\n3\tsize 5"\n4\tlast\n'
+    read(content.replace("\tplain", ""), "short.tsv")
+    assert "--no-quotes" in caplog.text
     read(content, "a.tsv")
     assert "3 lines of a TSV look like rows" in caplog.text and "--no-quotes" in caplog.text
     assert texts_of(read(content, "a.tsv", quotes=False)) == ['"Open', "plain", 'size 5"', "last"]
@@ -77,6 +82,33 @@ def test_an_open_quote_loses_only_its_own_row(later, read, found):
     assert texts_of(corpus) == ["a", "c", later.strip('"')]
     assert [document.origin.line for document in corpus] == [2, 5, 6]
     assert found(corpus)["left_out"] == {"invalid_csv": 1}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text\na\n"She said "no" and\nleft, at once\nfor good"\nb\n',
+        'text\na\n"Size 5" nails\nand screws"\nb\n',
+        'text\na\n"No" she said\nb\n',
+        'text,id\na,1\n"Then\nshe said "no" and\nleft, at once\nfor good",2\nb,3\n',
+        'id,text\n1,a\n2,b\n3,"The file is cut\nhere, in a quote\n',
+        'id,text\n1,a\n2,"open\n3,"b"\n',
+    ],
+)
+def test_the_lines_of_a_damaged_cell_are_not_records(content, read, found):
+    corpus = read(content, on_error="skip")
+    assert (texts_of(corpus), found(corpus)["left_out"]) == (["a", "b"], {"invalid_csv": 1})
+    assert "rows_after_open_quote" not in found(corpus)["notes"]
+
+
+def test_lines_that_may_be_rows_or_the_rest_of_a_cell_are_named(read, caplog):
+    assert texts_of(read('text\na\n"open\nb\n', on_error="skip")) == ["a", "b"]
+    assert "may be pieces of one cell" in caplog.text
+
+
+def test_spaces_after_the_delimiter_are_data_unless_the_header_has_them(read):
+    assert texts_of(read('"City, State",text\nx,    pass\n')) == ["    pass"]
+    assert texts_of(read('id, text\n1, "a, b"\n')) == ["a, b"]
 
 
 def with_cell(path, name, cell):

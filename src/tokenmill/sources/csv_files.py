@@ -1,10 +1,11 @@
 """CSV and TSV, as spreadsheets and scripts save them."""
 
 import csv
+import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
-from typing import IO
+from typing import IO, NamedTuple
 
 from tokenmill.errors import BadRecord, TokenmillError
 from tokenmill.sources.csv_header import csv_rows, find_header, first_row
@@ -13,6 +14,7 @@ from tokenmill.sources.source import Source
 from tokenmill.sources.streams import Item, lines, too_large
 
 _LOOKAHEAD = 50  # lines in which the header must start
+_DAMAGE_LINES = 100_000  # in which the end of a cell with broken quotes is looked for
 _OVER = "\x00" * 3  # stands for a line past the limit
 
 
@@ -42,6 +44,11 @@ class _Lines:
         self._given_back.extendleft(reversed(self.taken[first:]))
         del self.taken[first:]
 
+    def again(self) -> Iterator[str]:
+        """The row's lines from its second on, and then those after it, taking them all."""
+        self.give_back(1)
+        return self
+
 
 def read_csv(
     stream: IO[str], file: File, source: Source, wanted: Collection[str], notes: Counter[str]
@@ -54,10 +61,11 @@ def read_csv(
     delimiters = [source.delimiter] if source.delimiter else usual
     (start, delimiter, _), titles = find_header(head, delimiters, source.quotes, wanted)
     notes["title_rows"] += titles
-    spaced = any(f"{delimiter} " in line for line in head[start : start + 1])  # as in "id, text"
+    spaced = bool(delimiter) and _is_spaced(head[start], delimiter or "")
     feed = _Lines(chain(head[start:], text), start)
     rows = csv_rows(feed, delimiter, source.quotes, spaced)
     header: list[str] | None = None
+    last_row: list[str] = []
     while True:
         feed.next_row()
         try:
@@ -65,7 +73,10 @@ def read_csv(
         except StopIteration:
             return
         except csv.Error as error:
-            feed.give_back(_next_whole_row(feed.taken, delimiter, len(header or ())))
+            shape = _Shape(delimiter, len(header or ()), last_row)
+            lines_lost, is_sure = _end_of_damage(feed.taken[0], feed.again(), shape)
+            feed.give_back(lines_lost)
+            notes["rows_after_open_quote"] += not is_sure
             yield feed.number, _bad_quotes(error, len(feed.taken) - 1, limit)
             continue
         if header is None:
@@ -77,22 +88,78 @@ def read_csv(
             advice = f"Quote cells that hold {delimiter!r}, or pass --delimiter"
             yield feed.number, BadRecord("invalid_csv", f"{problem}. {advice}")
         elif any(cell.strip() for cell in cells):
+            last_row = cells
             if delimiter == "\t" and len(feed.taken) > 1 and _are_rows(feed.taken, len(header)):
                 notes["rows_merged"] += len(feed.taken)
             yield feed.number, dict(zip(header, chain(cells, [""] * len(header)), strict=False))
 
 
-def _next_whole_row(taken: list[str], delimiter: str | None, width: int) -> int:
-    """Of the lines that an open quote ran over, the first that is a row by itself."""
-    for index in range(1, len(taken)):
-        if len(first_row(taken[index : index + 1], delimiter, True)[0]) == width:
-            return index
-    return len(taken)
+def _is_spaced(header: str, delimiter: str) -> bool:
+    """As in `id, text`, where the spaces are not data."""
+    cells = re.sub(r'"[^"]*"', "x", header).split(delimiter)
+    return len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+
+
+class _Shape(NamedTuple):
+    """What the file's rows look like."""
+
+    delimiter: str | None
+    width: int
+    sound_row: list[str]
+
+    def starts_cell(self, line: str) -> bool:
+        """Whether a quote on this line opens a cell."""
+        delimiter = re.escape(self.delimiter or "\n")
+        return bool(re.search(f'(^|{delimiter}) *"("")*[^"\n{delimiter}]', line))
+
+    def fits(self, line: str) -> bool:
+        if line.count('"') % 2 and not self.starts_cell(line):
+            return False  # it closes a cell
+        cells = self._cells(line)
+        numbers = self.number_columns
+        return len(cells) == self.width and all(cells[index].isdecimal() for index in numbers)
+
+    @property
+    def number_columns(self) -> list[int]:
+        cells = self.sound_row[: self.width] if self.delimiter else []
+        return [index for index, cell in enumerate(cells) if cell.isdecimal()]
+
+    def _cells(self, line: str) -> list[str]:
+        return first_row([line], self.delimiter, True)[0]
+
+
+def _end_of_damage(first: str, following: Iterator[str], shape: _Shape) -> tuple[int, bool]:
+    """How many lines belong to a row whose quotes are broken, and whether that is sure.
+
+    The later lines of its cell must not become records, and the rows after it must not be lost:
+
+        1,"She said "no" and      the damage starts
+        left, at once             as wide as a row, but ids are numbers
+        for good"                 a quote that only closes: the damage ends here
+        2,Next                    or else, before the first line that has a row's shape
+    """
+    first_fit = None
+    count = 1
+    for line in islice(following, _DAMAGE_LINES):
+        fits = shape.fits(line)
+        if fits and shape.number_columns:
+            return count, True
+        if shape.starts_cell(line):
+            break
+        if line.count('"') % 2:
+            return count + 1, True
+        if fits and first_fit is None:
+            first_fit = count
+        count += 1
+    if first.count('"') % 2 == 0:  # its quotes are closed, so it is one line
+        return 1, True
+    return first_fit or count, first_fit is None
 
 
 def _are_rows(taken: list[str], width: int) -> bool:
-    """Whether the lines of a quoted cell would each be a row, were the quotes plain text."""
-    return all(line.count("\t") == width - 1 and not line.startswith("\t") for line in taken)
+    """Whether most lines of a quoted cell would each be a row, were the quotes plain text."""
+    rows = sum(line.count("\t") == width - 1 and not line.startswith("\t") for line in taken)
+    return rows > max(1, len(taken) // 2)
 
 
 def _checked_header(cells: list[str], file: File, wanted: Collection[str]) -> list[str]:

@@ -11,6 +11,7 @@ title. With `text` wanted:
 """
 
 import csv
+import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -97,12 +98,21 @@ def _only_titles_above(rows: list[Row], index: int) -> bool:
     gap_below = index + 1 < len(rows) and not rows[index + 1].filled
     full_rows = sum(row.filled >= header.filled for row in unlike_titles)
     is_a_table = full_rows > 0 if gap_below else full_rows > 1 and header.filled > 2
-    return gap_above and not is_a_table
+    return gap_above and not is_a_table and not _could_be_header(unlike_titles, header)
+
+
+def _could_be_header(rows: list[Row], header: Row) -> bool:
+    """Whether the first is a row of names. `Date:,2024` is not, nor a title over one column."""
+    cells = rows[0].cells
+    if len(cells) != len(header.cells) or len(cells) == len(rows) == 1:
+        return False
+    name = r"[^\W\d][\w ]*" if len(cells) > 1 else r"[^\W\d]\w*"
+    return all(re.fullmatch(name, cell.removeprefix("# ")) for cell in cells)
 
 
 def _is_title(row: Row, header: Row) -> bool:
-    if row.cells[0].startswith("# "):
-        return True
+    if row.cells[0].startswith("# "):  # a comment, or a header as numpy writes it
+        return not _could_be_header([row], header)
     if not row.cells[0] or row.filled >= header.filled:
         return False
     return row.filled == 1 or len(row.cells) != len(header.cells)

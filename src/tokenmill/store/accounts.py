@@ -58,6 +58,10 @@ WARNINGS = {
         "lines of a TSV look like rows, but quotes joined them into cells. If quotes are plain "
         "text there, pass --no-quotes"
     ),
+    "rows_after_open_quote": (
+        "quotes in a CSV are never closed, and the lines after them were read as rows. They may be "
+        "pieces of one cell"
+    ),
     "chunks_short": "chunks are under --min-tokens (by default 50), and were kept",
     "system_dropped": "system prompts were dropped by the chat template",
     "tools_dropped": "chats lost their list of tools to the chat template",
