@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import ids_of, prose, shard_times
+from support import ids_of, prose, shard_times, texts_of
 
 from tokenmill import Corpus, TokenmillError
 from tokenmill.building import renderer
@@ -48,6 +48,18 @@ def test_a_damaged_receipt_has_its_part_built_again(content, build, corpus_of, t
     (tmp_path / "out" / "manifest.json").unlink()
     next((tmp_path / "out" / "parts").iterdir()).write_text(content)
     assert ids_of(build(tmp_path / "records.jsonl")) == expected
+
+
+@pytest.mark.parametrize("indent", [0, 2, "\t"])
+@pytest.mark.parametrize("damage", ["no brace", "no quote"])
+def test_the_pieces_of_a_broken_element_are_not_records(damage, indent, build, tmp_path, found):
+    records = [{"text": t, "spans": [{"text": "x"}, {"text": "y"}]} for t in "abc"]
+    text = json.dumps(records, indent=indent)
+    at = text.index('"b"')
+    at = at if damage == "no quote" else text.rindex("{", 0, at)
+    (tmp_path / "a.json").write_text(text[:at] + text[at + 1 :])
+    corpus = build(tmp_path / "a.json", on_error="skip")
+    assert (texts_of(corpus), found(corpus)["left_out"]) == (["a", "c"], {"invalid_json": 1})
 
 
 @pytest.mark.parametrize("as_string", [False, True])

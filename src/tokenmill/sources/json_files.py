@@ -191,14 +191,31 @@ class _Window:
         _, newline, space = before.rpartition("\n")
         return space if newline and not space.strip(" \t") else None
 
-    def skip_to(self, mark: str) -> bool:
-        """Move to the last character of the next `mark`. False if there is none."""
-        while (found := self.text.find(mark, self.position)) < 0:
-            self.advance(max(self.position, len(self.text) - len(mark)))
+    def skip_to(self, mark: re.Pattern[str]) -> str:
+        """Move to the last character of the next match, and give it. "" if there is none."""
+        while not (found := mark.search(self.text, self.position)):
+            self.advance(max(self.position, len(self.text) - _INDENT - 4))
             if not self.fill():
-                return False
-        self.advance(found + len(mark) - 1)
-        return True
+                return ""
+        self.advance(found.end() - 1)
+        return found[0]
+
+    def skip_to_element(self, indent: str) -> bool:
+        """Move to the next object that starts a line at this indent. False if there is none.
+
+        With `indent=0`, the objects in an element's own lists start lines too. Those lists'
+        brackets are then counted, which end and start lines.
+        """
+        mark = re.compile(rf"\[(?=\n{indent}[^ \t])|\n{indent}[{{\]]")
+        depth = 0
+        while found := self.skip_to(mark):
+            if found.endswith("{") and depth == 0:
+                return True
+            depth += {"[": 1, "]": -1, "{": 0}[found[-1]]
+            if depth < 0:  # the end of the array
+                return True
+            self.advance(self.position + 1)
+        return False
 
 
 def read_json_values(stream: IO[str], limit: int) -> Iterator[Item]:
@@ -208,20 +225,24 @@ def read_json_values(stream: IO[str], limit: int) -> Iterator[Item]:
     """
     window = _Window(stream)
     in_array = False
+    indent = None  # of the last object
     while mark := window.peek():
         if mark == ("]" if in_array else "["):
             in_array = not in_array
         elif mark != "," or not in_array:
             line = window.line
+            indent = window.indent() if mark == "{" else indent
             try:
-                yield line, window.value(limit)
+                value = window.value(limit)
+                if mark == '"' and window.peek() == ":":
+                    raise BadRecord("invalid_json", "this is not valid JSON (a `{` is missing)")
             except BadRecord as problem:
-                indent = window.indent() if mark == "{" else None
-                if indent is not None and window.skip_to(f"\n{indent}{{"):
+                if indent is not None and window.skip_to_element(indent):
                     yield line, problem
                     continue
                 yield line, BadRecord("damaged_file", f"{problem}. {_REST_IS_LOST}")
                 return
+            yield line, value
             continue
         window.advance(window.position + 1)
     if in_array:
