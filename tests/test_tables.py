@@ -42,6 +42,7 @@ def random_object(rng, depth=0):
 
 def random_text(rng):
     odd = ['say "a/b"\n\\', "42", "1.50", "null", "true", '{"a": [1, 2]}', "[1, 2]"]
+    odd += ["0.00001", "1e5", "-0", "3.141592653589793238", "42\n", "NaN", '{"a":1, "b":2}']
     return rng.choice([*sentences(4, rng.random()), *odd])
 
 
@@ -96,6 +97,12 @@ def test_json_and_maps_at_any_depth_are_objects(kind, build, tmp_path):
         '{"n": 1000000000000000000001, "m": null} '
         '{"l": [{"v": {"n": 1000000000000000000001, "m": null}}]}',
     ]
+
+
+def test_a_map_whose_keys_are_lists_is_kept_as_pairs(build, tmp_path):
+    maps = pa.array([[([1, 2], "x")]], pa.map_(pa.list_(pa.int8()), pa.string()))
+    path = written(tmp_path / "a.parquet", pa.table({"text": ["a"], "m": maps}))
+    assert build(path, keep="m")[0].columns == {"m": [[[1, 2], "x"]]}
 
 
 def test_a_json_value_that_is_not_json_is_a_bad_record(build, tmp_path, found):

@@ -20,11 +20,12 @@ from tokenmill.sources.json_files import loads
 from tokenmill.sources.streams import ExactObject
 
 Convert = Callable[[Any], Any]
-# `datasets` writes no space between a value's parts, and stores a string that happens to be valid
-# JSON as it is. So `{"a": 1}` was a string. So were `1.50` and `null`, which it would not write.
-_WAS_A_STRING = re.compile(
-    r"""\s | [\[{]+ (?: "(?:[^"\\]|\\.)*+" [:,] | [\w.-]+ , )? \s | null | -?\d+\.\d+0$""", re.X
-)
+# `datasets` stores a string that happens to be valid JSON as it is, and writes any other value with
+# no space between its parts. So `{"a": 1}` was a string. So were `1.50` and `null`.
+_COMPACT = re.compile(r'(?:[^\s"]++|"(?:[^"\\]++|\\.)*+")*+')
+_NEVER_WRITTEN = re.compile(r"null|NaN|-?Infinity|-0|-?\d+\.\d+0|-?[\d.]+[eE]\d+")
+# Under these names, `0.00001` or `true` is what someone said, and keeps its spelling.
+_TEXT_FIELDS = ("text", "content", "value", "prompt", "completion", "input", "output", "response")
 
 
 def converter(schema: Any) -> Convert | None:
@@ -43,13 +44,13 @@ def shares_buffers(kind: Any) -> bool:
     return any(shares_buffers(kind.field(i).type) for i in range(kind.num_fields))
 
 
-def _converter(kind: Any, by_datasets: bool) -> Convert | None:
+def _converter(kind: Any, by_datasets: bool, name: str = "") -> Convert | None:
     if isinstance(kind, pa.JsonType):
-        return _as_datasets_wrote if by_datasets else _from_json
-    if pa.types.is_map(kind):
+        return partial(_as_datasets_wrote, name in _TEXT_FIELDS) if by_datasets else _from_json
+    if pa.types.is_map(kind) and not pa.types.is_nested(kind.key_type):
         return partial(_from_map, _converter(kind.item_type, by_datasets))
     if pa.types.is_struct(kind):
-        found = {field.name: _converter(field.type, by_datasets) for field in kind}
+        found = {field.name: _converter(field.type, by_datasets, field.name) for field in kind}
         fields = {name: convert for name, convert in found.items() if convert}
         return partial(_from_struct, fields) if fields else None
     if pa.types.is_dictionary(kind):
@@ -84,9 +85,13 @@ def _from_json(text: str) -> Any:
         raise BadRecord("invalid_json", f"a JSON column's value is not JSON ({error})") from None
 
 
-def _as_datasets_wrote(text: str) -> Any:
+def _as_datasets_wrote(is_text_field: bool, text: str) -> Any:
+    if is_text_field and not text.startswith(('"', "[", "{")):
+        return text
+    if _NEVER_WRITTEN.fullmatch(text) or not _COMPACT.fullmatch(text):
+        return text
     try:
-        return text if _WAS_A_STRING.match(text) else _from_json(text)
+        return _from_json(text)
     except BadRecord:  # casting a column of strings looks only at its first few
         return text
 
