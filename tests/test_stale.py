@@ -30,7 +30,7 @@ def long_number(folder):
 
 
 def python_literal(folder):
-    write_jsonl(folder / "bad.jsonl", [{"text": repr(CHAT)}])
+    write_jsonl(folder / "bad.jsonl", [*prose(200), {"text": CHAT}, {"text": repr(CHAT)}])
     return ["bad.jsonl", "--field", "text", *CHATML]
 
 

@@ -5,8 +5,8 @@ keys for all would have every user build everything again. So a receipt says whi
 it, and an older one is kept unless one of the corrections below could touch its part.
 """
 
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from tokenmill.store.manifest import SHARDS, Receipt
 from tokenmill.store.shard import TABLE, table_start
 from tokenmill.tokenizer.reference import JsonReference
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Text
 
 BEHAVIOUR = 2
 """Raise this, and add a rule below, when the same inputs and settings give other shards."""
@@ -33,7 +32,6 @@ _READING_FAULTS = {
     "damaged_file", "invalid_csv", "invalid_json", "invalid_chat", "missing_field", "too_large",
     "wrong_type", "template_refused", "tool_arguments_not_json",
 }  # fmt: skip
-_FIRST_RECORDS = 100
 _MAYBE_WINDOWED = 8192  # tokens; half a million characters seldom make fewer
 
 
@@ -64,7 +62,7 @@ class StaleParts:
         if has_chats and any(_may_hold_long_number(part, i) for i in range(len(part.pieces))):
             return True
         is_csv = any(piece.file.format in ("csv", "tsv") for piece in part.pieces)
-        return (is_csv or source.field is not None) and _starts_otherwise(part, source, has_chats)
+        return (is_csv or source.field is not None) and _reads_otherwise(part, source, receipt)
 
     def _was_misencoded(self, receipt: Receipt) -> bool:
         reference = self._tokenizer.reference
@@ -111,20 +109,15 @@ def _may_hold_long_number(part: Part, index: int) -> bool:
         return any(b'"text"' in line and has_long_number(line) for line in stream)
 
 
-def _starts_otherwise(part: Part, source: Source, has_chats: bool) -> bool:
-    """Whether a CSV's header may have moved, or what was taken for text is now a chat."""
+def _reads_otherwise(part: Part, source: Source, receipt: Receipt) -> bool:
+    """Whether a CSV's header or rows may have moved, or what was taken for text is now a chat."""
     contents = ContentReader(source)
-    for piece in part.pieces:
-        reader = PartReader(Part(part.source, (piece,)), source, contents.wanted)
-        for _, _, record in islice(reader, _FIRST_RECORDS):
-            if isinstance(record, BadRecord):
-                return True
-            try:
-                content, _ = contents.of(record)
-            except LeftOut:
-                continue
-            if not has_chats and not isinstance(content, Text):
-                return True
-        if reader.notes["title_rows"]:
+    reader = PartReader(part, source, contents.wanted)
+    chats = 0
+    for _, _, record in reader:
+        if isinstance(record, BadRecord):
             return True
-    return False
+        with suppress(LeftOut):
+            chats += contents.of(record)[1] != "text"
+    noted = sum(count for note, count in receipt["notes"].items() if note.startswith("read_as_"))
+    return bool(+reader.notes) or chats != noted
