@@ -240,3 +240,32 @@ def test_a_processors_template_is_used_where_there_is_no_other(bpe, folder):
 def test_a_named_token_that_only_the_vocabulary_has_is_a_control_token(bpe_json, folder):
     description = json.loads(bpe_json) | {"added_tokens": []}
     assert_same(folder(tokenizer=description, tokenizer_config=OLD), [f"a{EOT}b"])
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("gpt2", {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}),
+        ("gpt2", {"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": True}),
+        ("roberta", {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": True}),
+        ("bert", {"tokenizer_class": "BertTokenizer", "do_lower_case": False}),
+        ("bert", {"tokenizer_class": "BertTokenizer", "strip_accents": False}),
+    ],
+)
+def test_a_config_that_overrules_its_tokenizer_json(name, config, real, folder):
+    eos = {"eos_token": EOT} if name == "gpt2" else {}
+    assert_same(folder(real(name) / "tokenizer.json", tokenizer_config=config | eos))
+
+
+def test_a_config_that_an_unknown_class_may_follow_is_named(bpe, folder, caplog):
+    config = {"tokenizer_class": "GPTNeoXTokenizer", "add_prefix_space": True}
+    load_tokenizer(folder(bpe / "tokenizer.json", tokenizer_config=config))
+    assert "GPTNeoXTokenizer may follow the config" in caplog.text
+
+
+def test_an_ordinary_token_added_to_a_model_file_is_named_or_refused(spm, folder, caplog):
+    load_tokenizer(folder(spm, tokenizer_config=LLAMA, added_tokens={"<x>": 460}))
+    assert "adds 1 ordinary token(s) to its .model, such as '<x>'" in caplog.text
+    stripping = {"added_tokens_decoder": {460: special("<x>", special=False, lstrip=True)}}
+    with pytest.raises(TokenmillError, match="'<x>' with lstrip.*AutoTokenizer"):
+        load_tokenizer(folder(spm, tokenizer_config=LLAMA | stripping))

@@ -18,6 +18,7 @@ from tokenmill.tokenizer.configs import (
     settings_of,
 )
 from tokenmill.tokenizer.model_files import MODEL_NAMES, SWITCHES, from_model_folder
+from tokenmill.tokenizer.overruled import as_config_says
 from tokenmill.tokenizer.spec import (
     JSON_FILE,
     MODEL_FILE,
@@ -83,7 +84,8 @@ def read_saved(name: str, folder: Path) -> TokenizerSpec:
 def _from_folder(name: str, folder: Path) -> TokenizerSpec:
     config = read_configs(folder)
     if (folder / JSON_FILE).is_file():
-        return _from_json(name, json_bytes(folder / JSON_FILE), config)
+        data = as_config_says(name, json_bytes(folder / JSON_FILE), config)
+        return _from_json(name, data, config)
     if (folder / ranks.TEKKEN_FILE).is_file():
         return ranks.from_tekken(name, json_bytes(folder / ranks.TEKKEN_FILE), config)
     models = [folder / model for model in MODEL_NAMES if (folder / model).is_file()]
@@ -112,6 +114,7 @@ def _from_file(name: str, path: Path) -> TokenizerSpec:
     config = read_configs(path.parent) if path.name in (JSON_FILE, ranks.TEKKEN_FILE) else {}
     if path.name != JSON_FILE and ranks.is_tekken(data):
         return ranks.from_tekken(name, data, config)
+    data = as_config_says(name, data, config)
     return _from_json(name, data, training_record(data).get("named", {}) | config)
 
 

@@ -5,6 +5,7 @@ A folder may rename spare pieces, add tokens, or switch the BOS off. InternLM2's
 written into the model itself, so that a corpus's copy of it needs no rules to be read.
 """
 
+import logging
 from typing import Any
 
 from tokenmill.errors import TokenmillError
@@ -76,6 +77,13 @@ def _apply_declared(name: str, model: Any, declared: Config) -> None:
     size = len(model.pieces)
     entries = sorted((int(id_), entry) for id_, entry in declared.items())
     past_the_end = [(id_, entry) for id_, entry in entries if id_ >= size]
+    for _, entry in entries:
+        flags = [flag for flag in ("lstrip", "rstrip", "single_word") if entry.get(flag)]
+        if flags and not entry.get("special", True):
+            raise TokenmillError(
+                f"Tokenizer {name} declares {entry['content']!r} with {flags[0]}, which "
+                f"sentencepiece cannot do for an ordinary token. {WAY_OUT}"
+            )
     for id_, entry in entries[: len(entries) - len(past_the_end)]:
         spelling = entry["content"]
         piece = model.pieces[id_]
@@ -88,7 +96,12 @@ def _apply_declared(name: str, model: Any, declared: Config) -> None:
             raise _misplaced(name, entry["content"], id_, expected)
     new = [entry for _, entry in past_the_end if entry["content"] not in ids]
     # Special tokens are put in around sentencepiece. It must find the others in the text itself.
-    if not all(entry.get("special", True) for entry in new):
+    if ordinary := [entry["content"] for entry in new if not entry.get("special", True)]:
+        logging.getLogger("tokenmill").warning(
+            "Tokenizer %s adds %d ordinary token(s) to its .model, such as %r. The spaces beside "
+            "them are encoded as sentencepiece does, and transformers may differ. %s",
+            *(name, len(ordinary), ordinary[0], WAY_OUT),
+        )
         for entry in new:
             _rename(model, model.pieces.add(), entry)
 
