@@ -8,6 +8,7 @@ import pytest
 from support import shard_times
 
 from tokenmill import Corpus
+from tokenmill.store import manifest
 
 STORED = golden.FOLDER / "corpus"
 
@@ -63,3 +64,28 @@ def test_every_function_of_the_release_takes_what_it_took():
                 assert parameter in now[name], name
             elif parameter[1] != "VAR_KEYWORD":
                 assert now[name][place] == parameter, name
+
+
+def test_the_releases_corpus_outlives_a_higher_format_version(tmp_path, monkeypatch):
+    monkeypatch.setattr(manifest, "LATEST_VERSION", manifest.LATEST_VERSION + 1)
+    folder = shutil.copytree(STORED, tmp_path / "out")
+    before = shard_times(folder)
+    assert golden.facts(Corpus(folder)) == saved("facts.json")
+    assert golden.build(folder).manifest["version"] == 1
+    assert shard_times(folder) == before
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_further_keys_in_a_manifest_or_receipt_do_no_harm(finished, tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "out")
+    for path in [folder / "manifest.json", *(folder / "parts").iterdir()]:
+        content = json.loads(path.read_text())
+        for entry in [content, *content.get("parts", ()), *content.get("sources", ())]:
+            entry["later"] = 1
+        path.write_text(json.dumps(content))
+    assert golden.facts(Corpus(folder)) == saved("facts.json")
+    if not finished:
+        (folder / "manifest.json").unlink()
+    before = shard_times(folder)
+    assert all(part["later"] == 1 for part in golden.build(folder).manifest["parts"])
+    assert shard_times(folder) == before

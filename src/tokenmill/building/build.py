@@ -20,7 +20,7 @@ from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Inputs, Source, settings_of
 from tokenmill.store import accounts
 from tokenmill.store.lock import locked
-from tokenmill.store.manifest import FORMAT, VERSION, Manifest, PartInfo, Receipt, SourceInfo
+from tokenmill.store.manifest import FORMAT, PLAIN_VERSION, Manifest, PartInfo, Receipt, SourceInfo
 from tokenmill.store.writer import CorpusWriter
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -200,7 +200,7 @@ class _Builder:
             engine = workspace.previous.get("engine", earlier)
         manifest = Manifest(
             format=FORMAT,
-            version=VERSION,
+            version=PLAIN_VERSION,
             dtype=facts.dtype,
             tokenizer=facts.tokenizer,
             engine=engine,

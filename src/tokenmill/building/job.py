@@ -21,7 +21,7 @@ from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import BadRecord, check_at_least, utf8_of
 from tokenmill.sources.parts import Part
 from tokenmill.sources.source import Source, settings_of
-from tokenmill.store.manifest import VERSION, EngineInfo, Receipt, TokenizerInfo
+from tokenmill.store.manifest import EngineInfo, Receipt, TokenizerInfo
 from tokenmill.store.shard import ShardWriter, Table, table_of
 from tokenmill.store.writer import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
@@ -29,7 +29,7 @@ from tokenmill.tokenizer.engines.crosscheck import CheckSample
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text, Tokens
 
-_KEY_VERSION = 1  # raising it has every part built again; `stale` can be more sparing
+_KEY_VERSION = (1, 1)  # raising it has every part built again; `stale` can be more sparing
 # These choose files or label them. What they do to a part shows in the part itself.
 _NOT_IN_KEYS = {
     "name", "weight", "part_bytes", "input_format", "config", "data_dir", "data_files", "revision",
@@ -68,8 +68,7 @@ class Job:
         self.renderers = [Renderer(source, tokenizer, date or NO_DATE) for source in sources]
         self._encoders: dict[frozenset[str], Encoder] = {}
         shared = [
-            VERSION,
-            _KEY_VERSION,
+            *_KEY_VERSION,
             tokenizer.fingerprint,
             date,
             options.shard_tokens,

@@ -9,7 +9,10 @@ from tokenmill.errors import TokenmillError
 from tokenmill.gc_pause import gc_paused
 
 FORMAT = "tokenmill-corpus"
-VERSION = 1
+LATEST_VERSION = 1
+"""Every version up to this one is read."""
+PLAIN_VERSION = 1
+"""A corpus states the lowest version that reads it rightly, so that older releases can open it."""
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
 SHARDS = "shards"
@@ -107,10 +110,10 @@ def read_ours(path: str) -> dict[str, Any] | None:
 
 
 def check_version(content: dict[str, Any], folder: str) -> None:
-    if content.get("version") != VERSION:
+    if content.get("version") not in range(1, LATEST_VERSION + 1):
         raise TokenmillError(
             f"{fs.redact_url(folder)} has corpus format {content.get('version')}, and this "
-            f"tokenmill reads up to {VERSION}. Upgrade tokenmill."
+            f"tokenmill reads up to {LATEST_VERSION}. Upgrade tokenmill."
         )
 
 

@@ -13,12 +13,13 @@ from tokenmill.errors import TokenmillError
 from tokenmill.store.manifest import (
     FORMAT,
     MANIFEST,
+    PLAIN_VERSION,
     RECEIPTS,
     SHARDS,
     TOKENIZER,
     UNFINISHED,
-    VERSION,
     Manifest,
+    PartInfo,
     Receipt,
     check_version,
     damage_in,
@@ -41,7 +42,9 @@ def write_receipt(folder: str, receipt: Receipt) -> None:
 
 
 def _receipt_in(part: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: part[key] for key in Receipt.__annotations__ if key in part}
+    """All but its place in the corpus. Keys that a later version wrote are kept."""
+    place = PartInfo.__annotations__.keys() - Receipt.__annotations__.keys()
+    return {key: value for key, value in part.items() if key not in place}
 
 
 class CorpusWriter:
@@ -115,7 +118,7 @@ class CorpusWriter:
         """From here until the commit, the corpus does not open."""
         note = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": PLAIN_VERSION,
             "date": date,
             "tokenizer": {"files": self._tokenizer_files()},
         }
