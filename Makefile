@@ -4,13 +4,16 @@ BIN := .venv/bin
 # Modules are compiled as they are used, which is minutes quicker than compiling all of torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-bare test-oldest lint
+.PHONY: demo docs test test-bare test-oldest lint
 
 # The manual is the example text, so nothing is downloaded but the dependencies.
 demo: .venv/core
 	$(BIN)/tokenmill tokenizer train docs/*.md -o build/tokenizer --kind bpe --size 1000 --retrain
 	$(BIN)/tokenmill build docs/*.md -o build/corpus --tokenizer build/tokenizer --split-on paragraph
 	$(BIN)/tokenmill inspect build/corpus --seq-len 256 --html build/report.html
+
+docs: .venv/core
+	$(BIN)/python -m tokenmill.settings.reference > docs/settings.md
 
 test: .venv/test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal

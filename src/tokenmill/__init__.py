@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tokenmill.errors import TokenmillError as TokenmillError
     from tokenmill.exports.export import export as export
     from tokenmill.packing.planner import plan_rows as plan_rows
-    from tokenmill.sources.source import Source as Source
+    from tokenmill.settings.source import Source as Source
     from tokenmill.tokenizer.load import load_tokenizer as load_tokenizer
     from tokenmill.tokenizer.tokenizer import Tokenizer as Tokenizer
     from tokenmill.training.train import train_tokenizer as train_tokenizer
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Corpus": "corpus.corpus",
     "Loader": "corpus.loader",
-    "Source": "sources.source",
+    "Source": "settings.source",
     "Tokenizer": "tokenizer.tokenizer",
     "TokenmillError": "errors",
     "build": "building.build",

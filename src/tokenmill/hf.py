@@ -12,8 +12,8 @@ import numpy as np
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError, check_choice, import_extra
 from tokenmill.packing.planner import plan_rows
 from tokenmill.records.content import ContentReader
+from tokenmill.settings.source import Source
 from tokenmill.sources.datasets import loading
-from tokenmill.sources.source import Source
 from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec

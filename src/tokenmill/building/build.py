@@ -8,19 +8,30 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokenmill import fs
+from tokenmill import accounts, fs
 from tokenmill.building.inputs import plan
 from tokenmill.building.job import Job, TokenizerSummary
-from tokenmill.building.options import Options, resolve
 from tokenmill.building.stale import BEHAVIOUR, StaleParts
+from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError, require_posix
+from tokenmill.settings.build import BuildCall, BuildSettings
+from tokenmill.settings.inputs import Inputs
+from tokenmill.settings.recipe import resolve
+from tokenmill.settings.setting import changed, with_parameters_of
+from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
-from tokenmill.sources.source import Inputs, Source, settings_of
-from tokenmill.store import accounts
 from tokenmill.store.lock import locked
-from tokenmill.store.manifest import FORMAT, PLAIN_VERSION, Manifest, PartInfo, Receipt, SourceInfo
+from tokenmill.store.manifest import (
+    FORMAT,
+    PLAIN_VERSION,
+    Manifest,
+    PartInfo,
+    Receipt,
+    SourceInfo,
+    counts_of,
+)
 from tokenmill.store.writer import CorpusWriter
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -48,6 +59,7 @@ class Run:
     preview: Sequence[str] = ()
 
 
+@with_parameters_of(BuildCall)
 def build(
     inputs: Inputs,
     output: str | os.PathLike[str] | None = None,
@@ -79,10 +91,10 @@ def run_build(
         log.warning("Source %r has no weight, which an export will need.", unweighted[0])
     output = fs.location(options.output)
     folder = fs.absolute(output)
-    tokenizer = options.read_tokenizer()
-    date = options.date_for(tokenizer, None)
+    tokenizer = tokenizer_for(options)
+    date = date_for(options, tokenizer, None)
     if date and not options.overwrite:
-        date = options.date_for(tokenizer, CorpusWriter(folder).previous.get("date"))
+        date = date_for(options, tokenizer, CorpusWriter(folder).previous.get("date"))
     job = Job(folder, tokenizer, sources, options, date)
     parts, passed_over = plan(sources, output)
     if options.share:
@@ -108,7 +120,12 @@ def run_build(
 
 class _Builder:
     def __init__(
-        self, options: Options, parts: list[Part], progress: bool | str, run: Run, held: ExitStack
+        self,
+        options: BuildSettings,
+        parts: list[Part],
+        progress: bool | str,
+        run: Run,
+        held: ExitStack,
     ) -> None:
         self._parts = parts
         self._progress = progress
@@ -208,7 +225,7 @@ class _Builder:
             sources=list(map(_source_info, job.sources, self._run.passed_over)),
             parts=_part_infos(self._parts, receipts),
         )
-        account = accounts.of_parts(manifest["parts"])
+        account = counts_of(manifest["parts"])
         if not account.documents:
             raise TokenmillError(accounts.explain_nothing(account))
         workspace.commit(manifest, {job.tokenizer.file: job.tokenizer.data} | facts.side_files)
@@ -230,9 +247,7 @@ def _source_info(source: Source, passed_over: list[str]) -> SourceInfo:
             else fs.printable(fs.redact_url(str(value)))
         )
 
-    settings = {
-        k: v for k, v in settings_of(source).items() if k not in ("name", "weight") and v != ""
-    }
+    settings = {k: v for k, v in changed(source).items() if k not in ("name", "weight") and v != ""}
     return SourceInfo(
         name=fs.printable(source.name or ""),
         weight=source.weight,

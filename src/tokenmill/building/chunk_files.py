@@ -12,16 +12,17 @@ from typing import IO, Any
 
 import orjson
 
-from tokenmill import fs
+from tokenmill import accounts, fs
 from tokenmill.building.inputs import Advance, Batches, Ledger, Tally, plan
 from tokenmill.building.job import budget_of
-from tokenmill.building.options import resolve
+from tokenmill.building.tokenizer_setup import tokenizer_for
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import LeftOut, TokenmillError, utf8_of
 from tokenmill.records.content import ContentReader
+from tokenmill.settings.inputs import Inputs
+from tokenmill.settings.recipe import resolve
+from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
-from tokenmill.sources.source import Inputs, Source
-from tokenmill.store import accounts
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.engines.crosscheck import CheckSample, EngineMismatch
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -178,7 +179,7 @@ def chunk_files(
         (source.chunk_tokens or 1024) if max_tokens is None else max_tokens for source in sources
     ]
     budgets = [budget_of(source, limit) for source, limit in zip(sources, limits, strict=True)]
-    tokenizer = options.read_tokenizer()
+    tokenizer = tokenizer_for(options)
     parts = plan(sources, output).parts
     for file in (piece.file for part in parts for piece in part.pieces):
         if fs.same_file(file.url, output):

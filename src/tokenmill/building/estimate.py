@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill import fs
+from tokenmill import accounts, fs
 from tokenmill.building.inputs import Ledger, plan
 from tokenmill.building.job import Job, TokenizerSummary
-from tokenmill.building.options import resolve
+from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.documents import Document, Origin
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.inputs import Inputs
+from tokenmill.settings.recipe import resolve
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import count_records
-from tokenmill.sources.source import Inputs
-from tokenmill.store import accounts
 from tokenmill.store.shard import KINDS, TABLE
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Tokens
@@ -49,10 +49,10 @@ def estimate(inputs: Inputs, given: Mapping[str, Any]) -> Estimate:
     """Nothing is written."""
     sources, options = resolve(inputs, given)
     output = fs.location(options.output) if options.output else None
-    tokenizer = options.read_tokenizer()
+    tokenizer = tokenizer_for(options)
     parts = plan(sources, output).parts
     started = time.monotonic()
-    job = Job("", tokenizer, sources, options, options.date_for(tokenizer, None))
+    job = Job("", tokenizer, sources, options, date_for(options, tokenizer, None))
     ledger = Ledger()
     workers = max(1, min(options.workers or cores(), len(parts)))
     found = Estimate(
@@ -75,12 +75,7 @@ def _try_part(job: Job, part: Part, found: Estimate, ledger: Ledger) -> Any:
     """The totals of the part's start, and how many of its bytes that was."""
     source = job.sources[part.source]
     (piece, *others) = part.pieces
-    if (
-        not others
-        and piece.file.format in ("parquet", "arrow")
-        and not piece.stop
-        and not piece.file.compression
-    ):
+    if not others and piece.file.is_table and not piece.stop and not piece.file.compression:
         start, stop = piece.file.rows or (0, count_records(piece.file, source))
         part = replace(part, pieces=(piece._replace(start=start, stop=stop),))  # to measure by rows
     sums = np.zeros(5)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tokenmill import fs
+from tokenmill.accounts import Account
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.gc_pause import gc_paused
+from tokenmill.settings.source import Source, is_dataset
 from tokenmill.sources.datasets import dataset_files
 from tokenmill.sources.listing import Listing, list_files
 from tokenmill.sources.parts import Part, plan_parts
 from tokenmill.sources.reader import PartReader, Wanted
-from tokenmill.sources.source import Source, is_dataset
-from tokenmill.store.accounts import Account
 
 T = TypeVar("T")
 Advance = Callable[[int], None]

@@ -12,15 +12,15 @@ import orjson
 import xxhash
 
 from tokenmill import fs
-from tokenmill.building.fingerprint import fingerprint
 from tokenmill.building.inputs import Advance, Batches
-from tokenmill.building.options import Options
 from tokenmill.building.renderer import NO_DATE, Rendered, Renderer
 from tokenmill.building.stale import BEHAVIOUR
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import BadRecord, check_at_least, utf8_of
+from tokenmill.settings.build import BuildSettings
+from tokenmill.settings.keys import settings_key
+from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
-from tokenmill.sources.source import Source, settings_of
 from tokenmill.store.manifest import EngineInfo, Receipt, TokenizerInfo
 from tokenmill.store.shard import ShardWriter, Table, table_of
 from tokenmill.store.writer import write_receipt
@@ -29,12 +29,6 @@ from tokenmill.tokenizer.engines.crosscheck import CheckSample
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text, Tokens
 
-_KEY_VERSION = (1, 1)  # raising it has every part built again; `stale` can be more sparing
-# These choose files or label them. What they do to a part shows in the part itself.
-_NOT_IN_KEYS = {
-    "name", "weight", "part_bytes", "input_format", "config", "data_dir", "data_files", "revision",
-    "split", "keep_in_memory", "num_proc",
-}  # fmt: skip
 _THREADS_PAY_FROM = 64 << 20  # bytes; the threaded path has a library to import
 
 
@@ -54,7 +48,7 @@ class Job:
         output: str,
         tokenizer: TokenizerSpec,
         sources: list[Source],
-        options: Options,
+        options: BuildSettings,
         date: str | None,
     ) -> None:
         self.output = output
@@ -67,19 +61,9 @@ class Job:
         """What the chat template takes for today, if it asks."""
         self.renderers = [Renderer(source, tokenizer, date or NO_DATE) for source in sources]
         self._encoders: dict[frozenset[str], Encoder] = {}
-        shared = [
-            *_KEY_VERSION,
-            tokenizer.fingerprint,
-            date,
-            options.shard_tokens,
-            self._framing_options,
-        ]
         # Worked out once, here: a worker's copy of a function need not look the same.
         self._settings = [
-            fingerprint(
-                [shared, {k: v for k, v in settings_of(source).items() if k not in _NOT_IN_KEYS}]
-            )
-            for source in sources
+            settings_key(self.options, source, tokenizer.fingerprint, date) for source in sources
         ]
 
     def key(self, part: Part) -> str:

@@ -12,7 +12,7 @@ import xxhash
 from tokenmill.errors import LeftOut, utf8_of
 from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Conversation, says_something
-from tokenmill.sources.source import Source
+from tokenmill.settings.source import Source
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
 

@@ -13,12 +13,12 @@ import numpy as np
 from tokenmill import fs
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.records.content import ContentReader
+from tokenmill.settings.source import Source
 from tokenmill.sources import streams
 from tokenmill.sources.files import File
 from tokenmill.sources.json_files import has_long_number
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import PartReader
-from tokenmill.sources.source import Source
 from tokenmill.store.manifest import SHARDS, Receipt
 from tokenmill.store.shard import TABLE, table_start
 from tokenmill.tokenizer.reference import JsonReference
@@ -57,7 +57,7 @@ class StaleParts:
         for file in (piece.file for piece in part.pieces):
             if file.compression and not file.size:
                 return True
-            if file.format in ("parquet", "arrow") and _has_json_or_maps(file, source):
+            if file.is_table and _has_json_or_maps(file, source):
                 return True
         if has_chats and any(_may_hold_long_number(part, i) for i in range(len(part.pieces))):
             return True

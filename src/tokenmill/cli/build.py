@@ -3,20 +3,9 @@
 from functools import partial
 from typing import Any
 
-from tokenmill import fs
-from tokenmill.cli import source_flags
-from tokenmill.cli.parsing import (
-    Options,
-    Switch,
-    add_encoding,
-    amount,
-    command,
-    in_colour,
-    progress_style,
-    say,
-)
+from tokenmill import accounts, fs
+from tokenmill.cli.parsing import Options, add_inputs, command, in_colour, progress_style, say
 from tokenmill.report import terminal
-from tokenmill.store import accounts
 
 
 def add_to(commands: Any) -> None:
@@ -29,52 +18,7 @@ def add_to(commands: Any) -> None:
         "tokenmill build data/*.jsonl.zst -o corpus --tokenizer openai-community/gpt2\n"
         "tokenmill build recipe.toml",
     )
-    add_encoding(parser)
-    add = parser.add_argument
-    add("-o", "--output", metavar="DIR", help="the corpus's folder")
-    add("--overwrite", action="store_true", help="start afresh; removes only what tokenmill wrote")
-    add(
-        "--keep",
-        metavar="FIELD",
-        action="append",
-        help="store this field with each document; repeatable",
-    )
-    add(
-        "--dry-run",
-        action="store_true",
-        help="show the first document and estimate the rest; write nothing",
-    )
-    add(
-        "--ray",
-        metavar="ADDRESS",
-        help="build on Ray: an address, auto (a running cluster) or local",
-    )
-    add(
-        "--part-of",
-        metavar="I/N",
-        help="build one share, for a job array; a last plain run commits",
-    )
-    source_flags.add_inputs(parser)
-    source_flags.add_chats(parser, rendered=True)
-    source_flags.add_chunking(parser, limit=True)
-    add = parser.add_argument_group("tokens").add_argument
-    add(
-        "--bos", action=Switch, help="start each document with BOS (default: if the tokenizer does)"
-    )
-    add("--eos", action=Switch, help="end each document with EOS (default: yes)")
-    add("--bos-token", metavar="TOKEN", help="start each document with this token")
-    add("--eos-token", metavar="TOKEN", help="end each document with this token")
-    add(
-        "--control-tokens",
-        choices=("escape", "parse"),
-        help="what their spellings in data are (default: escape, as text)",
-    )
-    add(
-        "--shard-tokens",
-        metavar="N",
-        type=amount,
-        help="tokens at which a shard ends (default: 64Mi)",
-    )
+    add_inputs(parser)
 
 
 def run(options: Options) -> None:

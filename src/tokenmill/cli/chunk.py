@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tokenmill.cli import source_flags
-from tokenmill.cli.parsing import Options, add_encoding, command, progress_style, say
+from tokenmill.cli.parsing import Options, add_inputs, command, progress_style, say
 from tokenmill.report import terminal
 
 
@@ -16,19 +15,7 @@ def add_to(commands: Any) -> None:
         "cut text into chunks that end at sentence ends",
         "tokenmill chunk books/ -o chunks.json --tokenizer openai-community/gpt2 --max-tokens 512",
     )
-    add_encoding(parser)
-    add = parser.add_argument
-    add("-o", "--output", metavar="FILE", required=True, help="a .json, .jsonl or .parquet file")
-    add(
-        "--max-tokens",
-        "--block-size",
-        metavar="N",
-        type=int,
-        help="not counting BOS or EOS (default: 1024)",
-    )
-    add("--details", action="store_true", help="add each chunk's source, span and token count")
-    source_flags.add_chunking(parser)
-    source_flags.add_inputs(parser)
+    add_inputs(parser)
 
 
 def run(options: Options) -> None:

@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from tokenmill.cli.parsing import Options, amount, command, say
-from tokenmill.cli.selection_flags import add_selection
+from tokenmill.cli.parsing import Options, command, say
 from tokenmill.report import terminal
 
 
@@ -19,53 +18,7 @@ def add_to(commands: Any) -> None:
         "tokenmill export corpus -o out --format parquet --seq-len 2048\n"
         "tokenmill export web code -o out --format megatron --weights 0.7 0.3 --unique",
     )
-    add = parser.add_argument
-    add("corpora", nargs="+", metavar="DIR")
-    add("-o", "--output", metavar="OUT", required=True, help="a folder")
-    add(
-        "--format",
-        metavar="FORMAT",
-        type=str.lower,
-        required=True,
-        help="parquet, datasets, megatron, nanogpt, llmc, datatrove or olmo",
-    )
-    add("--drop-mask", action="store_true", help="train every token of the chats")
-    add(
-        "--shard-tokens",
-        metavar="N",
-        type=amount,
-        help="in a file of parquet, datasets or llmc (default: 100M)",
-    )
-    add(
-        "--overwrite",
-        action="store_true",
-        help="replace an earlier export; no other file is removed",
-    )
-    add = parser.add_argument_group("packing, for parquet and datasets").add_argument
-    add(
-        "--seq-len",
-        metavar="N",
-        type=int,
-        help="pack rows of up to N tokens (default: a document a row)",
-    )
-    add(
-        "--packing",
-        choices=("concat", "best-fit", "pad"),
-        help="default: best-fit if there is any chat, else concat",
-    )
-    add("--ctx-len", metavar="N", type=int, help="cut documents into segments of at most N first")
-    add(
-        "--overflow",
-        choices=("split", "truncate", "drop"),
-        help="for a longer document (default: split text, drop chats)",
-    )
-    add(
-        "--tail",
-        choices=("pad", "drop"),
-        help="keep or drop concat's last, short row (default: pad, which keeps it)",
-    )
-    add("--offsets", action="store_true", help="add each row's offsets (cu_seqlens)")
-    add_selection(parser)
+    parser.add_argument("corpora", nargs="+", metavar="DIR")
 
 
 def run(options: Options) -> None:

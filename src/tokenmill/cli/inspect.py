@@ -5,7 +5,6 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.cli.parsing import Options, command, in_colour, say
-from tokenmill.cli.selection_flags import add_selection
 from tokenmill.errors import TokenmillError
 from tokenmill.report import terminal
 
@@ -19,27 +18,7 @@ def add_to(commands: Any) -> None:
         "show what a corpus holds",
         "tokenmill inspect corpus --seq-len 2048\ntokenmill inspect corpus --show 3",
     )
-    add = parser.add_argument
-    add("corpora", nargs="+", metavar="DIR")
-    add("--html", metavar="FILE", help="write the report as one page")
-    add("--json", action="store_true", help="print the findings for a script")
-    add(
-        "--show",
-        metavar="N",
-        type=int,
-        nargs="?",
-        const=3,
-        help="print the first N documents, decoded",
-    )
-    add(
-        "--seq-len",
-        metavar="N",
-        type=int,
-        action="append",
-        help="work out packing at this length; repeatable",
-    )
-    add("--ctx-len", metavar="N", type=int, help="cut documents into segments of at most N first")
-    add_selection(parser)
+    parser.add_argument("corpora", nargs="+", metavar="DIR")
     parser = command(
         commands,
         "verify",

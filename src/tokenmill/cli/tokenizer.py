@@ -5,16 +5,7 @@ import signal
 import threading
 from typing import Any
 
-from tokenmill.cli import source_flags
-from tokenmill.cli.parsing import (
-    Options,
-    add_progress,
-    amount,
-    byte_amount,
-    command,
-    progress_style,
-    say,
-)
+from tokenmill.cli.parsing import Options, add_inputs, command, progress_style, say
 from tokenmill.report import terminal
 
 
@@ -25,89 +16,24 @@ def add_to(commands: Any) -> None:
     )
     commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    parser = command(commands, "train", train, "INPUT... -o PATH", "train a tokenizer", example)
-    add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        "--output-file",
-        metavar="PATH",
-        required=True,
-        help="a folder, or a .json file",
+    parser = command(
+        commands, "tokenizer train", train, "INPUT... -o PATH", "train a tokenizer", example
     )
-    add(
-        "-t",
-        "--kind",
-        type=str.lower,
-        choices=("wordpiece", "bpe", "sentencepiece", "unigram"),
-        help="default: wordpiece",
-    )
-    add(
-        "-s",
-        "--size",
-        metavar="N",
-        type=amount,
-        help="entries (default: 30522; 4096 for sentencepiece and unigram)",
-    )
-    add(
-        "--special-token",
-        dest="special_tokens",
-        metavar="TOKEN",
-        action="append",
-        help="beside those that the kind needs; repeatable",
-    )
-    add("--min-frequency", metavar="N", type=int, help="of a merge, for wordpiece and bpe")
-    add(
-        "--cased",
-        dest="lowercase",
-        action="store_false",
-        help="keep capitals (the default, except for wordpiece)",
-    )
-    add("--uncased", dest="lowercase", action="store_true", help="lowercase, for wordpiece and bpe")
-    add("--add-prefix-space", action="store_true", help="for bpe")
-    add(
-        "--chat-template",
-        metavar="FILE",
-        help="save this Jinja file, or `chatml`, and add its markers",
-    )
-    add(
-        "--sample-bytes",
-        metavar="N",
-        type=byte_amount,
-        help="train on at most this much (default: 200MB; 60MB for sentencepiece and unigram)",
-    )
-    add("--seed", metavar="N", type=int, help="of the sample (default: 0)")
-    add("--retrain", action="store_true", help="replace the tokenizer that is there")
-    add_progress(parser)
-    source_flags.add_inputs(parser)
-    source_flags.add_chats(parser, rendered=False)
+    add_inputs(parser)
 
     parser = command(
         commands,
-        "compare",
+        "tokenizer compare",
         compare,
         "NAME... --on INPUT...",
         "compare tokenizers on text",
         "tokenmill tokenizer compare tok openai-community/gpt2 --on english.txt code.jsonl",
     )
-    add = parser.add_argument
-    add("names", nargs="+", metavar="NAME", help="hub ids, folders or files")
-    add(
-        "--on",
-        nargs="+",
-        action="extend",
-        metavar="INPUT",
-        required=True,
-        help="each is reported by itself",
-    )
-    add("--sample-bytes", metavar="N", type=byte_amount, help="of each input (default: 2MB)")
-    add("--json", action="store_true", help="print the figures for a script")
-    source_flags.add_reading(parser)
-    source_flags.add_chats(parser, rendered=False)
+    parser.add_argument("names", nargs="+", metavar="NAME", help="hub ids, folders or files")
 
     parser = command(
         commands,
-        "check",
+        "tokenizer check",
         check,
         "NAME",
         "report what people trip over in a tokenizer",
@@ -120,12 +46,12 @@ def train(options: Options) -> None:
     from tokenmill.training.train import run_training
 
     style = progress_style(options)
-    output = options.pop("output")
+    output = options["output"]
     # The trainers never look up from their work, so Python could not act on Ctrl-C until they end.
     is_main = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGINT, signal.SIG_DFL) if is_main else None
     try:
-        done = run_training(options.pop("inputs"), output, options, style)
+        done = run_training(options.pop("inputs"), options, style)
     finally:
         if before is not None:
             signal.signal(signal.SIGINT, before)

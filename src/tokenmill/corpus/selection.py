@@ -14,6 +14,7 @@ from tokenmill import fs
 from tokenmill.corpus.corpus import Corpus, view_of
 from tokenmill.corpus.view import View, end_to_end, positions_of
 from tokenmill.errors import TokenmillError, did_you_mean
+from tokenmill.settings.selection import Selection
 from tokenmill.tokens import Ints, Mask
 
 _COMPARISONS = {
@@ -21,24 +22,6 @@ _COMPARISONS = {
     ">": operator.gt, "<": operator.lt, "=": operator.eq,
 }  # fmt: skip
 Corpora = str | os.PathLike[str] | Corpus | Sequence[str | os.PathLike[str] | Corpus]
-
-
-@dataclass
-class Selection:
-    """Applied in the order of its fields."""
-
-    indices: Any = None
-    source: str | Sequence[str] | None = None
-    min_tokens: int | None = None
-    max_tokens: int | None = None
-    where: str | Sequence[str] = ()
-    unique: bool = False
-    validation: float | None = None
-    weights: Sequence[float] | Mapping[str, float] | bool | None = None
-    """A weight for each corpus, or for each source by name. False sets a recipe's aside."""
-    tokens: int | None = None
-    shuffle: bool = False
-    seed: int = 0
 
 
 @dataclass

@@ -2,24 +2,22 @@
 
 import logging
 import os
-from dataclasses import dataclass, fields
-from importlib import import_module
+from dataclasses import dataclass, field
 from typing import Any
 
 from tokenmill import fs
 from tokenmill.corpus.mixing import MixedRows, Share, log_repeats, mix_documents
 from tokenmill.corpus.rows import PackedRows, Packing, Rows, pack
-from tokenmill.corpus.selection import Corpora, Selection, choose
+from tokenmill.corpus.selection import Chosen, Corpora, choose
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError, check_at_least, check_choice
+from tokenmill.errors import TokenmillError
 from tokenmill.exports.request import ExportRequest
 from tokenmill.exports.staging import staged
 from tokenmill.packing.plan import Account
-from tokenmill.sources.source import check_keys
-
-_TABLES = ("parquet", "datasets")
-FORMATS = (*_TABLES, "megatron", "nanogpt", "llmc", "datatrove", "olmo")
-_KEEP_MASKS = (*_TABLES, "olmo")
+from tokenmill.settings.checks import check_keys
+from tokenmill.settings.export import ExportCall, ExportSettings
+from tokenmill.settings.formats import EXPORT_FORMATS
+from tokenmill.settings.setting import settings_in, with_parameters_of
 
 
 @dataclass
@@ -34,104 +32,120 @@ class Exported:
     """Lines of Python that open the export."""
 
 
+@with_parameters_of(ExportCall)
 def export(
-    corpora: Corpora,
-    output: str | os.PathLike[str],
-    format: str,
-    *,
-    seq_len: int | None = None,
-    packing: str | None = None,
-    ctx_len: int | None = None,
-    overflow: str | None = None,
-    tail: str | None = None,
-    offsets: bool = False,
-    drop_mask: bool = False,
-    shard_tokens: int = 10**8,
-    overwrite: bool = False,
-    **selecting: Any,
+    corpora: Corpora, output: str | os.PathLike[str], format: str, **options: Any
 ) -> Exported:
-    """Write corpora into the folder `output`, as a trainer reads them. Options are the flags."""
-    check_choice("--format", format, FORMATS)
-    check_at_least("--shard-tokens", shard_tokens, 1)
-    check_keys(selecting, [field.name for field in fields(Selection)], "the options")
-    if seq_len is None and (packing or ctx_len or overflow or tail or offsets):
-        raise TokenmillError(
-            "--packing, --ctx-len, --overflow, --tail and --offsets need --seq-len."
-        )
-    if seq_len is not None and format not in _TABLES:
-        raise TokenmillError(
-            f"{format} holds documents, which its trainer cuts into rows. Leave out --seq-len."
-        )
-    selection = Selection(**selecting)
-    chosen = choose(corpora, selection, recipe_weights=True)
-    seed = selection.seed
-    splits = {"train": chosen.train} | (
-        {"validation": chosen.validation} if chosen.validation else {}
-    )
-    has_chats = any(view.is_chat.any() for view in splits.values())
-    if has_chats and not drop_mask and format not in _KEEP_MASKS:
-        raise TokenmillError(
-            f"{format} cannot hold the chats' loss masks, so every token would be trained. Choose "
-            f"one of {', '.join(_KEEP_MASKS)}, or pass --drop-mask."
-        )
-    known = [store.manifest["tokenizer"] for store in chosen.train.documents.stores]
-    if format in ("llmc", "olmo") and len({str((k["prefix"], k["suffix"])) for k in known}) > 1:
-        raise TokenmillError(
-            f"{format} needs one token between documents, and these corpora differ in BOS or EOS."
-        )
-    if format not in _TABLES and not all(k["suffix"] for k in known):
-        logging.getLogger("tokenmill").warning(
-            "The corpus was built with --no-eos, and %s expects one.", format
-        )
+    """Write corpora into the folder `output`, as a trainer reads them.
 
-    def ordered(view: View) -> View:
-        return view.where(View.order, seed) if selection.shuffle else view
-
-    packed: list[PackedRows] = []
-
-    def rows_of(view: View, length: int) -> PackedRows:
-        how = Packing(length, packing, ctx_len, overflow or "split", tail or "pad", seed)
-        packed.append(pack(ordered(view), how))
-        return packed[-1]
-
-    parts = list(chosen.ingredients.values())
-    shares: list[Share] = []
-    rows: dict[str, Rows] = {}
-    if seq_len is None:
-        if parts:
-            splits["train"], shares = mix_documents(parts, chosen.weights, selection.tokens, seed)
-        splits = {name: ordered(view) for name, view in splits.items()}
-        sizes = {name: (len(view), int(view.lengths.sum())) for name, view in splits.items()}
+    done = tokenmill.export("corpus", "out", "parquet", seq_len=2048, validation=0.01)
+    print(*done.load, sep="\\n")  # the lines that open it
+    """
+    check_keys(options, settings_in(ExportSettings), "the options")
+    settings = ExportSettings(output, format, **options)
+    chosen = choose(corpora, settings, recipe_weights=True)
+    splits = {"train": chosen.train}
+    if chosen.validation:
+        splits["validation"] = chosen.validation
+    masked = not settings.drop_mask and any(view.is_chat.any() for view in splits.values())
+    _check_fit(format, chosen.train, masked)
+    if settings.seq_len is None:
+        contents = _as_documents(splits, chosen, settings)
     else:
-        if parts:  # packed first, so that the weights hold for what is left
-            mixed = MixedRows(
-                [rows_of(part, seq_len) for part in parts], chosen.weights, selection.tokens, seed
-            )
-            rows["train"] = mixed
-            shares = mixed.shares
-        rows |= {name: rows_of(view, seq_len) for name, view in splits.items() if name not in rows}
-        sizes = {name: (len(each), each.tokens) for name, each in rows.items()}
-    for name, (count, _) in sizes.items():
+        contents = _as_rows(splits, chosen, settings, settings.seq_len)
+    for name, (count, _) in contents.sizes.items():
         if not count:
             raise TokenmillError(f"The {name} split would be empty. Give it more tokens.")
-    if shares:
-        log_repeats(shares, logging.DEBUG)
-    write = getattr(
-        import_module(f"tokenmill.exports.{'tables' if format in _TABLES else format}"), format
-    )
+    if contents.shares:
+        log_repeats(contents.shares, logging.DEBUG)
+    write = getattr(EXPORT_FORMATS[format].writer, format)
     shown = fs.location(output).rstrip("/") or "/"
-    with staged(shown, overwrite) as folder:
-        load = write(
-            ExportRequest(
-                folder,
-                shown,
-                chosen.train,
-                splits,
-                rows,
-                has_chats and not drop_mask,
-                offsets,
-                shard_tokens,
-            )
+    with staged(shown, settings.overwrite) as folder:
+        request = ExportRequest(
+            folder,
+            shown,
+            chosen.train,
+            contents.splits,
+            contents.rows,
+            masked,
+            settings.offsets,
+            settings.shard_tokens,
         )
-    mixture = dict(zip(chosen.ingredients, shares, strict=True))
-    return Exported(sizes, chosen.left_out, mixture, [each.account for each in packed], load)
+        load = write(request)
+    mixture = dict(zip(chosen.ingredients, contents.shares, strict=True))
+    return Exported(contents.sizes, chosen.left_out, mixture, contents.accounts, load)
+
+
+def _check_fit(name: str, view: View, masked: bool) -> None:
+    """Whether the format can hold these documents."""
+    format = EXPORT_FORMATS[name]
+    if masked and not format.holds_masks:
+        others = ", ".join(other for other, each in EXPORT_FORMATS.items() if each.holds_masks)
+        raise TokenmillError(
+            f"{name} cannot hold the chats' loss masks, so every token would be trained. Choose "
+            f"one of {others}, or pass --drop-mask."
+        )
+    tokenizers = [store.manifest["tokenizer"] for store in view.documents.stores]
+    framings = {(tuple(each["prefix"]), tuple(each["suffix"])) for each in tokenizers}
+    if format.has_one_separator and len(framings) > 1:
+        raise TokenmillError(
+            f"{name} needs one token between documents, and these corpora differ in BOS or EOS."
+        )
+    if not format.holds_rows and not all(suffix for _, suffix in framings):
+        logging.getLogger("tokenmill").warning(
+            "The corpus was built with --no-eos, and %s expects one.", name
+        )
+
+
+@dataclass
+class _Contents:
+    splits: dict[str, View]
+    sizes: dict[str, tuple[int, int]]
+    shares: list[Share]
+    rows: dict[str, Rows] = field(default_factory=dict)
+    accounts: list[Account] = field(default_factory=list)
+
+
+def _ordered(view: View, settings: ExportSettings) -> View:
+    return view.where(View.order, settings.seed) if settings.shuffle else view
+
+
+def _as_documents(splits: dict[str, View], chosen: Chosen, settings: ExportSettings) -> _Contents:
+    shares: list[Share] = []
+    if ingredients := list(chosen.ingredients.values()):
+        mixed, shares = mix_documents(ingredients, chosen.weights, settings.tokens, settings.seed)
+        splits = splits | {"train": mixed}
+    splits = {name: _ordered(view, settings) for name, view in splits.items()}
+    sizes = {name: (len(view), int(view.lengths.sum())) for name, view in splits.items()}
+    return _Contents(splits, sizes, shares)
+
+
+def _as_rows(
+    splits: dict[str, View], chosen: Chosen, settings: ExportSettings, seq_len: int
+) -> _Contents:
+    packing = Packing(
+        seq_len,
+        settings.packing,
+        settings.ctx_len,
+        settings.overflow or "split",
+        settings.tail or "pad",
+        settings.seed,
+    )
+    contents = _Contents(splits, {}, [])
+
+    def packed(view: View) -> PackedRows:
+        rows = pack(_ordered(view, settings), packing)
+        contents.accounts.append(rows.account)
+        return rows
+
+    for name, view in splits.items():
+        if name == "train" and chosen.ingredients:
+            # Packed first, so that the weights hold for what is left.
+            ingredients = list(map(packed, chosen.ingredients.values()))
+            mixed = MixedRows(ingredients, chosen.weights, settings.tokens, settings.seed)
+            contents.rows[name] = mixed
+            contents.shares = mixed.shares
+        else:
+            contents.rows[name] = packed(view)
+        contents.sizes[name] = (len(contents.rows[name]), contents.rows[name].tokens)
+    return contents

@@ -6,8 +6,8 @@ from typing import Any
 from tokenmill.errors import BadRecord, LeftOut
 from tokenmill.records import dialects, fields
 from tokenmill.records.conversation import Conversation
+from tokenmill.settings.source import Source
 from tokenmill.sources.reader import Wanted
-from tokenmill.sources.source import Source
 from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokens import Text
 

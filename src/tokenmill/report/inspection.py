@@ -7,9 +7,10 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.corpus.mixing import mix_documents
-from tokenmill.corpus.selection import Chosen, Corpora, Selection, choose
+from tokenmill.corpus.selection import Chosen, Corpora, choose
 from tokenmill.corpus.view import View
 from tokenmill.report.statistics import Findings, statistics
+from tokenmill.settings.selection import Selection
 
 
 def selected(corpora: Corpora, **selecting: Any) -> tuple[Chosen, View, Findings]:

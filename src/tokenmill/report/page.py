@@ -7,12 +7,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from tokenmill.accounts import NOTES, REASONS, WARNINGS
 from tokenmill.corpus.rows import IGNORED, PackedRows, Packing
 from tokenmill.corpus.view import View
 from tokenmill.report import terminal
 from tokenmill.report.samples import decode_after, excerpts
 from tokenmill.report.statistics import Findings
-from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill import accounts
 from tokenmill.corpus.rows import PackedRows, Packing
 from tokenmill.corpus.view import View
 from tokenmill.packing.planner import METHODS
-from tokenmill.store import accounts
-from tokenmill.store.manifest import Manifest
+from tokenmill.store.manifest import Manifest, counts_of
 
 USUAL_LENGTH = 2048
 Findings = dict[str, Any]
@@ -19,7 +19,7 @@ Findings = dict[str, Any]
 def of_build(*manifests: Manifest) -> Findings:
     """The findings that need only the manifests. They speak of all that was built."""
     parts = [part for manifest in manifests for part in manifest["parts"]]
-    account = accounts.of_parts(parts)
+    account = counts_of(parts)
     sources = [source for manifest in manifests for source in manifest["sources"]]
     passed_over = [source["passed_over"] for source in sources if "passed_over" in source]
     return {
@@ -97,7 +97,7 @@ def _sources(view: View) -> Findings:
             parts[manifest["sources"][part["source"]]["name"]].append(part)
     sources = {}
     for index, name in enumerate(documents.source_names):
-        account = accounts.of_parts(parts[name])
+        account = counts_of(parts[name])
         sources[name] = {
             "records": account.records,
             "left_out": dict(account.left_out),

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tokenmill.accounts import NOTES, REASONS, WARNINGS
 from tokenmill.fs import some_of
-from tokenmill.store.accounts import NOTES, REASONS, WARNINGS
 
 # Escape codes, and the marks that reorder text, would act on the terminal instead of showing.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -7,13 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tokenmill.building.options import resolve
-from tokenmill.building.recipe import recipe_in
+from tokenmill import accounts
 from tokenmill.building.renderer import NO_DATE, Renderer
 from tokenmill.errors import LeftOut, TokenmillError, check_at_least
 from tokenmill.report.samples import highlight
-from tokenmill.sources.source import Source
-from tokenmill.store import accounts
+from tokenmill.settings.recipe import recipe_in, resolve
+from tokenmill.settings.source import Source
 from tokenmill.tokenizer.encoder import Encoder, framing_of
 from tokenmill.tokenizer.engines.crosscheck import PROBES
 from tokenmill.tokenizer.hub import hub_name

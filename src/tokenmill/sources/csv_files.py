@@ -2,16 +2,16 @@
 
 import csv
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from tokenmill.errors import BadRecord, TokenmillError
+from tokenmill.settings.source import Source
 from tokenmill.sources.csv_header import csv_rows, find_header, first_row
 from tokenmill.sources.files import File
-from tokenmill.sources.source import Source
-from tokenmill.sources.streams import Item, lines, too_large
+from tokenmill.sources.streams import Item, Stream, lines, too_large
 
 _LOOKAHEAD = 50  # lines in which the header must start
 _DAMAGE_LINES = 100_000  # in which the end of a cell with broken quotes is looked for
@@ -50,12 +50,18 @@ class _Lines:
         return self
 
 
-def read_csv(
-    stream: IO[str], file: File, source: Source, wanted: Collection[str], notes: Counter[str]
-) -> Iterator[Item]:
+def has_a_record_a_line(file: File, source: Source) -> bool:
+    return False  # a quoted cell may hold line breaks
+
+
+def read(stream: Stream) -> Iterator[Item]:
+    file = stream.file
+    source = stream.source
+    wanted = stream.wanted
+    notes = stream.notes
     limit = source.max_record_bytes
     csv.field_size_limit(max(limit, csv.field_size_limit()))
-    text = (_OVER + "\n" if line is None else line for line in lines(stream, limit))
+    text = (_OVER + "\n" if line is None else line for line in lines(stream.text(), limit))
     head = list(islice(text, _LOOKAHEAD))
     usual = list("\t,;|" if file.format == "tsv" else ",;\t|")
     delimiters = [source.delimiter] if source.delimiter else usual

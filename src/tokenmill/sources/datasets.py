@@ -10,9 +10,9 @@ from typing import Any
 from tokenmill import fs
 from tokenmill.errors import TokenmillError, did_you_mean, import_extra
 from tokenmill.fs import web
+from tokenmill.settings.source import Source, paths_of
 from tokenmill.sources.files import File, file_of, split_extension
 from tokenmill.sources.reader import count_records
-from tokenmill.sources.source import Source, paths_of
 
 
 @contextmanager

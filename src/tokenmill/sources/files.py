@@ -1,21 +1,18 @@
 """An input file, and the format that its name claims."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
-from tokenmill.sources.source import FORMATS
+from tokenmill.settings.formats import INPUT_FORMAT_NAMES, INPUT_FORMATS
 
 _COMPRESSIONS = {
     "gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bzip2", "xz": "xz",
 }  # fmt: skip
-_FORMATS = {
-    "jsonl": "json", "ndjson": "json", "jsonlines": "json", "json": "json",
-    "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow", "ipc": "arrow",
-    "csv": "csv", "tsv": "tsv", "tab": "tsv",
-    "txt": "text", "text": "text", "md": "text", "markdown": "text", "rst": "text",
-}  # fmt: skip
+_BY_EXTENSION = {
+    extension: name for name, each in INPUT_FORMATS.items() for extension in each.extensions
+}
 
 
 class File(NamedTuple):
@@ -32,6 +29,15 @@ class File(NamedTuple):
     rows: tuple[int, int] | None = None
     """Which of its records are wanted, when a dataset's split is sliced."""
 
+    @property
+    def is_table(self) -> bool:
+        return INPUT_FORMATS[self.format].is_table
+
+    @property
+    def reader(self) -> Any:
+        """The module that reads its format."""
+        return INPUT_FORMATS[self.format].reader
+
 
 def split_extension(path: str) -> tuple[str | None, str | None]:
     """The format and compression that a name claims."""
@@ -43,7 +49,7 @@ def _claims(extensions: str) -> tuple[str | None, str | None]:
     words = extensions.lower().split(".")
     compression = _COMPRESSIONS.get(words[-1]) if words else None
     words = words[:-1] if compression else words
-    return _FORMATS.get(words[-1]) if words else None, compression
+    return _BY_EXTENSION.get(words[-1]) if words else None, compression
 
 
 def file_of(entry: fs.Entry, relative: str, forced: str | None) -> File:
@@ -51,13 +57,13 @@ def file_of(entry: fs.Entry, relative: str, forced: str | None) -> File:
     name = fs.printable(fs.redact_url(entry.path))
     if entry.problem:
         raise fs.StorageError(f"Cannot read {name}: {entry.problem}.")
-    format_ = _FORMATS.get(forced, forced) if forced else claimed
+    format_ = INPUT_FORMAT_NAMES[forced] if forced else claimed
     if format_ is None:
         if name.lower().endswith((".yaml", ".yml")):
             raise TokenmillError(f"Cannot read {name}. A recipe is a .toml file.")
         raise TokenmillError(
             f"Cannot tell the format of {name} from its name. "
-            f"Pass --input-format with one of {', '.join(FORMATS)}."
+            f"Pass --input-format with one of {', '.join(INPUT_FORMAT_NAMES)}."
         )
     if format_ == "parquet" and compression and fs.read(entry.path, 0, 4) == b"PAR1":
         compression = None  # pandas' habit: x.parquet.gzip names the codec inside

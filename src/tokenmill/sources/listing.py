@@ -10,8 +10,9 @@ from typing import NamedTuple
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.fs import EXPORTED, Entry, some_of
+from tokenmill.settings.formats import INPUT_FORMAT_NAMES
+from tokenmill.settings.source import Source, paths_of
 from tokenmill.sources.files import File, file_of, split_extension
-from tokenmill.sources.source import FORMATS, Source, paths_of
 
 log = logging.getLogger("tokenmill")
 
@@ -140,8 +141,9 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
         data = _of_known_formats([name for name in readable if name not in metadata], forced)
     if not data:
         raise TokenmillError(
-            f"Input {fs.redact_url(path)} holds no file of a known format ({', '.join(FORMATS)}). "
-            "To read files whatever their names, pass --input-format."
+            f"Input {fs.redact_url(path)} holds no file of a known format "
+            f"({', '.join(INPUT_FORMAT_NAMES)}). To read files whatever their names, pass "
+            "--input-format."
         )
     if doubtful := sorted(set(visible) - data - metadata):
         log.warning(

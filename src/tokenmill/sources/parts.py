@@ -9,9 +9,8 @@ from typing import NamedTuple
 import xxhash
 
 from tokenmill import fs
+from tokenmill.settings.source import Source
 from tokenmill.sources.files import File
-from tokenmill.sources.sniffing import is_json_lines
-from tokenmill.sources.source import Source
 
 _SMALL_FILE = 1 << 20
 _FEW_FILES = 32  # up to this many small files get a part each
@@ -33,7 +32,7 @@ class Piece(NamedTuple):
 
     @property
     def is_byte_range(self) -> bool:
-        return self.stop is not None and self.file.format not in ("parquet", "arrow")
+        return self.stop is not None and not self.file.is_table
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +85,7 @@ def _pieces(file: File, source: Source) -> Iterator[Piece]:
     count = _count(file.size, source)
     if file.compression or count == 1:
         yield whole
-    elif file.format in ("parquet", "arrow"):
+    elif file.is_table:
         yield from list(_row_ranges(file, source)) or [whole]
     elif _has_a_record_a_line(file, source):
         bounds = [file.size * i // count for i in range(count + 1)]
@@ -98,14 +97,11 @@ def _pieces(file: File, source: Source) -> Iterator[Piece]:
 def _has_a_record_a_line(file: File, source: Source) -> bool:
     if source.encoding != "utf-8" or file.rows:
         return False
-    if file.format == "json":
-        return is_json_lines(file, source)
-    return file.format == "text" and source.split_on == "line"
+    return bool(file.reader.has_a_record_a_line(file, source))
 
 
 def _row_ranges(file: File, source: Source) -> Iterator[Piece]:
-    from tokenmill.sources import tables
-
+    tables = file.reader
     if file.format == "arrow" and fs.is_url(file.url):
         return  # finding its batches would download it
     try:

@@ -1,20 +1,26 @@
-"""From a part to its records."""
+"""From a part to its records.
+
+`settings/formats.py` names the module that reads each format. That of a stream offers:
+
+    read(stream)                       yields (line, record), and returns a range's number of lines
+    has_a_record_a_line(file, source)  whether the file may be divided at any line's start
+
+That of a table offers `groups`, `read_table` and `DAMAGE`, as `tables.py` does.
+"""
 
 import io
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO, Any
+from typing import Any
 
 from tokenmill import fs
 from tokenmill.errors import BadRecord
-from tokenmill.sources import json_files, streams, text_files
-from tokenmill.sources.csv_files import read_csv
+from tokenmill.settings.source import Source
+from tokenmill.sources import streams
 from tokenmill.sources.files import File
 from tokenmill.sources.parts import Part, Piece
-from tokenmill.sources.sniffing import is_json_lines
-from tokenmill.sources.source import Source
 from tokenmill.sources.streams import Item
 
 _SMALL_TEXT = 1 << 16  # bytes
@@ -74,7 +80,7 @@ class PartReader:
     def _items(self, piece: Piece) -> Iterable[Item]:
         file = piece.file
         source = self._source
-        if file.format in ("parquet", "arrow"):
+        if file.is_table:
             return self._table(piece)
         is_one_text = file.format == "text" and not (source.split_on or source.separator)
         is_small = file.size <= min(_SMALL_TEXT, source.max_record_bytes) and not file.compression
@@ -85,8 +91,7 @@ class PartReader:
         return [(1, streams.as_text(io.BytesIO(data), source.encoding).read())]
 
     def _table(self, piece: Piece) -> Iterator[Item]:
-        from tokenmill.sources import tables
-
+        tables = piece.file.reader
         start, stop = (piece.start, piece.stop) if piece.stop else piece.file.rows or (0, None)
         columns = None if self._wanted.everything else self._wanted.names
         limit = self._source.max_record_bytes
@@ -120,50 +125,29 @@ class PartReader:
 
     def _parse(self, file: File, start: int, stop: int | None) -> Iterator[Item]:
         source = self._source
-        limit = self._source.max_record_bytes
-        by_line = stop is not None or (file.format == "json" and is_json_lines(file, source))
         self._raw = streams.Raw(file, start, stop)
-        with streams.decompressed(self._raw, file) as stream:
+        with streams.decompressed(self._raw, file) as data:
             if start == 0:
-                streams.check_start(stream.peek(64)[:64], file, source.encoding)  # type: ignore[attr-defined]
-            if file.format == "json" and by_line and source.encoding == "utf-8":
-                self.lines = yield from json_files.read_json_lines(stream, limit)
-            else:
-                text = streams.as_text(stream, source.encoding, at_start=start == 0)
-                self.lines = (yield from self._parse_text(text, file, by_line)) or 0
-
-    def _parse_text(
-        self, text: IO[str], file: File, by_line: bool
-    ) -> Generator[Item, None, int | None]:
-        source = self._source
-        limit = self._source.max_record_bytes
-        if file.format == "json":
-            yield from (json_files.read_json_lines if by_line else json_files.read_json_values)(
-                text, limit
+                streams.check_start(data.peek(64)[:64], file, source.encoding)  # type: ignore[attr-defined]
+            stream = streams.Stream(
+                data,
+                file,
+                source,
+                is_range=stop is not None,
+                is_at_start=start == 0,
+                wanted=self._wanted.names,
+                notes=self.notes,
             )
-        elif file.format != "text":
-            yield from read_csv(text, file, source, self._wanted.names, self.notes)
-        elif source.split_on == "line":
-            return (yield from text_files.read_lines(text, limit))
-        elif source.split_on == "paragraph":
-            yield from text_files.read_paragraphs(text, limit)
-        elif source.separator:
-            yield from text_files.read_separated(text, source.separator, limit)
-        elif file.size > limit and not file.compression:
-            yield 1, streams.too_large(limit, text_files.SPLIT_ADVICE)
-        else:
-            yield from text_files.read_whole(text, limit)
-        return None
+            self.lines = (yield from file.reader.read(stream)) or 0
 
 
 def place_in(file: File, line: int) -> str:
-    return f"{file.name}, {'row' if file.format in ('parquet', 'arrow') else 'line'} {line}"
+    return f"{file.name}, {'row' if file.is_table else 'line'} {line}"
 
 
 def count_records(file: File, source: Source) -> int:
-    if file.format in ("parquet", "arrow"):
-        from tokenmill.sources import tables
-
+    if file.is_table:
+        tables = file.reader
         try:
             return sum(group.rows for group in tables.groups(file))
         except tables.DAMAGE as error:

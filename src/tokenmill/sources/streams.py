@@ -7,12 +7,14 @@ import io
 import lzma
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, AnyStr
+from typing import IO, Any, AnyStr, NamedTuple
 
 from tokenmill import fs
 from tokenmill.errors import UNDECODABLE, BadRecord, TokenmillError
+from tokenmill.settings.source import Source
 from tokenmill.sources.files import File
 
 if sys.version_info >= (3, 14):
@@ -183,6 +185,24 @@ def as_text(stream: IO[bytes], encoding: str, at_start: bool = True) -> IO[str]:
     """Without a BOM, and with CRLF read as a newline."""
     codec = "utf-8-sig" if encoding == "utf-8" and at_start else encoding
     return io.TextIOWrapper(stream, codec, errors="tokenmill")
+
+
+class Stream(NamedTuple):
+    """What a format's `read` is given."""
+
+    data: IO[bytes]
+    """Decompressed."""
+    file: File
+    source: Source
+    is_range: bool
+    """Whether it is some of the file's lines, and not all."""
+    is_at_start: bool
+    wanted: Collection[str]
+    """The fields that will be used."""
+    notes: Counter[str]
+
+    def text(self) -> IO[str]:
+        return as_text(self.data, self.source.encoding, self.is_at_start)
 
 
 def too_large(limit: int, advice: str = "") -> BadRecord:

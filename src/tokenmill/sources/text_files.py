@@ -3,10 +3,33 @@
 from collections.abc import Generator, Iterator
 from typing import IO
 
-from tokenmill.sources.streams import Item, lines, too_large
+from tokenmill.settings.source import Source
+from tokenmill.sources.files import File
+from tokenmill.sources.streams import Item, Stream, lines, too_large
 
 SPLIT_ADVICE = "Split the file with --split-on or --separator, or: "
 _BLOCK = 1 << 20
+
+
+def read(stream: Stream) -> Generator[Item, None, int | None]:
+    source = stream.source
+    limit = source.max_record_bytes
+    text = stream.text()
+    if source.split_on == "line":
+        return (yield from read_lines(text, limit))
+    if source.split_on == "paragraph":
+        yield from read_paragraphs(text, limit)
+    elif source.separator:
+        yield from read_separated(text, source.separator, limit)
+    elif stream.file.size > limit and not stream.file.compression:
+        yield 1, too_large(limit, SPLIT_ADVICE)
+    else:
+        yield from read_whole(text, limit)
+    return None
+
+
+def has_a_record_a_line(file: File, source: Source) -> bool:
+    return source.split_on == "line"
 
 
 def read_whole(stream: IO[str], limit: int) -> Iterator[Item]:

@@ -1,10 +1,12 @@
 """The manifest, written last. docs/format.md describes every key."""
 
+from collections.abc import Iterable
 from typing import Any, NotRequired, TypedDict
 
 import orjson
 
 from tokenmill import fs
+from tokenmill.accounts import Account
 from tokenmill.errors import TokenmillError
 from tokenmill.gc_pause import gc_paused
 
@@ -153,3 +155,22 @@ def damage_in(content: Any, kind: type) -> str | None:
     if any(part["source"] not in sources for part in content.get("parts", ())):
         return "a part is of a source that it does not list"
     return None
+
+
+def counts_of(parts: Iterable[PartInfo]) -> Account:
+    account = Account()
+    for part in parts:
+        account.bytes += part["size"]
+        account.records += part["records"]
+        if part["left_out"] or part["notes"]:
+            account.left_out.update(part["left_out"])
+            account.notes.update(part["notes"])
+        account.add_problems(part["files"], part["lines_before"], part["problems"])
+        all_if_none = () if part["records"] else range(len(part["files"]))
+        account.add_files(part["files"], part.get("empty_files", all_if_none))
+        for shard in part["shards"]:
+            account.documents += shard["documents"]
+            account.chats += shard["chats"]
+            account.tokens += shard["tokens"]
+            account.trained += shard["trained"]
+    return account

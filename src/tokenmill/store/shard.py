@@ -28,7 +28,6 @@ TABLE = np.dtype(
     ]
 )
 Table = NDArray[np.void]
-SHARD_TOKENS = 1 << 26
 _SHARD_DOCUMENTS = 1 << 20  # their table is held in memory until the shard ends
 
 

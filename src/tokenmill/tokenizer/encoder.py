@@ -17,7 +17,6 @@ from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
 from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Encoded, Ints, Mask, Text, Tokens, clip_spans, offsets_of
 
-ENGINES = ("auto", "reference")
 FAST_ENGINES: list[Callable[[TokenizerSpec, Mapping[str, int]], FastEngine]] = [bpe.load]
 LONG = 1 << 19  # characters; a longer text is encoded in windows
 

@@ -11,13 +11,13 @@ from typing import Any
 import orjson
 
 from tokenmill import fs
+from tokenmill.accounts import Account
 from tokenmill.building.inputs import Batches, Ledger, plan
 from tokenmill.errors import TokenmillError, utf8_of
 from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Conversation, content_of
+from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
-from tokenmill.sources.source import Source
-from tokenmill.store.accounts import Account
 from tokenmill.workers.progress import showing_progress
 
 _PIECE = 4096  # bytes; sentencepiece skips a line of more than 4,192

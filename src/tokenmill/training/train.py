@@ -2,18 +2,18 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
 from typing import Any
 
 import xxhash
 
-from tokenmill import fs
-from tokenmill.building.options import resolve
+from tokenmill import accounts, fs
 from tokenmill.building.renderer import NO_DATE
-from tokenmill.errors import TokenmillError, check_at_least, check_choice
-from tokenmill.sources.source import Inputs, flag
-from tokenmill.store import accounts
+from tokenmill.errors import TokenmillError
+from tokenmill.settings.inputs import Inputs
+from tokenmill.settings.recipe import resolve
+from tokenmill.settings.setting import flag, only, settings_in, with_parameters_of
+from tokenmill.settings.training import TrainingCall, TrainingSettings
 from tokenmill.tokenizer.load import load_tokenizer
 from tokenmill.tokenizer.spec import JSON_FILE, TokenizerSpec
 from tokenmill.tokenizer.tokenizer import Tokenizer
@@ -28,20 +28,7 @@ _HELD_OUT_BYTES = 250_000
 _HOLD_OUT_FROM = 100_000  # less text than this is all trained on
 
 
-@dataclass(frozen=True)
-class TrainingRequest:
-    kind: str = "wordpiece"
-    size: int | None = None
-    special_tokens: Sequence[str] = ()
-    min_frequency: int | None = None
-    lowercase: bool | None = None
-    add_prefix_space: bool | None = None
-    chat_template: str | os.PathLike[str] | None = None
-    sample_bytes: int | None = None
-    seed: int = 0
-    retrain: bool = False
-
-
+@with_parameters_of(TrainingCall)
 def train_tokenizer(
     sources: Inputs,
     output: str | os.PathLike[str],
@@ -53,37 +40,33 @@ def train_tokenizer(
 ) -> Tokenizer:
     """Train a tokenizer into the folder `output`, or into one file if it ends in `.json`.
 
-    `options` are `special_tokens`, `min_frequency`, `lowercase`, `add_prefix_space`,
-    `chat_template`, `sample_bytes`, `seed`, `retrain`, and the fields of a `Source`.
+    It reads whatever `build` reads, and takes the settings of a `Source` too.
+
+        tokenizer = tokenmill.train_tokenizer("books/", "tok", kind="bpe", size=32_000)
     """
-    run_training(sources, output, options | {"kind": kind, "size": size}, progress)
+    run_training(sources, options | {"output": output, "kind": kind, "size": size}, progress)
     return load_tokenizer(output)
 
 
-def run_training(
-    inputs: Inputs, path: str | os.PathLike[str], given: Mapping[str, Any], progress: bool | str
-) -> dict[str, Any]:
+def run_training(inputs: Inputs, given: Mapping[str, Any], progress: bool | str) -> dict[str, Any]:
     """Returns the summary."""
-    own = {field.name for field in fields(TrainingRequest)}
-    request = TrainingRequest(**{key: value for key, value in given.items() if key in own})
-    sources, _ = resolve(
-        inputs, {key: value for key, value in given.items() if key not in own}, also=own
-    )
-    check_choice("--kind", request.kind.lower(), KINDS)
-    kind = KINDS[request.kind.lower()]
+    own = settings_in(TrainingSettings)
+    request = TrainingSettings(**only(TrainingSettings, given))
+    others = {key: value for key, value in given.items() if key not in own}
+    sources, _ = resolve(inputs, others, also=own)
+    kind = KINDS[request.kind]
     named: dict[str, Any] = dict(kind.named)
     if request.chat_template is not None:
         from tokenmill.chat.templates import read_template
 
         named["chat_template"] = read_template(request.chat_template)
     settings = _settings(request, kind, named)
-    output = Output(fs.location(path))
+    output = Output(fs.location(request.output))
     if output.is_file and request.chat_template is not None:
         raise TokenmillError(
             "One .json file cannot hold a chat template. Make the output a folder."
         )
     budget = kind.sample_bytes if request.sample_bytes is None else request.sample_bytes
-    check_at_least("--sample-bytes", budget, 1)
 
     sample = draw(
         sources, budget, request.seed, progress, output.path, skip_output=bool(output.record)
@@ -91,7 +74,7 @@ def run_training(
     if not sample.pieces:
         raise TokenmillError(accounts.explain_nothing(sample.account))
     accounts.log_warnings(sample.account)
-    digest = xxhash.xxh3_128(repr((request.kind.lower(), settings, named)).encode())
+    digest = xxhash.xxh3_128(repr((request.kind, settings, named)).encode())
     training, held_out = _split(sample)
     for piece in training:
         digest.update(piece)
@@ -107,7 +90,7 @@ def run_training(
     used = sum(map(len, training))
     log.info(
         "Training %s with %s entries on %.1f MB",
-        request.kind.lower(),
+        request.kind,
         f"{settings.size:,}",
         used / 1e6,
     )
@@ -117,7 +100,7 @@ def run_training(
     tokens = sum(len(tokenizer.encode(piece.decode())) for piece in judged)
     record = {
         "key": digest.hexdigest(),
-        "kind": request.kind.lower(),
+        "kind": request.kind,
         "size": tokenizer.vocab_size,
         "named": kind.named,
         "trained_bytes": used,
@@ -128,16 +111,14 @@ def run_training(
     return record | read | {"reused": False}
 
 
-def _settings(request: TrainingRequest, kind: Kind, named: Mapping[str, Any]) -> Settings:
+def _settings(request: TrainingSettings, kind: Kind, named: Mapping[str, Any]) -> Settings:
     for option in ("min_frequency", "lowercase", "add_prefix_space"):
         if getattr(request, option) and option not in kind.options:
             name = "--uncased" if option == "lowercase" else flag(option)
-            raise TokenmillError(f"{name} does not apply to the kind {request.kind.lower()}.")
+            raise TokenmillError(f"{name} does not apply to the kind {request.kind}.")
     size = kind.size if request.size is None else request.size
-    check_at_least("--size", size, 1)
     if size > MAX_SIZE:
         raise TokenmillError(f"--size can be at most {MAX_SIZE:,}.")
-    check_at_least("--min-frequency", request.min_frequency or 0, 0)
     asked = (
         [request.special_tokens]
         if isinstance(request.special_tokens, str)

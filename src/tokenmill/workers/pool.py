@@ -14,9 +14,9 @@ from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 
-from tokenmill.building.fingerprint import unpicklable
 from tokenmill.building.inputs import Advance
 from tokenmill.errors import RemoteError
+from tokenmill.settings.fingerprint import unpicklable
 from tokenmill.sources.parts import Part
 
 log = logging.getLogger("tokenmill")

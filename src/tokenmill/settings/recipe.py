@@ -2,15 +2,36 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
-from tokenmill.sources.source import KEYS, Inputs, check_keys, flag
+from tokenmill.settings.build import BuildSettings
+from tokenmill.settings.checks import check_keys
+from tokenmill.settings.export import ExportSettings
+from tokenmill.settings.inputs import Inputs, as_sources
+from tokenmill.settings.setting import flag, only, settings_in
+from tokenmill.settings.source import KEYS, Source
 
 Options = dict[str, Any]
-_FOR_EXPORT = {"unique", "validation", "shuffle", "seed", "where", "tokens", "seq_len", "packing"}
+_BUILD_KEYS = [*settings_in(BuildSettings), *settings_in(Source)]
+_TOP_LEVEL_KEYS = ["sources", *(key for key in _BUILD_KEYS if key != "name")]
+
+
+def resolve(
+    inputs: Inputs, given: Mapping[str, Any], also: Iterable[str] = ()
+) -> tuple[list[Source], BuildSettings]:
+    """Arguments win over a recipe's top level, and a source's own keys over both.
+
+    `also` are the caller's own options, to suggest for a misspelt one.
+    """
+    given = {key: value for key, value in given.items() if value is not None}
+    check_keys(given, [*_BUILD_KEYS, *also], "the options")
+    if path := recipe_in(inputs):
+        inputs, written = read_recipe(path)
+        given = written | given
+    return as_sources(inputs, only(Source, given)), BuildSettings(**only(BuildSettings, given))
 
 
 def recipe_in(inputs: Inputs) -> str | None:
@@ -25,18 +46,18 @@ def recipe_in(inputs: Inputs) -> str | None:
     return fs.location(recipes[0]) if recipes else None
 
 
-def read_recipe(path: str, build_keys: tuple[str, ...]) -> tuple[list[Options], Options]:
+def read_recipe(path: str) -> tuple[list[Options], Options]:
     """The sources and the top-level options, with paths taken as relative to the recipe."""
     try:
         options = _spelled(tomllib.loads(fs.read(path).decode("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TokenmillError(f"{fs.redact_url(path)} is not valid TOML: {error}.") from None
-    for key in _FOR_EXPORT & options.keys():
+    if misplaced := [key for key in only(ExportSettings, options) if key not in _TOP_LEVEL_KEYS]:
         raise TokenmillError(
-            f"{key!r} in {fs.redact_url(path)} is not a setting of the build. Pass {flag(key)} to "
-            "`tokenmill export`."
+            f"{misplaced[0]!r} in {fs.redact_url(path)} is not a setting of the build. Pass "
+            f"{flag(misplaced[0])} to `tokenmill export`."
         )
-    check_keys(options, ("sources", *build_keys, *KEYS[2:]), fs.redact_url(path))
+    check_keys(options, _TOP_LEVEL_KEYS, fs.redact_url(path))
     sources = options.pop("sources", None)
     if (
         not sources

@@ -1,13 +1,26 @@
-"""Looking at a file's start, to tell how its records are laid out."""
+"""Whether a JSON file has a record a line or is laid out freely, which its start tells."""
 
 import codecs
+from collections.abc import Generator
 
+from tokenmill.settings.source import Source
 from tokenmill.sources import json_files, streams
 from tokenmill.sources.files import File
-from tokenmill.sources.source import Source
 
 
-def is_json_lines(file: File, source: Source) -> bool:
+def read(stream: streams.Stream) -> Generator[streams.Item, None, int | None]:
+    source = stream.source
+    limit = source.max_record_bytes
+    if not (stream.is_range or has_a_record_a_line(stream.file, source)):
+        yield from json_files.read_json_values(stream.text(), limit)
+    elif source.encoding == "utf-8":
+        return (yield from json_files.read_json_lines(stream.data, limit))
+    else:
+        yield from json_files.read_json_lines(stream.text(), limit)
+    return None
+
+
+def has_a_record_a_line(file: File, source: Source) -> bool:
     decode = codecs.getincrementaldecoder(source.encoding)("replace").decode
     with streams.decompressed(streams.Raw(file), file, buffer_size=1 << 16) as stream:
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tokenmill.fs import some_of
-from tokenmill.store.manifest import PartInfo
 
 REASONS = {
     "empty": "empty",
@@ -112,25 +111,6 @@ class Account:
         for file, line, message in problems[: _PROBLEMS_SHOWN - len(self.problems)]:
             if not any(shown.endswith(message) for shown in self.problems):
                 self.problems.append(f"{files[file]}:{lines_before + line}: {message}")
-
-
-def of_parts(parts: Iterable[PartInfo]) -> Account:
-    account = Account()
-    for part in parts:
-        account.bytes += part["size"]
-        account.records += part["records"]
-        if part["left_out"] or part["notes"]:
-            account.left_out.update(part["left_out"])
-            account.notes.update(part["notes"])
-        account.add_problems(part["files"], part["lines_before"], part["problems"])
-        all_if_none = () if part["records"] else range(len(part["files"]))
-        account.add_files(part["files"], part.get("empty_files", all_if_none))
-        for shard in part["shards"]:
-            account.documents += shard["documents"]
-            account.chats += shard["chats"]
-            account.tokens += shard["tokens"]
-            account.trained += shard["trained"]
-    return account
 
 
 def reasons(left_out: Counter[str]) -> str:

@@ -1,0 +1,66 @@
+"""Flags, made from the settings' declarations."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tokenmill.settings.commands import title_of
+from tokenmill.settings.setting import Declared, settings_in
+
+
+def add_flags(parser: argparse.ArgumentParser, groups: Sequence[type]) -> list[str]:
+    """Returns their spellings."""
+    sections = {
+        title: parser.add_argument_group(title) for title in dict.fromkeys(map(title_of, groups))
+    }
+    spellings: list[str] = []
+    for group in groups:
+        add = sections[title_of(group)].add_argument
+        for declared in settings_in(group).values():
+            if declared.flags:
+                spellings += add(*declared.flags, **_arguments(declared)).option_strings
+            if declared.setting.off_flag:
+                flag, help = declared.setting.off_flag
+                add(flag, dest=declared.name, action="store_false", help=help)
+                spellings.append(flag)
+    return spellings
+
+
+def _arguments(declared: Declared) -> dict[str, Any]:
+    setting = declared.setting
+    help = declared.description
+    if declared.default_in_words:
+        help += f" (default: {declared.default_in_words})"
+    arguments: dict[str, Any] = {"dest": declared.name, "help": help.replace("%", "%%")}
+    if declared.is_switch:
+        action = argparse.BooleanOptionalAction if declared.has_negation else "store_true"
+        return arguments | {"action": action}
+    arguments |= {"metavar": declared.metavar, "required": declared.is_required}
+    if setting.gather:
+        arguments |= {"action": _Gather, "gather": setting.gather}
+    else:
+        arguments["type"] = setting.parse or _parser_of(declared)
+    if setting.choices:
+        arguments["choices"] = setting.choices
+    if setting.repeats:
+        arguments["action"] = "append"
+    return arguments | dict(setting.argparse or {})
+
+
+def _parser_of(declared: Declared) -> Callable[[str], Any]:
+    if declared.setting.choices:
+        return str.lower
+    return next((number for number in (int, float) if number in declared.types), str)
+
+
+class _Gather(argparse.Action):
+    def __init__(self, gather: Callable[[Any, Any], Any], **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._gather = gather
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, flag: str | None = None) -> None:
+        try:
+            value = self._gather(getattr(namespace, self.dest, None), text)
+        except ValueError as error:
+            parser.error(f"{flag} {error}")
+        setattr(namespace, self.dest, value)

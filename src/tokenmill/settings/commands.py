@@ -1,0 +1,99 @@
+"""The settings that only a command has, and the groups that each command offers."""
+
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass
+
+from tokenmill.settings.build import BUILD_GROUPS, TokenizerSettings, WorkerSettings
+from tokenmill.settings.export import EXPORT_GROUPS
+from tokenmill.settings.selection import SELECTION_GROUPS
+from tokenmill.settings.setting import option
+from tokenmill.settings.source_groups import (
+    READING_GROUPS,
+    SOURCE_GROUPS,
+    ChunkSettings,
+    DialectSettings,
+)
+from tokenmill.settings.training import TrainingSettings
+from tokenmill.settings.values import byte_amount
+
+
+@dataclass(frozen=True)
+class Display:
+    """Display"""
+
+    rich: bool | None = option(
+        None, "a progress bar, or plain lines", otherwise="a bar on a terminal"
+    )
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """The corpus"""
+
+    dry_run: bool = option(False, "show the first document and estimate the rest; write nothing")
+
+
+@dataclass(frozen=True)
+class ChunkOutput:
+    """The chunks"""
+
+    output: str = option(
+        MISSING, "a .json, .jsonl or .parquet file", flags=["-o", "--output"], metavar="FILE"
+    )
+    max_tokens: int | None = option(
+        None, "not counting BOS or EOS", flags=["--max-tokens", "--block-size"], otherwise="1024"
+    )
+    details: bool = option(False, "add each chunk's source, span and token count")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The report"""
+
+    html: str | None = option(None, "write the report as one page", metavar="FILE")
+    json: bool = option(False, "print the findings for a script")
+    show: int | None = option(
+        None, "print the first N documents, decoded", argparse={"nargs": "?", "const": 3}
+    )
+    seq_len: Sequence[int] = option(
+        (), "work out packing at this length", metavar="N", parse=int, repeats=True
+    )
+    ctx_len: int | None = option(None, "cut documents into segments of at most N first")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The comparison"""
+
+    on: Sequence[str] = option(
+        MISSING,
+        "each is reported by itself",
+        metavar="INPUT",
+        argparse={"nargs": "+", "action": "extend"},
+    )
+    sample_bytes: int = option(2_000_000, "of each input", parse=byte_amount, otherwise="2MB")
+    json: bool = option(False, "print the figures for a script")
+
+
+COMMANDS: dict[str, Sequence[type]] = {
+    "build": (*BUILD_GROUPS, DryRun, *SOURCE_GROUPS, Display),
+    "inspect": (Inspection, *SELECTION_GROUPS),
+    "verify": (),
+    "export": EXPORT_GROUPS,
+    "chunk": (
+        ChunkOutput,
+        TokenizerSettings,
+        WorkerSettings,
+        ChunkSettings,
+        *READING_GROUPS,
+        Display,
+    ),
+    "tokenizer train": (TrainingSettings, *READING_GROUPS, DialectSettings, Display),
+    "tokenizer compare": (Comparison, *READING_GROUPS, DialectSettings),
+    "tokenizer check": (),
+}
+
+
+def title_of(group: type) -> str:
+    """Its heading in `--help` and in the reference. Groups with one title are shown as one."""
+    return str(group.__doc__)

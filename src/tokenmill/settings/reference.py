@@ -1,0 +1,66 @@
+"""docs/settings.md, made from the declarations: `python -m tokenmill.settings.reference`."""
+
+from collections.abc import Iterator
+
+from tokenmill.settings.commands import COMMANDS, title_of
+from tokenmill.settings.setting import Declared, flag, settings_in
+from tokenmill.settings.source import Source
+
+_HEAD = """# Settings
+
+`make docs` writes this page from the declarations in `src/tokenmill/settings`.
+
+A setting's name is its keyword in Python and its key in a recipe. Its flag is that name with
+dashes, unless another is shown. "Builds again" is what a new value costs a corpus that is there.
+"""
+
+
+def page() -> str:
+    lines = [_HEAD]
+    shown_under: dict[type, str] = {}
+    for command, groups in COMMANDS.items():
+        own = [group for group in groups if group not in shown_under]
+        if not own:
+            continue
+        lines += [f"## {command}", ""]
+        shared = [f"{title_of(g).lower()} (see {shown_under[g]})" for g in groups if g not in own]
+        if shared:
+            lines += [f"It also takes: {'; '.join(dict.fromkeys(shared))}.", ""]
+        for title in dict.fromkeys(map(title_of, own)):
+            titled = [group for group in own if title_of(group) == title]
+            lines += _table(title, [each for g in titled for each in settings_in(g).values()])
+        if command == "build":
+            lines += _table("A source", [settings_in(Source)[key] for key in ("name", "weight")])
+        shown_under |= dict.fromkeys(own, command)
+    return "\n".join(lines)
+
+
+def _table(title: str, settings: list[Declared]) -> Iterator[str]:
+    builds = any(each.setting.changes for each in settings)
+    columns = [title.lower(), "meaning", "default", *(["builds again"] if builds else [])]
+    yield "| " + " | ".join(columns) + " |"
+    yield "|" + "---|" * len(columns)
+    for each in settings:
+        meaning = each.description
+        if each.setting.choices and not each.setting.metavar:
+            meaning += ": " + ", ".join(each.setting.choices)
+        cells = [_names(each), meaning, "required" if each.is_required else each.default_in_words]
+        if builds:
+            cells.append(each.setting.changes.value if each.setting.changes else "")
+        yield "| " + " | ".join(cells) + " |"
+    yield ""
+
+
+def _names(declared: Declared) -> str:
+    if not declared.flags:
+        return f"`{declared.name}` (no flag)"
+    others = [each for each in declared.flags if each != flag(declared.name)]
+    if declared.has_negation:
+        others.append(flag(f"no_{declared.name}"))
+    if declared.setting.off_flag:
+        others.append(declared.setting.off_flag[0])
+    return ", ".join(f"`{name}`" for name in [declared.name, *others])
+
+
+if __name__ == "__main__":
+    print(page(), end="")

@@ -1,0 +1,109 @@
+"""A source: some inputs, and the settings that say how they become documents."""
+
+import codecs
+import inspect
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from tokenmill.errors import TokenmillError, check_choice
+from tokenmill.settings.checks import check_type, check_types, check_values
+from tokenmill.settings.setting import Changes, changed, flag, setting
+from tokenmill.settings.source_groups import SourceSettings
+
+DATASET_ONLY = ("config", "data_dir", "data_files", "revision", "split")
+EXCLUSIVE = (
+    ("split_on", "separator"),
+    ("field", "template"),
+    ("template", "user"),
+    ("field", "user"),
+)
+
+
+@dataclass(frozen=True)
+class Source(SourceSettings):
+    """Inputs that share their settings. Each keyword is also a flag and a recipe key.
+
+    What a source is given wins over what `build` is given for all of them.
+
+        books = tokenmill.Source("books/*.txt", name="books", chunk_tokens=2048)
+        tokenmill.build([books, "web.jsonl"], "corpus", "openai-community/gpt2")
+    """
+
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+    """Files, folders, globs or URLs; or `hf:owner/name` for a Hugging Face dataset."""
+    name: str | None = setting(
+        None,
+        "what the corpus calls it; for a dataset with no `config`, also its config",
+        Changes.NOTHING,
+        flags=(),
+    )
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Self:
+        """Notes which keywords were given, as a value that equals its default does not show it."""
+        source = super().__new__(cls)
+        is_copy = keywords.keys() >= set(KEYS)  # `dataclasses.replace` gives them all
+        given = [] if is_copy else [key for key, value in keywords.items() if value is not None]
+        object.__setattr__(source, "_given", tuple(given))
+        return source
+
+    def __post_init__(self) -> None:
+        check_type("path", self.path, (str, os.PathLike, Sequence))
+        check_types(Source, vars(self))
+        check_values(self, spelling=str)
+        for one, other in EXCLUSIVE:
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise TokenmillError(f"Give {flag(one)} or {flag(other)}, not both.")
+        if (self.user is None) != (self.assistant is None):
+            raise TokenmillError("--user and --assistant go together.")
+        if self.per_turn and self.train_on == "all":
+            raise TokenmillError(
+                "--per-turn trains one turn a document, so it excludes --train-on all."
+            )
+        for role in (self.roles or {}).values():
+            check_choice("A role", role, ("system", "user", "assistant", "tool", "function_call"))
+        if self.separator == "":
+            raise TokenmillError("--separator cannot be empty.")
+        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
+            raise TokenmillError(f"--delimiter must be one character, not {self.delimiter!r}.")
+        if self.weight is not None and not 0 <= self.weight < float("inf"):
+            raise TokenmillError(f"weight must be 0 or more, not {self.weight}.")
+        try:
+            "".encode(self.encoding)
+            object.__setattr__(
+                self, "encoding", codecs.lookup(self.encoding).name.removesuffix("-sig")
+            )
+        except LookupError:
+            raise TokenmillError(f"--encoding {self.encoding!r} is not a text encoding.") from None
+        object.__setattr__(
+            self, "keep", (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
+        )
+
+
+KEYS = tuple(field.name for field in fields(Source))
+# `help()` would otherwise show the parameters of `__new__`.
+Source.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    list(inspect.signature(Source.__init__).parameters.values())[1:]
+)
+
+
+def given_to(source: Source) -> dict[str, Any]:
+    """The settings that its maker chose."""
+    return {key: getattr(source, key) for key in vars(source)["_given"]} | changed(source)
+
+
+def paths_of(source: Source) -> list[str]:
+    given = [source.path] if isinstance(source.path, str | os.PathLike) else source.path
+    return [os.fspath(path) for path in given]
+
+
+def is_dataset(source: Source) -> bool:
+    """Whether `datasets` says which files it has."""
+    return any(map(names_dataset, paths_of(source))) or any(
+        getattr(source, key) for key in DATASET_ONLY
+    )
+
+
+def names_dataset(path: str) -> bool:
+    return path.startswith("hf:") and not path.startswith("hf://")
