@@ -21,7 +21,7 @@ from support import ROOT, files_in, prose, texts_of, unavailable, write_jsonl
 from tokenmill import Corpus, TokenmillError
 from tokenmill.fs import redact_url
 from tokenmill.store.lock import locked
-from tokenmill.workers.pool import Remote
+from tokenmill.workers.pool import RemotePool
 
 
 def test_ray_and_s3_in_a_network_of_their_own():
@@ -65,14 +65,14 @@ def test_shares_and_a_last_plain_run_equal_one_build(first, cli, bpe, tmp_path):
 
 
 def test_tasks_in_flight_are_bounded():
-    class Slow(Remote):
+    class Slow(RemotePool):
         workers, held, most = 50, 0, 0
 
-        def submit_part(self, part):
+        def submit_item(self, item):
             self.held += 1
             self.most = max(self.most, self.held)
             future = Future()
-            future.set_result(part)
+            future.set_result(item)
             return future
 
         def result(self, future):
@@ -84,9 +84,9 @@ def test_tasks_in_flight_are_bounded():
         def reported(self, finished):
             return 0
 
-    executor = Slow()
-    assert sorted(executor.map(range(100_000), lambda _: None)) == [(i, i) for i in range(100_000)]
-    assert executor.most == 101
+    pool = Slow()
+    assert sorted(pool.map(range(100_000), lambda _: None)) == [(i, i) for i in range(100_000)]
+    assert pool.most == 101
 
 
 def test_any_fsspec_url(bpe):
@@ -137,10 +137,10 @@ def test_a_dry_run_estimates_and_writes_nothing(name, cli, bpe, tmp_path):
 
 
 def test_ctrl_c_waits_until_the_pool_is_out_of_its_locks():
-    class Interrupted(Remote):
+    class Interrupted(RemotePool):
         workers, submitted = 1, 0
 
-        def submit_part(self, part):
+        def submit_item(self, item):
             signal.raise_signal(signal.SIGINT)
             self.submitted += 1
             return Future()
@@ -150,10 +150,10 @@ def test_ctrl_c_waits_until_the_pool_is_out_of_its_locks():
         def reported(self, finished):
             return 0
 
-    executor, before = Interrupted(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    pool, before = Interrupted(), signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            next(executor.map(range(9), lambda _: None))
+            next(pool.map(range(9), lambda _: None))
     finally:
         signal.signal(signal.SIGINT, before)
-    assert executor.submitted == executor.in_flight()
+    assert pool.submitted == pool.in_flight()

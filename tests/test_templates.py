@@ -19,6 +19,7 @@ from tokenmill.building.renderer import Renderer
 from tokenmill.chat.format import ChatFormat
 from tokenmill.chat.sandbox import SandboxedTemplate
 from tokenmill.errors import LeftOut
+from tokenmill.records.content import ContentReader
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
 
@@ -185,6 +186,9 @@ class Subject:
         )
         self.encoder = Encoder(tokenizer)
 
+    def render(self, record, notes):
+        return self.renderer.render(*ContentReader(tokenmill.Source("-")).of(record), notes)
+
     def rendering(self, messages, tools, prompt=False):
         try:
             return self.theirs.apply_chat_template(
@@ -196,7 +200,7 @@ class Subject:
     def check(self, case, messages):
         tools, notes = TOOLS if "tool" in case else None, Counter()
         record = {"messages": messages, "tools": tools}
-        (text,) = self.renderer.render(record, notes).texts
+        (text,) = self.render(record, notes).texts
         string, spans = text.string, text.trained
         printed = (
             string.removesuffix(re.findall(MARKER + "|<eos>", string)[-1])
@@ -207,7 +211,7 @@ class Subject:
         assert form, f"the text is not transformers': {printed!r}"
         with mock.patch.object(ChatFormat, "_by_skeleton", return_value=None):
             slow_notes = Counter()
-            assert self.renderer.render(record, slow_notes).texts == [text] and slow_notes == notes
+            assert self.render(record, slow_notes).texts == [text] and slow_notes == notes
         assert "None" not in string.partition("Us1")[2]
 
         ((ids, mask),) = self.encoder.encode([text])
@@ -268,5 +272,5 @@ def test_rendering_takes_two_passes_however_many_turns(bpe_json, monkeypatch):
     monkeypatch.setattr(
         SandboxedTemplate, "render", lambda *arguments: passes.append(1) or render(*arguments)
     )
-    (text,) = subject.renderer.render({"messages": CASES["plain"] * 200}, Counter()).texts
+    (text,) = subject.render({"messages": CASES["plain"] * 200}, Counter()).texts
     assert (len(passes), len(text.trained)) == (2, 400)

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 
 import tokenmill
 from tokenmill.building.job import Job
-from tokenmill.workers.ray import RayExecutor
+from tokenmill.workers.ray import RayPool
 
 PARTS, PART_BYTES = 100_000, 100_000_000
 out, tokenizer = sys.argv[1:]
@@ -21,7 +21,7 @@ with open(f"{out}/huge.jsonl", "w") as huge:
 
 
 def run(job, part, advance):
-    key = job.key(part)
+    key = job.keys.of(part)
     shard = {
         "name": f"{key}-0.bin",
         "size": 51_000_000,
@@ -53,14 +53,14 @@ def remote(*arguments, function):
     return types.SimpleNamespace(future=lambda: future)
 
 
-def submit(self, *arguments, real=RayExecutor.submit):
+def submit(self, *arguments, real=RayPool.submit):
     global most
     most = max(most, len(self._pending) + 1)
     return real(self, *arguments)
 
 
 most, facts = 0, []
-Job.run, RayExecutor.submit = run, submit
+Job.run, RayPool.submit = run, submit
 Job.prepare = lambda job, real=Job.prepare: (facts or facts.append(real(job)) or facts)[0]
 sys.modules["ray"] = types.SimpleNamespace(
     is_initialized=lambda: True,

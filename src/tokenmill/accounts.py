@@ -81,8 +81,29 @@ _PROBLEMS_SHOWN = 5
 
 
 @dataclass
-class Account:
-    """`records` = those used + the sum of `left_out`."""
+class PartCounts:
+    """One part's records. `records` = those used + the sum of `left_out`."""
+
+    files: list[str]
+    bytes: int
+    starts_at: tuple[str, int] | None = None
+    """The file and offset at which a range of bytes starts. Likewise `ends_at`."""
+    ends_at: tuple[str, int] | None = None
+    lines: int = 0
+    """Of a range of bytes."""
+    records: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    notes: Counter[str] = field(default_factory=Counter)
+    """Things that left nothing out."""
+    problems: list[tuple[int, int, str]] = field(default_factory=list)
+    """The first record left out for each reason: index of the file, line, message."""
+    empty_files: list[int] = field(default_factory=list)
+    """The indices of the files in which it found no record."""
+
+
+@dataclass
+class RecordCounts:
+    """The sum over many parts, and the documents that they gave."""
 
     bytes: int = 0
     records: int = 0
@@ -94,6 +115,22 @@ class Account:
     notes: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
     _gave_records: dict[str, bool] = field(default_factory=dict)
+    _lines: int = 0
+    _ended_at: tuple[str, int] | None = None
+
+    def add(self, part: PartCounts) -> int:
+        """Parts come in order. Returns how many lines of its file came before this one."""
+        follows = part.starts_at is not None and part.starts_at == self._ended_at
+        lines_before = self._lines if follows else 0
+        self._lines = lines_before + part.lines
+        self._ended_at = part.ends_at
+        self.bytes += part.bytes
+        self.records += part.records
+        self.left_out += part.left_out
+        self.notes += part.notes
+        self.add_problems(part.files, lines_before, part.problems)
+        self.add_files(part.files, part.empty_files)
+        return lines_before
 
     @property
     def empty_files(self) -> list[str]:
@@ -117,28 +154,28 @@ def reasons(left_out: Counter[str]) -> str:
     return "; ".join(f"{n:,} {REASONS.get(reason, reason)}" for reason, n in left_out.most_common())
 
 
-def warnings(account: Account) -> list[str]:
-    found = [f"{n:,} {NOTES[note]}." for note, n in account.notes.items() if note in WARNINGS]
-    if account.left_out.keys() - {"empty"}:
-        share = f"{account.left_out.total():,} of {account.records:,}"
-        found.append(f"{share} records were left out: {reasons(account.left_out)}.")
-    if empty := account.empty_files:
+def warnings(counts: RecordCounts) -> list[str]:
+    found = [f"{n:,} {NOTES[note]}." for note, n in counts.notes.items() if note in WARNINGS]
+    if counts.left_out.keys() - {"empty"}:
+        share = f"{counts.left_out.total():,} of {counts.records:,}"
+        found.append(f"{share} records were left out: {reasons(counts.left_out)}.")
+    if empty := counts.empty_files:
         found.insert(0, f"{len(empty):,} file(s) gave no record: {some_of(empty)}")
-    found += [f"For example, {problem.rstrip('.')}." for problem in account.problems]
-    return [*found, _FOR_TOOLS] if account.left_out["tool_calls_unsupported"] else found
+    found += [f"For example, {problem.rstrip('.')}." for problem in counts.problems]
+    return [*found, _FOR_TOOLS] if counts.left_out["tool_calls_unsupported"] else found
 
 
-def log_warnings(account: Account) -> None:
-    for warning in warnings(account):
+def log_warnings(counts: RecordCounts) -> None:
+    for warning in warnings(counts):
         logging.getLogger("tokenmill").warning("%s", warning)
 
 
-def explain_nothing(account: Account) -> str:
-    if not account.records:
-        return f"The inputs hold no records: {some_of(account.empty_files)}"
-    first = f" The first: {account.problems[0]}." if account.problems else ""
-    first += f" {_FOR_TOOLS}" if account.left_out["tool_calls_unsupported"] else ""
+def explain_nothing(counts: RecordCounts) -> str:
+    if not counts.records:
+        return f"The inputs hold no records: {some_of(counts.empty_files)}"
+    first = f" The first: {counts.problems[0]}." if counts.problems else ""
+    first += f" {_FOR_TOOLS}" if counts.left_out["tool_calls_unsupported"] else ""
     return (
-        f"Every one of the {account.records:,} records was left out: "
-        f"{reasons(account.left_out)}.{first}"
+        f"Every one of the {counts.records:,} records was left out: "
+        f"{reasons(counts.left_out)}.{first}"
     )

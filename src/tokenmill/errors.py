@@ -89,3 +89,10 @@ def require_posix() -> None:
     """Before anything that needs its locks, signals or renaming of open files."""
     if sys.platform == "win32" or importlib.util.find_spec("fcntl") is None:
         raise TokenmillError("tokenmill needs Linux or macOS for this. On Windows, run it in WSL.")
+
+
+def unpicklable(error: Exception) -> TokenmillError:
+    return TokenmillError(
+        f"A function in the settings cannot be sent to workers ({error}). "
+        "Open files and connections inside the function, not outside it."
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,18 @@ class Text:
         trained = self.trained and clip_spans(self.trained, start, end)
         literal_spans = self.literal_spans and clip_spans(self.literal_spans, start, end)
         return Text(self.string[start:end], trained, literal_spans, self.has_bos_eos)
+
+
+class Kind(IntEnum):
+    """What a document is. The numbers are stored."""
+
+    TEXT = 0
+    CHAT = 1
+    """Anything that has a mask."""
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
 
 
 class Encoded(NamedTuple):

@@ -1,43 +1,51 @@
-"""Building a corpus: plan the parts, do those that are not done, and commit."""
+"""Building a corpus: plan the parts, build those that are not built, and commit.
+
+A build can be killed at any moment, and the same command then finishes it. Nothing records how far
+a run got. Instead the inputs are divided into parts that depend on the data alone, and each part
+has a key: a hash of its files' paths, sizes and times, and of the settings (`keys.py`). A worker
+writes the part's shards, and then its receipt. Every file appears whole or not at all.
+
+Say that three parts were planned, and the first run was killed:
+
+    part    shards/         parts/      the second run
+    a1...   a1...-0.bin     a1...json   checks the shard against the receipt, and keeps it
+    b2...   b2...-0.bin                 builds it again, as it has no receipt
+    c3...                               builds it
+
+A changed file or setting gives another key, which has no receipt, so it needs no case of its own.
+`reuse.py` has the exceptions. Before the first part is built, `unfinished.json` takes the place of
+the manifest, so that nobody reads half a corpus. The commit writes the manifest from the receipts,
+in the plan's order, and removes the files that it does not list.
+"""
 
 import logging
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokenmill import accounts, fs
-from tokenmill.building.inputs import plan
+from tokenmill import fs
+from tokenmill.building.commit import commit
 from tokenmill.building.job import Job, TokenizerSummary
-from tokenmill.building.stale import BEHAVIOUR, StaleParts
+from tokenmill.building.reuse import reusable
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError, require_posix
-from tokenmill.settings.build import BuildCall, BuildSettings
+from tokenmill.settings.build import BuildCall
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.recipe import resolve
-from tokenmill.settings.setting import changed, with_parameters_of
-from tokenmill.settings.source import Source
+from tokenmill.settings.setting import with_parameters_of
 from tokenmill.sources.parts import Part
+from tokenmill.sources.plan import Plan, plan
 from tokenmill.store.lock import locked
-from tokenmill.store.manifest import (
-    FORMAT,
-    PLAIN_VERSION,
-    Manifest,
-    PartInfo,
-    Receipt,
-    SourceInfo,
-    counts_of,
-)
 from tokenmill.store.writer import CorpusWriter
-from tokenmill.tokenizer.engines.crosscheck import EngineMismatch
+from tokenmill.tokenizer.engines.crosscheck import EngineMismatch, with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.workers.local import local_executor
-from tokenmill.workers.pool import Executor
 from tokenmill.workers.progress import showing_progress
+from tokenmill.workers.start import open_pool
 
 log = logging.getLogger("tokenmill")
 Preview = Callable[[View, TokenizerSpec], Sequence[str]]
@@ -50,7 +58,6 @@ class Run:
 
     output: str
     parts: int
-    passed_over: list[list[str]]
     parts_built: int = 0
     bytes_built: int = 0
     workers: int = 1
@@ -70,9 +77,11 @@ def build(
 ) -> Corpus:
     """Tokenize the inputs into a corpus at `output`. Running it again resumes.
 
-    `inputs` are paths, globs, `Source` objects or dicts of a source's fields, or one recipe.
-    `options` are the command's flags; a source's field given here is every source's default.
+    `inputs` are paths, globs, `Source` objects or dicts of a source's settings, or one recipe. A
+    source's setting given here is every source's default. docs/settings.md describes each.
     With `part_of` there is no corpus yet, and None is returned.
+
+        corpus = tokenmill.build("data/*.jsonl.zst", "corpus", "openai-community/gpt2")
     """
     run = run_build(inputs, options | {"output": output, "tokenizer": tokenizer}, progress)
     return Corpus(run.output) if run.committed else None  # type: ignore[return-value]
@@ -83,191 +92,108 @@ def run_build(
 ) -> Run:
     require_posix()
     started = time.monotonic()
-    sources, options = resolve(inputs, given)
-    if options.output is None:
+    sources, settings = resolve(inputs, given)
+    if settings.output is None:
         raise TokenmillError("Say where the corpus goes with -o.")
     unweighted = [source.name for source in sources if source.weight is None]
     if 0 < len(unweighted) < len(sources):
         log.warning("Source %r has no weight, which an export will need.", unweighted[0])
-    output = fs.location(options.output)
+    output = fs.location(settings.output)
     folder = fs.absolute(output)
-    tokenizer = tokenizer_for(options)
-    date = date_for(options, tokenizer, None)
-    if date and not options.overwrite:
-        date = date_for(options, tokenizer, CorpusWriter(folder).previous.get("date"))
-    job = Job(folder, tokenizer, sources, options, date)
-    parts, passed_over = plan(sources, output)
-    if options.share:
-        parts = parts[options.share[0] :: options.share[1]]
-    run = Run(output, len(parts), passed_over)
-    with ExitStack() as held:
-        builder = _Builder(options, parts, progress, run, held)
-        try:
-            builder.build(job, preview)
-        except EngineMismatch as mismatch:
-            if options.share:  # the other shares' work must be redone too
+    tokenizer = tokenizer_for(settings)
+    date = date_for(settings, tokenizer, None)
+    if date and not settings.overwrite:
+        date = date_for(settings, tokenizer, CorpusWriter(folder).previous.get("date"))
+    planned = plan(sources, output)
+    if settings.share:
+        number, shares = settings.share
+        planned = planned._replace(parts=planned.parts[number::shares])
+    run = Run(output, len(planned.parts))
+    with _Lock(folder, settings.share) as lock:
+
+        def attempt(engine: str, why: str | None) -> None:
+            is_first = why is None  # a second has nothing of an earlier build left to remove
+            own = replace(settings, engine=engine, overwrite=settings.overwrite and is_first)
+            job = Job(folder, tokenizer, sources, own, date)
+            _build(job, planned, lock, run, progress, preview, why)
+
+        if settings.share:
+            try:
+                attempt(settings.engine, None)
+            except EngineMismatch as mismatch:  # the other shares' work is in doubt too
                 raise TokenmillError(
-                    f"The fast engine differed from the reference on {mismatch.text}. "
-                    "Run every share again with --engine reference."
+                    f"{mismatch} Run every share again with --engine reference."
                 ) from None
-            why = f"the fast engine differed from it on {mismatch.text}, so its work was redone"
-            log.warning("Using the reference library: %s.", why)
-            job = Job(folder, tokenizer, sources, replace(options, engine="reference"), date)
-            builder.build(job, preview, why)
+        else:
+            with_fallback(attempt, settings.engine)
     run.seconds = time.monotonic() - started
     return run
 
 
-class _Builder:
-    def __init__(
-        self,
-        options: BuildSettings,
-        parts: list[Part],
-        progress: bool | str,
-        run: Run,
-        held: ExitStack,
-    ) -> None:
-        self._parts = parts
-        self._progress = progress
-        self._run = run
-        self._held = held
-        self._options = options
-        self._overwrite = options.overwrite
-        self._locked = False
+class _Lock(ExitStack):
+    """The folder's lock. Taking it makes the folder, so a new one waits for sound settings."""
 
-    def _lock(self, folder: str) -> None:
-        if not self._locked:
-            share = "{}-of-{}".format(*self._options.share) if self._options.share else ""
-            self._held.enter_context(locked(folder, share))
-            self._locked = True
+    def __init__(self, folder: str, share: tuple[int, int] | None) -> None:
+        super().__init__()
+        self._folder = folder
+        self._share = "{}-of-{}".format(*share) if share else ""
+        self._is_held = False
 
-    def _executor(
-        self, job: Job, pending: list[Part]
-    ) -> AbstractContextManager[Executor[TokenizerSummary, Receipt]]:
-        if self._options.ray and pending:
-            from tokenmill.workers.ray import ray_executor
-
-            return ray_executor(job, self._options.ray, len(pending), self._options.workers)
-        return local_executor(job, pending, self._options.workers)
-
-    def build(self, job: Job, preview: Preview | None, why: str | None = None) -> None:
-        """Build the parts that have no receipt, and commit. `why` explains the engine."""
-        workspace = CorpusWriter(job.output)
-        if workspace.previous:  # a new folder is not made until the settings have proved sound
-            self._lock(job.output)
-            workspace = CorpusWriter(job.output)
-        keys = [job.key(part) for part in self._parts]
-        done = {} if self._overwrite else workspace.finished(keys)
-        if job.options.engine == "reference":
-            done = {key: receipt for key, receipt in done.items() if not receipt["fast"]}
-        stale = StaleParts(job.output, job.tokenizer, job.sources)
-        for key, part in zip(keys, self._parts, strict=True):
-            if key in done and stale.includes(part, done[key]):
-                del done[key]
-            elif key in done:
-                done[key]["behaviour"] = BEHAVIOUR
-        waiting = {
-            key: part for key, part in zip(keys, self._parts, strict=True) if key not in done
-        }
-        # A compressed file cannot be shared out, so the largest start first.
-        pending = sorted(
-            waiting.values(), key=lambda p: -p.size if p.pieces[0].file.compression else 0
-        )
-        size = sum(part.size for part in pending)
-        with self._executor(job, pending) as executor:
-            facts = executor.prepare()
-            self._lock(job.output)
-            if {part["key"] for part in workspace.previous.get("parts", ())} - set(keys):
-                log.info("The inputs or settings have changed, so the corpus there is replaced.")
-            if pending or self._overwrite:
-                workspace.begin(job.date)
-            if self._overwrite:
-                workspace.clear()
-                self._overwrite = False
-            log.debug(
-                "%d of %d parts to build, on %d workers", len(pending), len(keys), executor.workers
-            )
-            with showing_progress("Building", size, self._progress) as advance:
-                for index, receipt in executor.map(pending, advance):
-                    done[receipt["key"]] = receipt
-                    log.debug(
-                        "Built %s, part %s", pending[index].pieces[0].file.name, receipt["key"]
-                    )
-            run = self._run
-            run.parts_built = len(pending)
-            run.bytes_built = size
-            run.workers = executor.workers
-            if job.options.share:
-                return
-            facts.engine["why"] = why or facts.engine["why"]
-            account = self._commit(workspace, job, facts, [done[key] for key in keys])
-            run.committed = True
-            if preview and account.chats:
-                run.preview = executor.call(lambda job: preview(View.at(job.output), job.tokenizer))
-
-    def _commit(
-        self, workspace: CorpusWriter, job: Job, facts: TokenizerSummary, receipts: list[Receipt]
-    ) -> accounts.Account:
-        engine = facts.engine
-        if receipts and not any(receipt["engine"] == engine["name"] for receipt in receipts):
-            earlier = {
-                "name": receipts[0]["engine"],
-                "why": "an earlier run built every part with it",
-            }
-            engine = workspace.previous.get("engine", earlier)
-        manifest = Manifest(
-            format=FORMAT,
-            version=PLAIN_VERSION,
-            dtype=facts.dtype,
-            tokenizer=facts.tokenizer,
-            engine=engine,
-            date=job.date,
-            sources=list(map(_source_info, job.sources, self._run.passed_over)),
-            parts=_part_infos(self._parts, receipts),
-        )
-        account = counts_of(manifest["parts"])
-        if not account.documents:
-            raise TokenmillError(accounts.explain_nothing(account))
-        workspace.commit(manifest, {job.tokenizer.file: job.tokenizer.data} | facts.side_files)
-        accounts.log_warnings(account)
-        return account
+    def take(self) -> None:
+        if not self._is_held:
+            self.enter_context(locked(self._folder, self._share))
+            self._is_held = True
 
 
-def _source_info(source: Source, passed_over: list[str]) -> SourceInfo:
-    def plain(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {plain(str(key)): plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
-        if isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 2**63):
-            return value
-        return (
-            f"<{getattr(value, '__name__', 'function')}>"
-            if callable(value)
-            else fs.printable(fs.redact_url(str(value)))
-        )
+def _build(
+    job: Job,
+    planned: Plan,
+    lock: _Lock,
+    run: Run,
+    progress: bool | str,
+    preview: Preview | None,
+    why_this_engine: str | None,
+) -> None:
+    settings = job.settings
+    writer = CorpusWriter(job.output)
+    if writer.previous:
+        lock.take()
+        writer = CorpusWriter(job.output)  # as it is now that nobody else can change it
 
-    settings = {k: v for k, v in changed(source).items() if k not in ("name", "weight") and v != ""}
-    return SourceInfo(
-        name=fs.printable(source.name or ""),
-        weight=source.weight,
-        settings=plain(settings),
-        passed_over={"count": len(passed_over), "first": passed_over[:20]},
-    )
+    keys = [job.keys.of(part) for part in planned.parts]
+    parts = dict(zip(keys, planned.parts, strict=True))
+    receipts = {} if settings.overwrite else reusable(writer, job, parts)
+    pending = sorted((part for key, part in parts.items() if key not in receipts), key=_urgency)
+    run.parts_built = len(pending)
+    run.bytes_built = sum(part.size for part in pending)
+
+    with open_pool(job, pending, settings.workers, settings.ray) as pool:
+        summary: TokenizerSummary = pool.prepare()
+        lock.take()
+        if {part["key"] for part in writer.previous.get("parts", ())} - parts.keys():
+            log.info("The inputs or settings have changed, so the corpus there is replaced.")
+        if pending or settings.overwrite:
+            writer.begin(job.date)
+        if settings.overwrite:
+            writer.clear()
+
+        log.debug("%d of %d parts to build, on %d workers", len(pending), len(keys), pool.workers)
+        with showing_progress("Building", run.bytes_built, progress) as advance:
+            for index, receipt in pool.map(pending, advance):
+                receipts[receipt["key"]] = receipt
+                log.debug("Built %s, part %s", pending[index].pieces[0].file.name, receipt["key"])
+        run.workers = pool.workers
+        if settings.share:
+            return
+
+        if why_this_engine:
+            summary.engine["why"] = why_this_engine
+        counts = commit(writer, job, summary, planned, [receipts[key] for key in keys])
+        run.committed = True
+        if preview and counts.chats:
+            run.preview = pool.call(lambda job: preview(View.at(job.output), job.tokenizer))
 
 
-def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:
-    infos: list[PartInfo] = []
-    for part, receipt in zip(parts, receipts, strict=True):
-        infos.append(
-            PartInfo(
-                **receipt,
-                source=part.source,
-                files=[piece.file.name for piece in part.pieces],
-                size=part.size,
-                lines_before=infos[-1]["lines_before"] + infos[-1]["lines"]
-                if part.continues
-                else 0,
-            )
-        )
-    return infos
+def _urgency(part: Part) -> int:
+    """A compressed file cannot be shared out, so the largest start first."""
+    return -part.size if part.pieces[0].file.compression else 0

@@ -1,9 +1,7 @@
 """Chunking inputs into one file, on every core."""
 
-import logging
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,38 +11,39 @@ from typing import IO, Any
 import orjson
 
 from tokenmill import accounts, fs
-from tokenmill.building.inputs import Advance, Batches, Ledger, Tally, plan
 from tokenmill.building.job import budget_of
 from tokenmill.building.tokenizer_setup import tokenizer_for
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import LeftOut, TokenmillError, utf8_of
-from tokenmill.records.content import ContentReader
+from tokenmill.records.scanner import REJECTIONS, Record, Scanner
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.recipe import resolve
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
+from tokenmill.sources.plan import plan
 from tokenmill.tokenizer.encoder import Encoder
-from tokenmill.tokenizer.engines.crosscheck import CheckSample, EngineMismatch
+from tokenmill.tokenizer.engines.crosscheck import CheckSample, with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Text
-from tokenmill.workers.local import local_executor
 from tokenmill.workers.progress import showing_progress
+from tokenmill.workers.start import open_pool
+from tokenmill.workers.task import Advance, Task
 
-log = logging.getLogger("tokenmill")
 _BLOCK = 4 << 20
 
 
 @dataclass
-class _Done:
+class _Chunked:
+    """What one part gave."""
+
     path: str
-    tally: Tally
-    lines: int
+    counts: accounts.PartCounts
     chunks: int = 0
     tokens: int = 0
 
 
 @dataclass
-class _Task:
+class _ChunkTask(Task[Part, _Chunked]):
     """Writes a part's chunks to a scratch file, as JSON Lines."""
 
     tokenizer: TokenizerSpec
@@ -53,7 +52,6 @@ class _Task:
     budgets: list[Budget]
     scratch: str
     details: bool
-    threads: bool = False
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -62,43 +60,43 @@ class _Task:
     def prepare(self) -> str:
         return self._encoder.name
 
-    def run(self, part: Part, advance: Advance) -> _Done:
+    def run(self, part: Part, advance: Advance) -> _Chunked:
         source = self.sources[part.source]
         budget = self.budgets[part.source]
         sample = CheckSample(part.size)
-        contents = ContentReader(source)
-
-        def convert(record: Any, _: Counter[str]) -> tuple[Text, int]:
-            content, _dialect = contents.of(record)
-            if not isinstance(content, Text) or content.trained is not None:
-                raise LeftOut(
-                    "conversation", "a conversation cannot be chunked; choose text with --field"
-                )
-            utf8_of(content.string)
-            return Text(content.string), len(content.string)
-
-        batches = Batches(part, source, contents.wanted, convert, advance)
+        scanner = Scanner(part, source, advance)
         with (
             fs.failing_as("write", self.scratch),
             tempfile.NamedTemporaryFile(buffering=_BLOCK, dir=self.scratch, delete=False) as out,
         ):
-            done = _Done(out.name, batches.tally, 0)
-            for batch in batches:
-                self._encoder.check(sample, [text for *_, text in batch])
-                for file, line, text in batch:
-                    name = part.pieces[file].file.name
-                    for start, end, tokens in cuts(text, self._encoder, budget):
-                        row: dict[str, Any] = {"text": text.string[start:end]}
-                        if self.details:
-                            row |= {"source": source.name, "file": name, "line": line}
-                            row |= {"start": start, "end": end, "tokens": tokens}
-                        out.write(_json_line(row))
-                        done.chunks = done.chunks + 1
-                        done.tokens = done.tokens + tokens
-                        if tokens < budget.least:
-                            done.tally.notes["chunks_short"] += 1
-        done.lines = batches.reader.lines
+            done = _Chunked(out.name, scanner.counts)
+            for record in scanner:
+                try:
+                    text = _plain_text(record)
+                except REJECTIONS as problem:
+                    scanner.reject(record, problem)
+                    continue
+                self._encoder.check(sample, [text])
+                name = part.pieces[record.file].file.name
+                for start, end, tokens in cuts(text, self._encoder, budget):
+                    row: dict[str, Any] = {"text": text.string[start:end]}
+                    if self.details:
+                        row |= {"source": source.name, "file": name, "line": record.line}
+                        row |= {"start": start, "end": end, "tokens": tokens}
+                    out.write(_json_line(row))
+                    done.chunks += 1
+                    done.tokens += tokens
+                    if tokens < budget.least:
+                        done.counts.notes["chunks_short"] += 1
         return done
+
+
+def _plain_text(record: Record) -> Text:
+    content = record.content
+    if not isinstance(content, Text) or content.trained is not None:
+        raise LeftOut("conversation", "a conversation cannot be chunked; choose text with --field")
+    utf8_of(content.string)  # refuses a lone surrogate
+    return Text(content.string)
 
 
 def _json_line(row: dict[str, Any]) -> bytes:
@@ -168,7 +166,7 @@ def chunk_files(
     max_tokens: int | None = None,
     details: bool = False,
     progress: bool | str = False,
-) -> accounts.Account:
+) -> accounts.RecordCounts:
     """`details` adds each chunk's source, span and token count."""
     sources, options = resolve(inputs, given)
     output = fs.location(output)
@@ -186,42 +184,32 @@ def chunk_files(
             raise TokenmillError(f"The output {output} is one of the inputs. Choose another.")
     fs.check_writable(output)
 
-    def run(engine: str) -> accounts.Account:
+    def attempt(engine: str, _why: str | None) -> accounts.RecordCounts:
         beside = None if fs.is_url(output) else os.path.dirname(fs.absolute(output))
+        counts = accounts.RecordCounts()
         with (
             _writing(output, extension) as writer,
             tempfile.TemporaryDirectory(prefix=".tokenmill-", dir=beside) as scratch,
-            local_executor(
-                _Task(tokenizer, engine, sources, budgets, scratch, details), parts, options.workers
-            ) as executor,
+            open_pool(
+                _ChunkTask(tokenizer, engine, sources, budgets, scratch, details),
+                parts,
+                options.workers,
+            ) as pool,
             showing_progress("Chunking", sum(part.size for part in parts), progress) as advance,
         ):
-            executor.prepare()
-            ledger = Ledger()
-            early = {}
-            written = 0
-            for index, result in executor.map(parts, advance):
-                early[index] = result
-                while done := early.pop(written, None):
-                    lines_before = ledger.add(parts[written], done.tally, done.lines)
-                    ledger.account.documents += done.chunks
-                    ledger.account.tokens += done.tokens
-                    with open(done.path, "rb") as file:
-                        for lines in _blocks(file, lines_before if details else 0):
-                            writer.write(lines)
-                    os.unlink(done.path)
-                    written += 1
-            if not ledger.account.documents:
-                raise TokenmillError(accounts.explain_nothing(ledger.account))
-            return ledger.account
+            pool.prepare()
+            for done in pool.map_in_order(parts, advance):
+                lines_before = counts.add(done.counts)
+                counts.documents += done.chunks
+                counts.tokens += done.tokens
+                with open(done.path, "rb") as file:
+                    for lines in _blocks(file, lines_before if details else 0):
+                        writer.write(lines)
+                os.unlink(done.path)
+            if not counts.documents:
+                raise TokenmillError(accounts.explain_nothing(counts))
+        return counts
 
-    try:
-        account = run(options.engine)
-    except EngineMismatch as mismatch:
-        log.warning(
-            "The fast engine differed from the reference on %s. Starting again without it.",
-            mismatch.text,
-        )
-        account = run("reference")
-    accounts.log_warnings(account)
-    return account
+    counts = with_fallback(attempt, options.engine)
+    accounts.log_warnings(counts)
+    return counts

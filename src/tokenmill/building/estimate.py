@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from tokenmill import accounts, fs
-from tokenmill.building.inputs import Ledger, plan
-from tokenmill.building.job import Job, TokenizerSummary
+from tokenmill.building.job import Job
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.documents import Document, Origin
 from tokenmill.errors import TokenmillError
+from tokenmill.records.kept import KeptFields
+from tokenmill.records.scanner import Scanner
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.recipe import resolve
 from tokenmill.sources.parts import Part
+from tokenmill.sources.plan import plan
 from tokenmill.sources.reader import count_records
-from tokenmill.store.shard import KINDS, TABLE
+from tokenmill.tokenizer.engines.crosscheck import with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Tokens
+from tokenmill.tokens import Kind, Tokens
 from tokenmill.workers.local import cores
 
 _PARTS_A_SOURCE = 6
@@ -27,81 +29,103 @@ _BYTES_A_PART = 1 << 20
 
 
 @dataclass
+class Totals:
+    documents: float = 0
+    tokens: float = 0
+    disk_bytes: float = 0
+    core_seconds: float = 0
+    input_bytes: float = 0
+
+    def add(self, other: "Totals", times: float = 1) -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value * times)
+
+
+@dataclass
 class Estimate:
     tokenizer: TokenizerSpec
-    facts: TokenizerSummary
+    engine: str
     parts: int
     input_bytes: int
     workers: int
-    sample: accounts.Account
+    load_seconds: float
+    sample: accounts.RecordCounts = field(default_factory=accounts.RecordCounts)
     sampled_bytes: int = 0
     first: Document | None = None
-    totals: Any = field(default_factory=lambda: np.zeros(4))
-    """Documents, tokens, bytes on disk, and seconds on one core."""
-    load_seconds: float = 0.0
+    totals: Totals = field(default_factory=Totals)
 
     @property
     def seconds(self) -> float:
-        return self.load_seconds + float(self.totals[3]) / self.workers
+        return self.load_seconds + self.totals.core_seconds / self.workers
 
 
 def estimate(inputs: Inputs, given: Mapping[str, Any]) -> Estimate:
     """Nothing is written."""
-    sources, options = resolve(inputs, given)
-    output = fs.location(options.output) if options.output else None
-    tokenizer = tokenizer_for(options)
-    parts = plan(sources, output).parts
-    started = time.monotonic()
-    job = Job("", tokenizer, sources, options, date_for(options, tokenizer, None))
-    ledger = Ledger()
-    workers = max(1, min(options.workers or cores(), len(parts)))
-    found = Estimate(
-        tokenizer, job.prepare(), len(parts), sum(p.size for p in parts), workers, ledger.account
-    )
-    found.load_seconds = time.monotonic() - started
-    for index in range(len(sources)):
-        own = [part for part in parts if part.source == index]
-        chosen = np.unique(np.linspace(0, len(own) - 1, min(len(own), _PARTS_A_SOURCE)).astype(int))
-        sums = sum((_try_part(job, own[i], found, ledger) for i in chosen), np.zeros(5))
-        found.sampled_bytes += int(sums[4])
-        found.totals += sums[:4] * sum(part.size for part in own) / max(sums[4], 1)
+    sources, settings = resolve(inputs, given)
+    tokenizer = tokenizer_for(settings)
+    date = date_for(settings, tokenizer, None)
+    parts = plan(sources, fs.location(settings.output) if settings.output else None).parts
+
+    def attempt(engine: str, _why: str | None) -> Estimate:
+        return _estimate(Job("", tokenizer, sources, replace(settings, engine=engine), date), parts)
+
+    found = with_fallback(attempt, settings.engine)
     if found.first is None:
-        raise TokenmillError(f"In the sample: {accounts.explain_nothing(ledger.account)}")
-    accounts.log_warnings(ledger.account)
+        raise TokenmillError(f"In the sample: {accounts.explain_nothing(found.sample)}")
+    accounts.log_warnings(found.sample)
     return found
 
 
-def _try_part(job: Job, part: Part, found: Estimate, ledger: Ledger) -> Any:
-    """The totals of the part's start, and how many of its bytes that was."""
+def _estimate(job: Job, parts: list[Part]) -> Estimate:
+    started = time.monotonic()
+    engine = job.prepare().engine["name"]
+    found = Estimate(
+        job.tokenizer,
+        engine,
+        len(parts),
+        input_bytes=sum(part.size for part in parts),
+        workers=max(1, min(job.settings.workers or cores(), len(parts))),
+        load_seconds=time.monotonic() - started,
+    )
+    for index in range(len(job.sources)):
+        own = [part for part in parts if part.source == index]
+        spread = np.linspace(0, len(own) - 1, min(len(own), _PARTS_A_SOURCE))
+        sampled = Totals()
+        for chosen in np.unique(spread.astype(int)):
+            sampled.add(_try_part(job, own[chosen], found))
+        found.sampled_bytes += int(sampled.input_bytes)
+        found.totals.add(sampled, sum(part.size for part in own) / max(sampled.input_bytes, 1))
+    return found
+
+
+def _try_part(job: Job, part: Part, found: Estimate) -> Totals:
+    """The totals of the part's start."""
     source = job.sources[part.source]
-    (piece, *others) = part.pieces
+    piece, *others = part.pieces
     if not others and piece.file.is_table and not piece.stop and not piece.file.compression:
         start, stop = piece.file.rows or (0, count_records(piece.file, source))
         part = replace(part, pieces=(piece._replace(start=start, stop=stop),))  # to measure by rows
-    sums = np.zeros(5)
+    totals = Totals(input_bytes=part.size)
     started = time.monotonic()
-    batches = job.batches(part, lambda _: None)
-    for tokens, table, kept in job.documents(part, batches):
-        masks = 0 if tokens.mask is None else len(tokens.ids)
-        sums[:3] += (
-            len(table),
-            len(tokens.ids),
-            tokens.ids.nbytes + masks + len(table) * TABLE.itemsize + sum(map(len, kept)),
-        )
+    scanner = Scanner(part, source)
+    for tokens, table, kept in job.encoded(part, scanner, KeptFields(source.keep)):
+        mask_bytes = 0 if tokens.mask is None else len(tokens.ids)
+        totals.documents += len(table)
+        totals.tokens += len(tokens.ids)
+        totals.disk_bytes += tokens.ids.nbytes + mask_bytes + table.nbytes + sum(map(len, kept))
         found.first = found.first or _first(tokens, table, source.name or "", part)
-        sums[4] = min(batches.reader.bytes_read, part.size)
-        if sums[4] >= _BYTES_A_PART:
+        if scanner.bytes_read >= _BYTES_A_PART:
+            totals.input_bytes = scanner.bytes_read
             break
-    else:
-        sums[4] = part.size
-    sums[3] = time.monotonic() - started
-    ledger.add(part, batches.tally, 0)
-    return sums
+    totals.core_seconds = time.monotonic() - started
+    found.sample.add(scanner.counts)
+    return totals
 
 
 def _first(tokens: Tokens, table: Any, source: str, part: Part) -> Document:
     row = table[0]
     end = tokens.offsets[1]
-    mask = tokens.mask[:end] if row["kind"] and tokens.mask is not None else None
+    kind = Kind(row["kind"])
+    mask = None if kind == Kind.TEXT or tokens.mask is None else tokens.mask[:end]
     origin = Origin(source, part.pieces[row["file"]].file.name, int(row["line"]))
-    return Document(tokens.ids[:end], mask, origin, KINDS[row["kind"]], 0, 0, {})
+    return Document(tokens.ids[:end], mask, origin, kind.word, 0, 0, {})

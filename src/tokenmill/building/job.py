@@ -1,33 +1,43 @@
-"""The job for one part: records in, shards out. Every executor runs this."""
+"""Building one part: records in, shards and a receipt out.
 
-import json
+    read and parse      Scanner        a line of JSON    -> a Text or a Conversation
+    render              Renderer       a Conversation    -> Texts, with their trained spans
+    chunk               _chunks        a long Text       -> shorter ones
+    encode              Encoder        PendingDocuments  -> ids, a mask and table rows
+    write               ShardWriter    those             -> shards/KEY-0.bin, KEY-1.bin, ...
+
+`Job._documents` is the first three steps, `Job.encoded` the fourth and `Job.run` the last. Each is
+a stream, so memory does not grow with the part. The receipt is written after the shards, and so
+stands for a whole part.
+"""
+
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
-from typing import Any
 
-import orjson
 import xxhash
 
 from tokenmill import fs
-from tokenmill.building.inputs import Advance, Batches
-from tokenmill.building.renderer import NO_DATE, Rendered, Renderer
+from tokenmill.building.keys import PartKeys
+from tokenmill.building.pending import EncodedBatch, PendingDocument, in_batches
+from tokenmill.building.renderer import NO_DATE, Renderer
 from tokenmill.building.stale import BEHAVIOUR
 from tokenmill.chunking.chunker import Budget, cuts
-from tokenmill.errors import BadRecord, check_at_least, utf8_of
+from tokenmill.errors import check_at_least
+from tokenmill.records.kept import KeptFields
+from tokenmill.records.scanner import REJECTIONS, Scanner
 from tokenmill.settings.build import BuildSettings
-from tokenmill.settings.keys import settings_key
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
-from tokenmill.store.manifest import EngineInfo, Receipt, TokenizerInfo
-from tokenmill.store.shard import ShardWriter, Table, table_of
+from tokenmill.store.manifest import UNFINISHED, EngineInfo, Receipt, TokenizerInfo
+from tokenmill.store.shard import ShardWriter, table_of
 from tokenmill.store.writer import write_receipt
 from tokenmill.tokenizer.encoder import Encoder, Framing, framing_of, id_type
 from tokenmill.tokenizer.engines.crosscheck import CheckSample
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Text, Tokens
+from tokenmill.tokens import Kind, Text
+from tokenmill.workers.task import Advance, Task
 
 _THREADS_PAY_FROM = 64 << 20  # bytes; the threaded path has a library to import
 
@@ -42,88 +52,102 @@ class TokenizerSummary:
     engine: EngineInfo
 
 
-class Job:
+class Job(Task[Part, Receipt]):
     def __init__(
         self,
         output: str,
         tokenizer: TokenizerSpec,
         sources: list[Source],
-        options: BuildSettings,
+        settings: BuildSettings,
         date: str | None,
     ) -> None:
+        """`date` is what the chat template takes for today, if it asks."""
         self.output = output
         self.tokenizer = tokenizer
         self.sources = sources
-        self.options = replace(options, tokenizer=None)
-        self.threads = False
-        """Whether cores are idle, so that the engine should use threads."""
+        self.settings = replace(settings, tokenizer=None)  # which may be a live object
         self.date = date
-        """What the chat template takes for today, if it asks."""
-        self.renderers = [Renderer(source, tokenizer, date or NO_DATE) for source in sources]
+        self.keys = PartKeys(self.settings, sources, tokenizer, date)
+        self._renderers = [Renderer(source, tokenizer, date or NO_DATE) for source in sources]
         self._encoders: dict[frozenset[str], Encoder] = {}
-        # Worked out once, here: a worker's copy of a function need not look the same.
-        self._settings = [
-            settings_key(self.options, source, tokenizer.fingerprint, date) for source in sources
-        ]
 
-    def key(self, part: Part) -> str:
-        """Changes with anything that could change the part's shards."""
-        pieces = [
-            (
-                fs.identity(p.file.url),
-                p.file.size,
-                p.file.version,
-                p.file.format,
-                p.file.rows,
-                p.start,
-                p.stop,
+    def run(self, part: Part, advance: Advance) -> Receipt:
+        key = self.keys.of(part)
+        source = self.sources[part.source]
+        scanner = Scanner(part, source, advance)
+        kept = KeptFields(source.keep)
+        with ShardWriter(self.output, key, self.settings.shard_tokens) as writer:
+            for batch in self.encoded(part, scanner, kept):
+                writer.add(batch.tokens, batch.table, batch.kept)
+            shards = writer.finish()
+        counts = scanner.counts
+        receipt = Receipt(
+            key=key,
+            behaviour=BEHAVIOUR,
+            engine=self._encoder().name,
+            fast=self._encoder().fast is not None,
+            lines=counts.lines,
+            records=counts.records,
+            left_out=dict(sorted(counts.left_out.items())),
+            notes=dict(sorted((+counts.notes).items())),
+            problems=counts.problems,
+            empty_files=counts.empty_files,
+            shards=shards,
+        )
+        write_receipt(self.output, receipt)
+        return receipt
+
+    def encoded(self, part: Part, scanner: Scanner, kept: KeptFields) -> Iterator[EncodedBatch]:
+        """Raises EngineMismatch if the fast engine is wrong on a sample of the part."""
+        sample = CheckSample(part.size)
+        for batch in in_batches(self._documents(part, scanner, kept)):
+            encoder = self._encoder(batch[0].markers)
+            encoder.parallel = self.threads and part.size >= _THREADS_PAY_FROM
+            texts = [document.text for document in batch]
+            encoder.check(sample, texts)
+            tokens = encoder.documents(texts, self._framing, scanner.counts.notes)
+            table = table_of(
+                tokens,
+                kinds=[document.kind for document in batch],
+                record_hashes=[document.record_hash for document in batch],
+                files=[document.file for document in batch],
+                lines=[document.line for document in batch],
             )
-            for p in part.pieces
-        ]
-        return xxhash.xxh3_128_hexdigest(ascii([self._settings[part.source], pieces]).encode())
+            yield EncodedBatch(tokens, table, [each.kept for each in batch if each.kept])
 
-    @property
-    def _framing_options(self) -> tuple[bool | None, bool, str | None, str | None]:
-        options = self.options
-        return options.bos, options.eos, options.bos_token, options.eos_token
-
-    @cached_property
-    def _framing(self) -> Framing:
-        return framing_of(self.tokenizer, *self._framing_options)
-
-    def _encoder(self, markers: frozenset[str] = frozenset()) -> Encoder:
-        if markers not in self._encoders:
-            self._encoders[markers] = Encoder(self.tokenizer, self.options.engine, sorted(markers))
-        return self._encoders[markers]
-
-    @cached_property
-    def _budgets(self) -> list[Budget | None]:
-        room = len(self._framing.prefix) + len(self._framing.suffix)
-        for source in self.sources:
-            if source.chunk_tokens is not None:
-                check_at_least(
-                    "--chunk-tokens, with room for BOS and EOS,", source.chunk_tokens, room + 1
+    def _documents(
+        self, part: Part, scanner: Scanner, kept: KeptFields
+    ) -> Iterator[PendingDocument]:
+        source = self.sources[part.source]
+        renderer = self._renderers[part.source]
+        budget = self._budget(source)
+        notes = scanner.counts.notes
+        for record in scanner:
+            try:
+                kept_line = kept.json_line(record.fields) if source.keep else b""
+                texts, kind, record_hash, markers = renderer.render(
+                    record.content, record.dialect, notes
                 )
-        return [
-            budget_of(s, s.chunk_tokens - room) if s.chunk_tokens else None for s in self.sources
-        ]
-
-    def _pieces(
-        self, text: Text, encoder: Encoder, budget: Budget | None, notes: Counter[str]
-    ) -> list[Text]:
-        """The text without a typed EOS, in chunks if asked. What has a mask is never chunked."""
-        text = encoder.without_end_marker(text, self._framing, notes)
-        if budget is None or text.trained is not None:
-            return [text]
-        found = list(cuts(text, encoder, budget))
-        notes["chunks_short"] += sum(cut.tokens < budget.least for cut in found)
-        return [text.slice(cut.start, cut.end) for cut in found] or [Text("")]
+            except REJECTIONS as problem:
+                scanner.reject(record, problem)
+                continue
+            encoder = self._encoder(markers)
+            for whole in texts:
+                text = encoder.without_end_marker(whole, self._framing, notes)
+                pieces = [text]
+                if budget and kind == Kind.TEXT:
+                    pieces = _chunks(text, encoder, budget, notes)
+                for piece in pieces:
+                    yield PendingDocument(
+                        piece, kind, markers, record_hash, record.file, record.line, kept_line
+                    )
 
     def prepare(self) -> TokenizerSummary:
         """Load and check everything, writing nothing."""
         tokenizer = self.tokenizer.checked()
         framing = self._framing
-        _ = self._budgets
+        for source in self.sources:
+            self._budget(source)  # which refuses one that is too small
         side_files = tokenizer.side_files()
         files = {tokenizer.file: tokenizer.data} | side_files
         info = TokenizerInfo(
@@ -139,97 +163,37 @@ class Job:
         engine = EngineInfo(name=self._encoder().name, why=self._encoder().why)
         return TokenizerSummary(id_type(tokenizer.vocab_size), info, side_files, engine)
 
-    def batches(self, part: Part, advance: Advance) -> Batches[tuple[Rendered, bytes]]:
-        """The part's records, rendered, each with its kept columns."""
-        source = self.sources[part.source]
-        renderer = self.renderers[part.source]
+    def paths_needed(self, part: Part) -> dict[str, str]:
+        inputs = {piece.file.url: piece.file.url for piece in part.pieces}
+        return inputs | {self.output: f"{self.output}/{UNFINISHED}"}
 
-        def convert(record: Any, notes: Counter[str]) -> tuple[tuple[Rendered, bytes], int]:
-            kept = _json_line(renderer.contents.kept(record)) if source.keep else b""
-            rendered = renderer.render(record, notes)
-            return (rendered, kept), rendered.characters + len(kept)
-
-        return Batches(part, source, renderer.contents.wanted, convert, advance)
-
-    def documents(
-        self, part: Part, batches: Batches[tuple[Rendered, bytes]]
-    ) -> Iterator[tuple[Tokens, Table, Sequence[bytes]]]:
-        budget = self._budgets[part.source]
-        notes = batches.tally.notes
-        sample = CheckSample(part.size)
-        for batch in batches:
-            for markers, records in groupby(batch, lambda record: record[2][0].markers):
-                encoder = self._encoder(markers)
-                encoder.parallel = self.threads and part.size >= _THREADS_PAY_FROM
-                documents = (
-                    (text, rendered.record_hash, file, line, kept)
-                    for file, line, (rendered, kept) in records
-                    for whole in rendered.texts
-                    for text in self._pieces(whole, encoder, budget, notes)
-                )
-                while some := _next_few(documents):
-                    texts, record_hashes, files, lines, kept = zip(*some, strict=True)
-                    encoder.check(sample, texts)
-                    tokens = encoder.documents(texts, self._framing, notes)
-                    kinds = [text.trained is not None for text in texts]
-                    yield (
-                        tokens,
-                        table_of(tokens, kinds, record_hashes, files, lines),
-                        kept if kept[0] else (),
-                    )
-
-    def run(self, part: Part, advance: Advance) -> Receipt:
-        key = self.key(part)
-        batches = self.batches(part, advance)
-        with ShardWriter(self.output, key, self.options.shard_tokens) as writer:
-            for tokens, table, kept in self.documents(part, batches):
-                writer.add(tokens, table, kept)
-            shards = writer.finish()
-            tally = batches.tally
-        encoder = self._encoder()
-        receipt = Receipt(
-            key=key,
-            behaviour=BEHAVIOUR,
-            engine=encoder.name,
-            fast=encoder.fast is not None,
-            lines=batches.reader.lines,
-            records=tally.records,
-            left_out=dict(sorted(tally.left_out.items())),
-            notes=dict(sorted((+tally.notes).items())),
-            problems=tally.problems,
-            empty_files=tally.empty_files,
-            shards=shards,
+    @cached_property
+    def _framing(self) -> Framing:
+        settings = self.settings
+        return framing_of(
+            self.tokenizer, settings.bos, settings.eos, settings.bos_token, settings.eos_token
         )
-        write_receipt(self.output, receipt)
-        return receipt
+
+    def _encoder(self, markers: frozenset[str] = frozenset()) -> Encoder:
+        if markers not in self._encoders:
+            self._encoders[markers] = Encoder(self.tokenizer, self.settings.engine, sorted(markers))
+        return self._encoders[markers]
+
+    def _budget(self, source: Source) -> Budget | None:
+        if source.chunk_tokens is None:
+            return None
+        room = len(self._framing.prefix) + len(self._framing.suffix)
+        check_at_least("--chunk-tokens, with room for BOS and EOS,", source.chunk_tokens, room + 1)
+        return budget_of(source, source.chunk_tokens - room)
 
 
-def _next_few(documents: Iterator[Any]) -> list[Any]:
-    """One record can give more documents than memory holds."""
-    few = []
-    characters = 0
-    for document in documents:
-        few.append(document)
-        characters += len(document[0].string)
-        if characters >= 2 << 20:
-            break
-    return few
+def _chunks(text: Text, encoder: Encoder, budget: Budget, notes: Counter[str]) -> list[Text]:
+    found = list(cuts(text, encoder, budget))
+    notes["chunks_short"] += sum(cut.tokens < budget.least for cut in found)
+    return [text.slice(cut.start, cut.end) for cut in found] or [Text("")]
 
 
 def budget_of(source: Source, most: int) -> Budget:
     return Budget.checked(
         most, source.min_tokens, source.overlap, source.close_early, source.language
     )
-
-
-def _json_line(columns: dict[str, Any]) -> bytes:
-    options = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-    try:
-        # A copy, since what orjson returns holds on to 4 kB however short it is.
-        return bytes(memoryview(orjson.dumps(columns, default=str, option=options)))
-    except TypeError as error:
-        if "64-bit" in str(error):
-            return utf8_of(json.dumps(columns, default=str, ensure_ascii=False) + "\n")
-        raise BadRecord(
-            "wrong_type", f"a --keep field cannot be stored as JSON ({error})"
-        ) from None

@@ -1,20 +1,19 @@
-"""From a record to the Texts of its documents."""
+"""From what a record says to the Texts of its documents."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
 from tokenmill.errors import LeftOut, utf8_of
-from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Conversation, says_something
 from tokenmill.settings.source import Source
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Text
+from tokenmill.tokens import Kind, Text
 
 if TYPE_CHECKING:
     from tokenmill.chat.templates import ChatFormats
@@ -30,7 +29,7 @@ _HELD_CHARACTERS = 1 << 22
 class Rendered(NamedTuple):
     texts: Iterable[Text]
     """To be gone through once."""
-    characters: int
+    kind: Kind
     record_hash: int
     markers: frozenset[str] = frozenset()
     """Added tokens that must stay text in these Texts' data, as special ones do."""
@@ -41,7 +40,6 @@ class Renderer:
         self._source = source
         self._tokenizer = tokenizer
         self._date = date
-        self.contents = ContentReader(source)
 
     @cached_property
     def _formats(self) -> "ChatFormats":
@@ -49,12 +47,12 @@ class Renderer:
 
         return ChatFormats(self._tokenizer, self._source.variables or {}, self._date)
 
-    def render(self, record: Any, notes: Counter[str]) -> Rendered:
+    def render(self, content: Text | Conversation, dialect: str, notes: Counter[str]) -> Rendered:
         """Raises LeftOut or BadRecord."""
-        content, dialect = self.contents.of(record)
         if isinstance(content, Text):
             record_hash = xxhash.xxh3_64_intdigest(utf8_of(content.string))
-            rendered = Rendered([content], len(content.string), record_hash)
+            kind = Kind.TEXT if content.trained is None else Kind.CHAT
+            rendered = Rendered([content], kind, record_hash)
         else:
             rendered = self._chat(content, notes)
             notes["nulls_dropped"] += content.lost_nulls
@@ -89,7 +87,7 @@ class Renderer:
             again = (chat_format.render(each, serialized, train_all, Counter()) for each in rest)
             texts = chain(held, again)
         record_hash = xxhash.xxh3_64_intdigest(serialized)
-        return Rendered(texts, characters, record_hash, chat_format.markers)
+        return Rendered(texts, Kind.CHAT, record_hash, chat_format.markers)
 
     def _documents(self, conversation: Conversation) -> Iterator[Conversation]:
         source = self._source

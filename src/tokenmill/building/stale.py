@@ -7,6 +7,7 @@ it, and an older one is kept unless one of the corrections below could touch its
 
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from tokenmill.store.manifest import SHARDS, Receipt
 from tokenmill.store.shard import TABLE, table_start
 from tokenmill.tokenizer.reference import JsonReference
 from tokenmill.tokenizer.spec import TokenizerSpec
+from tokenmill.workers.task import Advance, Task
 
 BEHAVIOUR = 2
 """Raise this, and add a rule below, when the same inputs and settings give other shards."""
@@ -35,15 +37,27 @@ _READING_FAULTS = {
 _MAYBE_WINDOWED = 8192  # tokens; half a million characters seldom make fewer
 
 
-class StaleParts:
+def is_old(receipt: Receipt) -> bool:
+    return receipt.get("behaviour", 1) < BEHAVIOUR
+
+
+class OldPart(NamedTuple):
+    part: Part
+    receipt: Receipt
+
+    @property
+    def size(self) -> int:
+        return self.part.size
+
+
+class StaleCheck(Task[OldPart, bool]):
     def __init__(self, folder: str, tokenizer: TokenizerSpec, sources: list[Source]) -> None:
         self._folder = folder
         self._tokenizer = tokenizer
         self._sources = sources
 
-    def includes(self, part: Part, receipt: Receipt) -> bool:
-        if receipt.get("behaviour", 1) >= BEHAVIOUR:
-            return False
+    def run(self, item: OldPart, advance: Advance) -> bool:
+        part, receipt = item
         try:
             return self._was_misread(part, receipt) or self._was_misencoded(receipt)
         except (TokenmillError, *streams.DAMAGE):  # building it will say what is wrong

@@ -58,9 +58,8 @@ def dry_run(options: Options) -> None:
     from tokenmill.report.samples import shown
 
     found = estimate(options.pop("inputs"), options)
-    documents, tokens, disk, _ = (round(total) for total in found.totals)
+    totals = found.totals
     size = terminal.size_of
-    engine = found.facts.engine
     time = f"{found.seconds:,.0f} s" if found.seconds < 600 else f"{found.seconds / 3600:,.1f} h"
     say([f"Dry run, estimated from {size(found.sampled_bytes)}. Nothing was written."])
     say(
@@ -68,10 +67,14 @@ def dry_run(options: Options) -> None:
             "In", [f"{size(found.input_bytes)} in {terminal.plural(found.parts, 'part')}"]
         )
     )
-    say(terminal.labelled("Out", [f"about {documents:,} documents, {tokens:,} tokens"]))
-    say(terminal.labelled("Disk", [f"about {size(disk)}"]))
+    say(
+        terminal.labelled(
+            "Out", [f"about {totals.documents:,.0f} documents, {totals.tokens:,.0f} tokens"]
+        )
+    )
+    say(terminal.labelled("Disk", [f"about {size(totals.disk_bytes)}"]))
     say(terminal.labelled("Time", [f"about {time} on {terminal.plural(found.workers, 'worker')}"]))
-    say(terminal.labelled("Engine", [engine["name"]]))
+    say(terminal.labelled("Engine", [found.engine]))
     counts = [f"{found.sample.records:,} records"] + (
         [f"left out: {accounts.reasons(found.sample.left_out)}"] if found.sample.left_out else []
     )

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.store.reader import CorpusReader
-from tokenmill.store.shard import KINDS, TABLE, Shard
-from tokenmill.tokens import Encoded, Ints, Mask, offsets_of
+from tokenmill.store.shard import TABLE, Shard
+from tokenmill.tokens import Encoded, Ints, Kind, Mask, offsets_of
 
 
 class Origin(NamedTuple):
@@ -77,7 +77,7 @@ class Documents:
             origin=Origin(
                 source, part["files"][row["file"]], part["lines_before"] + int(row["line"])
             ),
-            kind=KINDS[row["kind"]],
+            kind=Kind(row["kind"]).word,
             hash=int.from_bytes(row["hash"].tobytes()),
             record_hash=int(row["record_hash"]),
             columns=shard.columns(i, i + 1)[0],

@@ -138,11 +138,6 @@ class ContentReader:
                 conversation.trained.insert(0, False)
         return conversation
 
-    def kept(self, record: Any) -> dict[str, Any]:
-        """The `--keep` columns that this record has."""
-        values = ((path, fields.find(record, path)) for path in self._source.keep)
-        return {path: value for path, value in values if value is not fields.MISSING}
-
 
 def _call(function: Callable[[Any], Any], value: Any) -> Any:
     try:

@@ -10,6 +10,7 @@ from typing import Any
 from tokenmill import accounts
 from tokenmill.building.renderer import NO_DATE, Renderer
 from tokenmill.errors import LeftOut, TokenmillError, check_at_least
+from tokenmill.records.content import ContentReader
 from tokenmill.report.samples import highlight
 from tokenmill.settings.recipe import recipe_in, resolve
 from tokenmill.settings.source import Source
@@ -41,8 +42,8 @@ def compare(
     for source in resolve(inputs, options)[0]:
         sample = draw([source], sample_bytes, seed=0)
         if not sample.pieces:
-            raise TokenmillError(f"{source.name}: {accounts.explain_nothing(sample.account)}")
-        accounts.log_warnings(sample.account)
+            raise TokenmillError(f"{source.name}: {accounts.explain_nothing(sample.counts)}")
+        accounts.log_warnings(sample.counts)
         texts = [piece.decode() for piece in sample.pieces]
         size = sum(map(len, sample.pieces))
         words = sum(len(text.split()) for text in texts)
@@ -131,12 +132,14 @@ def check(name: str) -> list[tuple[str, str]]:
 def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
     if not tokenizer.settings.get("chat_template"):
         return "no template"
-    renderer = Renderer(Source("-"), tokenizer, NO_DATE)
+    source = Source("-")
+    renderer = Renderer(source, tokenizer, NO_DATE)
     problem = ""
     for chat in (_CHAT, _CHAT[1:]):
         notes: Counter[str] = Counter()
         try:
-            rendered = renderer.render([{"role": r, "content": c} for r, c in chat], notes)
+            messages = [{"role": role, "content": content} for role, content in chat]
+            rendered = renderer.render(*ContentReader(source).of(messages), notes)
         except (LeftOut, TokenmillError) as error:
             problem = error.args[-1]
             continue

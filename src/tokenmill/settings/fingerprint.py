@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 import xxhash
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import unpicklable
 
 _INSTALLED = tuple({sysconfig.get_path(key) for key in ("stdlib", "purelib", "platlib")})
 _ATOMS = (str, bytes, int, float, complex, type(None), type(...))
@@ -141,10 +141,3 @@ def _pickled(value: Any) -> bytes:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:
         raise unpicklable(error) from None
-
-
-def unpicklable(error: Exception) -> TokenmillError:
-    return TokenmillError(
-        f"A function in the settings cannot be sent to workers ({error}). "
-        "Open files and connections inside the function, not outside it."
-    )

@@ -6,7 +6,7 @@ from typing import Any, NotRequired, TypedDict
 import orjson
 
 from tokenmill import fs
-from tokenmill.accounts import Account
+from tokenmill.accounts import RecordCounts
 from tokenmill.errors import TokenmillError
 from tokenmill.gc_pause import gc_paused
 
@@ -157,20 +157,20 @@ def damage_in(content: Any, kind: type) -> str | None:
     return None
 
 
-def counts_of(parts: Iterable[PartInfo]) -> Account:
-    account = Account()
+def counts_of(parts: Iterable[PartInfo]) -> RecordCounts:
+    counts = RecordCounts()
     for part in parts:
-        account.bytes += part["size"]
-        account.records += part["records"]
+        counts.bytes += part["size"]
+        counts.records += part["records"]
         if part["left_out"] or part["notes"]:
-            account.left_out.update(part["left_out"])
-            account.notes.update(part["notes"])
-        account.add_problems(part["files"], part["lines_before"], part["problems"])
+            counts.left_out.update(part["left_out"])
+            counts.notes.update(part["notes"])
+        counts.add_problems(part["files"], part["lines_before"], part["problems"])
         all_if_none = () if part["records"] else range(len(part["files"]))
-        account.add_files(part["files"], part.get("empty_files", all_if_none))
+        counts.add_files(part["files"], part.get("empty_files", all_if_none))
         for shard in part["shards"]:
-            account.documents += shard["documents"]
-            account.chats += shard["chats"]
-            account.tokens += shard["tokens"]
-            account.trained += shard["trained"]
-    return account
+            counts.documents += shard["documents"]
+            counts.chats += shard["chats"]
+            counts.tokens += shard["tokens"]
+            counts.trained += shard["trained"]
+    return counts

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from tokenmill import fs
 from tokenmill.sources.json_files import has_long_number
 from tokenmill.store.manifest import SHARDS, ShardInfo
-from tokenmill.tokens import Ints, Mask, Tokens
+from tokenmill.tokens import Ints, Kind, Mask, Tokens
 
-KINDS = ("text", "chat")
 TABLE = np.dtype(
     [
         ("end", "<u8"),
@@ -33,7 +32,7 @@ _SHARD_DOCUMENTS = 1 << 20  # their table is held in memory until the shard ends
 
 def table_of(
     tokens: Tokens,
-    kinds: Sequence[int],
+    kinds: Sequence[Kind],
     record_hashes: Sequence[int],
     files: Sequence[int],
     lines: Sequence[int],
@@ -49,7 +48,11 @@ def table_of(
     mask = tokens.mask
     digests = []
     for start, end, kind in zip(offsets, offsets[1:], kinds, strict=False):
-        seed = xxhash.xxh3_64_intdigest(mask[start:end].data) if kind and mask is not None else 0
+        seed = (
+            xxhash.xxh3_64_intdigest(mask[start:end].data)
+            if kind != Kind.TEXT and mask is not None
+            else 0
+        )
         digests.append(xxhash.xxh3_128_digest(ids[start:end], seed))
     table["hash"] = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
     return table

@@ -138,10 +138,8 @@ class Encoder:
 
     def check(self, sample: crosscheck.CheckSample, texts: Sequence[Text]) -> None:
         """Raises EngineMismatch if the fast engine is wrong on the sample's share of the texts."""
-        if self.fast:
-            crosscheck.compare(
-                self.fast, self.reference, list(map(self.controls.scan, sample.take(texts)))
-            )
+        if self.fast and (slices := sample.take(texts)):
+            crosscheck.compare(self.fast, self.reference, list(map(self.controls.scan, slices)))
 
     def documents(self, texts: Sequence[Text], framing: Framing, notes: Counter[str]) -> Tokens:
         """The texts as documents, counting in `notes` what the user should hear of."""

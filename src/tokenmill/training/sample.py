@@ -3,21 +3,19 @@
 import heapq
 import os
 import random
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import orjson
 
 from tokenmill import fs
-from tokenmill.accounts import Account
-from tokenmill.building.inputs import Batches, Ledger, plan
+from tokenmill.accounts import RecordCounts
 from tokenmill.errors import TokenmillError, utf8_of
-from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Conversation, content_of
+from tokenmill.records.scanner import REJECTIONS, Scanner
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
+from tokenmill.sources.plan import plan
 from tokenmill.workers.progress import showing_progress
 
 _PIECE = 4096  # bytes; sentencepiece skips a line of more than 4,192
@@ -34,7 +32,7 @@ class Sample:
     """The lowest-ranked pieces are an even sample too."""
     text_bytes: int
     """How much text was read."""
-    account: Account
+    counts: RecordCounts
 
 
 def pieces_of(text: bytes) -> Iterator[bytes]:
@@ -69,6 +67,19 @@ def _strings(conversation: Conversation) -> Iterator[str]:
             yield f"{function['name']} {as_text}"
 
 
+def _pieces_in(scanner: Scanner) -> Iterator[bytes]:
+    for record in scanner:
+        content = record.content
+        try:
+            strings = _strings(content) if isinstance(content, Conversation) else [content.string]
+            texts = [utf8_of(string) for string in strings if string]
+        except REJECTIONS as problem:
+            scanner.reject(record, problem)
+            continue
+        for text in texts:
+            yield from pieces_of(text)
+
+
 def _some_parts(parts: list[Part], most: int, rng: random.Random) -> Iterator[tuple[Part, float]]:
     """Parts to read, each with the share of its source that is being read."""
     rate = min(1.0, most / max(1, sum(part.size for part in parts)))
@@ -92,7 +103,7 @@ def draw(
     If the file `output` is among the inputs, that is an error, unless `skip_output`.
     """
     rng = random.Random(seed)
-    ledger = Ledger()
+    counts = RecordCounts()
     parts = plan(sources, output).parts
     for index, part in enumerate(parts if output and os.path.isfile(output) else ()):
         others = tuple(p for p in part.pieces if not fs.same_file(p.file.url, output or ""))
@@ -109,33 +120,17 @@ def draw(
     bar = 1.0
     with showing_progress("Reading", sum(part.size for part, _ in chosen), progress) as advance:
         for part, share in chosen:
-            contents = ContentReader(sources[part.source])
-
-            def convert(
-                record: Any, _: Counter[str], contents: ContentReader = contents
-            ) -> tuple[list[bytes], int]:
-                content, _dialect = contents.of(record)
-                strings = (
-                    _strings(content) if isinstance(content, Conversation) else [content.string]
-                )
-                texts = [utf8_of(string) for string in strings if string]
-                return texts, sum(map(len, texts))
-
-            batches = Batches(part, sources[part.source], contents.wanted, convert, advance)
-            for piece in (
-                p for batch in batches for *_, texts in batch for t in texts for p in pieces_of(t)
-            ):
-                text_bytes = text_bytes + len(piece)
-                count = count + 1
+            scanner = Scanner(part, sources[part.source], advance)
+            for piece in _pieces_in(scanner):
+                text_bytes += len(piece)
+                count += 1
                 if (rank := rng.random() * share) < bar:
                     heapq.heappush(kept, (-rank, count, piece))
                     size += max(len(piece), _PIECE_COST)
                     while size > budget and len(kept) > 1:
                         negated, _, dropped = heapq.heappop(kept)
                         bar = -negated
-                        size = size - max(len(dropped), _PIECE_COST)
-            ledger.add(part, batches.tally, batches.reader.lines)
+                        size -= max(len(dropped), _PIECE_COST)
+            counts.add(scanner.counts)
     kept.sort(key=lambda entry: entry[1])
-    return Sample(
-        [piece for *_, piece in kept], [-rank for rank, *_ in kept], text_bytes, ledger.account
-    )
+    return Sample([piece for *_, piece in kept], [-rank for rank, *_ in kept], text_bytes, counts)

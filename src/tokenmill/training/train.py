@@ -72,16 +72,16 @@ def run_training(inputs: Inputs, given: Mapping[str, Any], progress: bool | str)
         sources, budget, request.seed, progress, output.path, skip_output=bool(output.record)
     )
     if not sample.pieces:
-        raise TokenmillError(accounts.explain_nothing(sample.account))
-    accounts.log_warnings(sample.account)
+        raise TokenmillError(accounts.explain_nothing(sample.counts))
+    accounts.log_warnings(sample.counts)
     digest = xxhash.xxh3_128(repr((request.kind, settings, named)).encode())
     training, held_out = _split(sample)
     for piece in training:
         digest.update(piece)
         digest.update(b"\xff")
     read = {
-        "records": sample.account.records,
-        "left_out": sample.account.left_out,
+        "records": sample.counts.records,
+        "left_out": sample.counts.left_out,
         "text_bytes": sample.text_bytes,
     }
     if not request.retrain and output.holds(digest.hexdigest()):

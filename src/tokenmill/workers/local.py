@@ -12,10 +12,9 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tokenmill.building.inputs import Advance
 from tokenmill.errors import TokenmillError, require_posix
-from tokenmill.sources.parts import Part
-from tokenmill.workers.pool import Executor, F, R, Remote, T, Task, dumps, run_part
+from tokenmill.workers.pool import Pool, RemotePool, T, dumps, run_with_retries
+from tokenmill.workers.task import Advance, Item, Result, Task
 
 _POOL_PAYS_FROM = 2 << 20  # bytes of input; less is done before a pool has started
 
@@ -28,12 +27,12 @@ def cores() -> int:
 
 
 @contextmanager
-def local_executor(
-    task: Task[F, R], parts: Sequence[Part], workers: int | None
-) -> Iterator[Executor[F, R]]:
+def local_pool(
+    task: Task[Item, Result], items: Sequence[Item], workers: int | None
+) -> Iterator[Pool[Item, Result]]:
     budget = workers or cores()
-    small = workers is None and sum(part.size for part in parts) < _POOL_PAYS_FROM
-    processes = 1 if small else max(1, min(budget, len(parts)))
+    small = workers is None and sum(item.size for item in items) < _POOL_PAYS_FROM
+    processes = 1 if small else max(1, min(budget, len(items)))
     threads = -(-budget // processes)
     task.threads = threads > 1
     if processes == 1:
@@ -41,7 +40,7 @@ def local_executor(
             yield _InProcess(task)
         return
     require_posix()
-    pool = _Pool(task, processes, threads)
+    pool = _Processes(task, processes, threads)
     try:
         with _workers_deaf_to_ctrl_c():
             pool.warm_up()
@@ -61,26 +60,26 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-class _InProcess(Executor[F, R]):
+class _InProcess(Pool[Item, Result]):
     workers = 1
 
-    def __init__(self, task: Task[F, R]) -> None:
+    def __init__(self, task: Task[Item, Result]) -> None:
         self._task = task
 
-    def prepare(self) -> F:
+    def prepare(self) -> Any:
         return self._task.prepare()
 
     def call(self, function: Callable[[Any], T]) -> T:
         return function(self._task)
 
-    def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R]]:
-        return enumerate(run_part(self._task, part, advance) for part in parts)
+    def map(self, items: Sequence[Item], advance: Advance) -> Iterator[tuple[int, Result]]:
+        return enumerate(run_with_retries(self._task, item, advance) for item in items)
 
 
-class _Pool(Remote[F, R]):
+class _Processes(RemotePool[Item, Result]):
     """loky's processes, which need no `__main__` guard and take lambdas."""
 
-    def __init__(self, task: Task[F, R], workers: int, threads: int) -> None:
+    def __init__(self, task: Task[Item, Result], workers: int, threads: int) -> None:
         import tempfile
 
         from loky import ProcessPoolExecutor
@@ -109,14 +108,14 @@ class _Pool(Remote[F, R]):
             future: Future[T] = self._pool.submit(_call, function, *arguments)
         return future
 
-    def submit_part(self, part: Part) -> Future[R]:
-        return self.submit(_run, part)
+    def submit_item(self, item: Item) -> Future[Result]:
+        return self.submit(_run, item)
 
     def result(self, future: Future[T]) -> T:
         with _dead_worker_explained():
             return future.result()
 
-    def reported(self, finished: list[Part]) -> int:
+    def reported(self, finished: list[Item]) -> int:
         count = 0
         with suppress(queue.Empty):
             while True:
@@ -191,5 +190,5 @@ def _call(function: Callable[..., T], *arguments: Any) -> T:
     return function(_worker["task"], *arguments)
 
 
-def _run(task: Task[Any, R], part: Part) -> R:
-    return run_part(task, part, _worker["progress"].put)
+def _run(task: Task[Item, Result], item: Item) -> Result:
+    return run_with_retries(task, item, _worker["progress"].put)

@@ -1,54 +1,55 @@
-"""Running a task on every part: what this machine's processes and a cluster share."""
+"""Running a task on every item: what this machine's processes and a cluster share."""
 
 import logging
 import signal
 import threading
 import time
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from itertools import islice
 from operator import methodcaller
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import cloudpickle
 
-from tokenmill.building.inputs import Advance
-from tokenmill.errors import RemoteError
-from tokenmill.settings.fingerprint import unpicklable
-from tokenmill.sources.parts import Part
+from tokenmill.errors import RemoteError, unpicklable
+from tokenmill.workers.task import Advance, Item, Result, Task
 
 log = logging.getLogger("tokenmill")
-F_co = TypeVar("F_co", covariant=True)
-R_co = TypeVar("R_co", covariant=True)
-F = TypeVar("F")
-R = TypeVar("R")
 T = TypeVar("T")
 
-_PAUSES = (0.5, 2, 8)  # seconds before each further try of a part
+_PAUSES = (0.5, 2, 8)  # seconds before each further try of an item
 _WAIT = 0.2  # seconds
 _PATIENCE = 100  # waits, after which the user is told: a cluster may have no free core
 
 
-class Task(Protocol[F_co, R_co]):
-    """Sent once to each worker, which keeps whatever the task has loaded."""
+class Pool(ABC, Generic[Item, Result]):
+    """Workers that each hold a copy of one task."""
 
-    threads: bool
-
-    def prepare(self) -> F_co: ...
-    def run(self, part: Part, advance: Advance) -> R_co: ...
-
-
-class Executor(Protocol[F_co, R_co]):
     workers: int
 
-    def prepare(self) -> F_co: ...
-    def call(self, function: Callable[[Any], T]) -> T:
-        """Run a function of the task in a worker, which has the task's tokenizer loaded."""
+    @abstractmethod
+    def prepare(self) -> Any:
+        """What the task's `prepare` returns, from the first worker to be ready."""
 
-    def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R_co]]:
-        """Each part's index and result, as they finish."""
+    @abstractmethod
+    def call(self, function: Callable[[Any], T]) -> T:
+        """Run a function of the task in a worker, where all that it needs is loaded."""
+
+    @abstractmethod
+    def map(self, items: Sequence[Item], advance: Advance) -> Iterator[tuple[int, Result]]:
+        """Each item's index and result, as they finish."""
+
+    def map_in_order(self, items: Sequence[Item], advance: Advance) -> Iterator[Result]:
+        early: dict[int, Result] = {}
+        wanted = 0
+        for index, result in self.map(items, advance):
+            early[index] = result
+            while wanted in early:
+                yield early.pop(wanted)
+                wanted += 1
 
 
 def dumps(task: object) -> bytes:
@@ -58,11 +59,11 @@ def dumps(task: object) -> bytes:
         raise unpicklable(error) from None
 
 
-def run_part(task: Task[Any, R], part: Part, advance: Advance) -> R:
+def run_with_retries(task: Task[Item, Result], item: Item, advance: Advance) -> Result:
     """Object storage fails now and then, past what its client retries. A bad record is final."""
     reported = 0
 
-    def attempt() -> R:
+    def attempt() -> Result:
         done = 0
 
         def advance_once(count: int) -> None:
@@ -71,7 +72,7 @@ def run_part(task: Task[Any, R], part: Part, advance: Advance) -> R:
             advance(max(0, done - reported))
             reported = max(reported, done)
 
-        return task.run(part, advance_once)
+        return task.run(item, advance_once)
 
     for pause in _PAUSES:
         try:
@@ -81,21 +82,21 @@ def run_part(task: Task[Any, R], part: Part, advance: Advance) -> R:
     return attempt()
 
 
-class Remote(Executor[F, R]):
-    """Workers in other processes. Only a bounded number of parts is handed out at a time."""
+class RemotePool(Pool[Item, Result]):
+    """Workers in other processes. Only a bounded number of items is handed out at a time."""
 
     @abstractmethod
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         """Have a worker call `function(task, *arguments)`."""
 
     @abstractmethod
-    def submit_part(self, part: Part) -> Future[R]: ...
+    def submit_item(self, item: Item) -> Future[Result]: ...
 
     @abstractmethod
     def result(self, future: Future[T]) -> T: ...
 
     @abstractmethod
-    def reported(self, finished: list[Part]) -> int:
+    def reported(self, finished: list[Item]) -> int:
         """How many more bytes of input are done."""
 
     def in_flight(self) -> int:
@@ -105,9 +106,8 @@ class Remote(Executor[F, R]):
         with _uninterrupted():
             self._prepared = [self.submit(methodcaller("prepare")) for _ in range(self.workers)]
 
-    def prepare(self) -> F:
-        facts: F = self._first_result(self._prepared)
-        return facts
+    def prepare(self) -> Any:
+        return self._first_result(self._prepared)
 
     def call(self, function: Callable[[Any], T]) -> T:
         with _uninterrupted():
@@ -121,19 +121,19 @@ class Remote(Executor[F, R]):
                 for future in wait(futures, _WAIT, FIRST_COMPLETED).done:
                     return self.result(future)
             if (waits := waits + 1) == _PATIENCE:
-                log.info("Still waiting for a worker to start and load the tokenizer.")
+                log.info("Still waiting for a worker to start.")
 
-    def map(self, parts: Sequence[Part], advance: Advance) -> Iterator[tuple[int, R]]:
-        waiting = enumerate(parts)
-        running: dict[Future[R], int] = {}
+    def map(self, items: Sequence[Item], advance: Advance) -> Iterator[tuple[int, Result]]:
+        waiting = enumerate(items)
+        running: dict[Future[Result], int] = {}
         while True:
             with _uninterrupted():
-                for index, part in islice(waiting, max(0, self.in_flight() - len(running))):
-                    running[self.submit_part(part)] = index
+                for index, item in islice(waiting, max(0, self.in_flight() - len(running))):
+                    running[self.submit_item(item)] = index
                 if not running:
                     return
                 done, _ = wait(running, _WAIT, FIRST_COMPLETED)
-                advance(self.reported([parts[running[future]] for future in done]))
+                advance(self.reported([items[running[future]] for future in done]))
             for future in sorted(done, key=running.__getitem__):
                 yield running.pop(future), self.result(future)
 

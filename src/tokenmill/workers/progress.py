@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tokenmill.building.inputs import Advance
+from tokenmill.workers.task import Advance
 
 _SECONDS_BETWEEN_LINES = 5.0
 

@@ -1,4 +1,4 @@
-"""Running the job for each part as a Ray task. Ray schedules, and retries what a lost node held."""
+"""Running a task on Ray. Ray schedules, and retries what a lost node held."""
 
 import logging
 import os
@@ -12,13 +12,10 @@ from typing import Any
 import xxhash
 
 from tokenmill import fs
-from tokenmill.building.job import Job, TokenizerSummary
 from tokenmill.errors import TokenmillError, import_extra
-from tokenmill.sources.parts import Part
-from tokenmill.store.manifest import UNFINISHED, Receipt
-from tokenmill.tokenizer.engines.crosscheck import EngineMismatch
 from tokenmill.version import __version__
-from tokenmill.workers.pool import Remote, dumps, run_part
+from tokenmill.workers.pool import RemotePool, dumps, run_with_retries
+from tokenmill.workers.task import Item, Result, Task
 
 log = logging.getLogger("tokenmill")
 _RETRIES = 5
@@ -27,9 +24,9 @@ _MOST_IN_FLIGHT = 10_000
 
 
 @contextmanager
-def ray_executor(
-    job: Job, address: str, parts: int, workers: int | None
-) -> Iterator["RayExecutor"]:
+def ray_pool(
+    task: Task[Item, Result], address: str, items: int, workers: int | None
+) -> Iterator["RayPool[Item, Result]"]:
     """`address` is a cluster's, "auto" for a running one, or "local" to start one."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     ray = import_extra("ray", "ray")
@@ -43,25 +40,25 @@ def ray_executor(
             raise TokenmillError(f"Cannot use Ray at {address}: {error}{way}") from None
     elif address not in ("auto", "local"):
         log.warning("This process is already connected to Ray, so %s is not used.", address)
-    executor = None
+    pool = None
     try:
-        executor = RayExecutor(ray, job, parts, workers)
-        yield executor
+        pool = RayPool(ray, task, items, workers)
+        yield pool
     finally:
-        if executor:
-            executor.close()
+        if pool:
+            pool.close()
         if ours:
             ray.shutdown()
 
 
-class RayExecutor(Remote[TokenizerSummary, Receipt]):
-    def __init__(self, ray: Any, job: Job, parts: int, workers: int | None) -> None:
+class RayPool(RemotePool[Item, Result]):
+    def __init__(self, ray: Any, task: Task[Item, Result], items: int, workers: int | None) -> None:
         self._ray = ray
-        self._parts = parts
+        self._items = items
         self._limit = workers
-        pickled = dumps(job)
+        pickled = dumps(task)
         # Inside a tuple, the reference is not fetched for each task, but once by each worker.
-        self._job = xxhash.xxh3_128_hexdigest(pickled), ray.put(pickled), __version__
+        self._task = xxhash.xxh3_128_hexdigest(pickled), ray.put(pickled), __version__
         self._remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(_on_worker)
         self._pending: dict[Future[Any], Any] = {}
         self._recount()
@@ -69,7 +66,7 @@ class RayExecutor(Remote[TokenizerSummary, Receipt]):
 
     def _recount(self) -> None:
         cpus = int(self._ray.cluster_resources().get("CPU", 0))
-        self.workers = max(1, min(self._limit or cpus, self._parts))
+        self.workers = max(1, min(self._limit or cpus, self._items))
         self._counted_at = time.monotonic()
 
     def in_flight(self) -> int:
@@ -78,19 +75,19 @@ class RayExecutor(Remote[TokenizerSummary, Receipt]):
             return max(1, self._limit - sum(not future.done() for future in self._prepared))
         return min(2 * self.workers + 1, _MOST_IN_FLIGHT)
 
-    def reported(self, finished: list[Part]) -> int:
+    def reported(self, finished: list[Item]) -> int:
         if time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
             self._recount()
-        return sum(part.size for part in finished)
+        return sum(item.size for item in finished)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        reference = self._remote.remote(self._job, function, *arguments)
+        reference = self._remote.remote(self._task, function, *arguments)
         future: Future[Any] = reference.future()
         self._pending[future] = reference
         return future
 
-    def submit_part(self, part: Part) -> Future[Receipt]:
-        return self.submit(_build_part, part)
+    def submit_item(self, item: Item) -> Future[Result]:
+        return self.submit(_run_item, item)
 
     def result(self, future: Future[Any]) -> Any:
         self._pending.pop(future, None)
@@ -116,7 +113,7 @@ class RayExecutor(Remote[TokenizerSummary, Receipt]):
                     self._ray.cancel(reference, force=True)
 
 
-_loaded: dict[str, Job] = {}
+_loaded: dict[str, Any] = {}
 
 
 def _on_worker(sent: tuple[str, Any, str], function: Callable[..., Any], *arguments: Any) -> Any:
@@ -132,18 +129,15 @@ def _on_worker(sent: tuple[str, Any, str], function: Callable[..., Any], *argume
         _loaded[key] = pickle.loads(import_extra("ray", "ray").get(reference))
     try:
         return function(_loaded[key], *arguments)
-    except (TokenmillError, EngineMismatch) as error:
+    except TokenmillError as error:
         return error
 
 
-def _build_part(job: Job, part: Part) -> Receipt:
-    needed = {piece.file.url: piece.file.url for piece in part.pieces} | {
-        job.output: f"{job.output}/{UNFINISHED}"
-    }
-    for name, path in needed.items():
+def _run_item(task: Task[Item, Result], item: Item) -> Result:
+    for name, path in task.paths_needed(item).items():
         if not fs.is_url(path) and not os.path.exists(path):
             raise TokenmillError(
                 f"The Ray worker on {os.uname().nodename} cannot see {name}. Put the inputs and "
                 "the output on object storage, or on a file system that every node mounts there."
             )
-    return run_part(job, part, lambda _: None)
+    return run_with_retries(task, item, lambda _: None)

@@ -1,0 +1,102 @@
+"""From the receipts of every part to a finished corpus."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokenmill import accounts, fs
+from tokenmill.building.job import Job, TokenizerSummary
+from tokenmill.errors import TokenmillError
+from tokenmill.settings.setting import changed
+from tokenmill.settings.source import Source
+from tokenmill.sources.parts import Part
+from tokenmill.sources.plan import Plan
+from tokenmill.store.manifest import (
+    FORMAT,
+    PLAIN_VERSION,
+    EngineInfo,
+    Manifest,
+    PartInfo,
+    Receipt,
+    SourceInfo,
+    counts_of,
+)
+from tokenmill.store.writer import CorpusWriter
+
+
+def commit(
+    writer: CorpusWriter, job: Job, summary: TokenizerSummary, plan: Plan, receipts: list[Receipt]
+) -> accounts.RecordCounts:
+    """Write the manifest, and warn of what was left out."""
+    manifest = Manifest(
+        format=FORMAT,
+        version=PLAIN_VERSION,
+        dtype=summary.dtype,
+        tokenizer=summary.tokenizer,
+        engine=_engine_used(summary.engine, receipts, writer.previous),
+        date=job.date,
+        sources=list(map(_source_info, job.sources, plan.passed_over)),
+        parts=_part_infos(plan.parts, receipts),
+    )
+    counts = counts_of(manifest["parts"])
+    if not counts.documents:
+        raise TokenmillError(accounts.explain_nothing(counts))
+    writer.commit(manifest, {job.tokenizer.file: job.tokenizer.data} | summary.side_files)
+    accounts.log_warnings(counts)
+    return counts
+
+
+def _engine_used(
+    engine: EngineInfo, receipts: list[Receipt], previous: Mapping[str, Any]
+) -> EngineInfo:
+    """This run's, unless it built nothing."""
+    if not receipts or any(receipt["engine"] == engine["name"] for receipt in receipts):
+        return engine
+    earlier = EngineInfo(name=receipts[0]["engine"], why="an earlier run built every part with it")
+    return previous.get("engine", earlier)  # type: ignore[no-any-return]
+
+
+def _source_info(source: Source, passed_over: list[str]) -> SourceInfo:
+    settings = {
+        key: value
+        for key, value in changed(source).items()
+        if key not in ("name", "weight") and value != ""
+    }
+    return SourceInfo(
+        name=fs.printable(source.name or ""),
+        weight=source.weight,
+        settings=_as_json(settings),
+        passed_over={"count": len(passed_over), "first": passed_over[:20]},
+    )
+
+
+def _as_json(value: Any) -> Any:
+    """A setting as the manifest shows it: a function by its name, and a URL without secrets."""
+    if isinstance(value, Mapping):
+        return {_as_json(str(key)): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    if callable(value):
+        return f"<{getattr(value, '__name__', 'function')}>"
+    return fs.printable(fs.redact_url(str(value)))
+
+
+def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:
+    infos: list[PartInfo] = []
+    lines_before = 0
+    for part, receipt in zip(parts, receipts, strict=True):
+        if not part.continues:
+            lines_before = 0
+        files = [piece.file.name for piece in part.pieces]
+        infos.append(
+            PartInfo(
+                **receipt,
+                source=part.source,
+                files=files,
+                size=part.size,
+                lines_before=lines_before,
+            )
+        )
+        lines_before += receipt["lines"]
+    return infos
