@@ -41,7 +41,7 @@ from tokenmill.settings.setting import with_parameters_of
 from tokenmill.sources.parts import Part
 from tokenmill.sources.plan import Plan, plan
 from tokenmill.store.lock import locked
-from tokenmill.store.writer import CorpusWriter
+from tokenmill.store.writer import CorpusWriter, write_receipt
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch, with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.workers.progress import showing_progress
@@ -57,7 +57,7 @@ class Run:
     """What one run did, which is no part of the corpus."""
 
     output: str
-    parts: int
+    parts: int = 0
     parts_built: int = 0
     bytes_built: int = 0
     workers: int = 1
@@ -105,10 +105,7 @@ def run_build(
     if date and not settings.overwrite:
         date = date_for(settings, tokenizer, CorpusWriter(folder).previous.get("date"))
     planned = plan(sources, output)
-    if settings.share:
-        number, shares = settings.share
-        planned = planned._replace(parts=planned.parts[number::shares])
-    run = Run(output, len(planned.parts))
+    run = Run(output)
     with _Lock(folder, settings.share) as lock:
 
         def attempt(engine: str, why: str | None) -> None:
@@ -161,9 +158,11 @@ def _build(
         writer = CorpusWriter(job.output)  # as it is now that nobody else can change it
 
     keys = [job.keys.of(part) for part in planned.parts]
-    parts = dict(zip(keys, planned.parts, strict=True))
-    receipts = {} if settings.overwrite else reusable(writer, job, parts)
+    number, shares = settings.share or (0, 1)
+    parts = dict(zip(keys[number::shares], planned.parts[number::shares], strict=True))
+    receipts, taken_over = ({}, set()) if settings.overwrite else reusable(writer, job, parts, keys)
     pending = sorted((part for key, part in parts.items() if key not in receipts), key=_urgency)
+    run.parts = len(keys[number::shares])
     run.parts_built = len(pending)
     run.bytes_built = sum(part.size for part in pending)
 
@@ -172,10 +171,12 @@ def _build(
         lock.take()
         if {part["key"] for part in writer.previous.get("parts", ())} - parts.keys():
             log.info("The inputs or settings have changed, so the corpus there is replaced.")
-        if pending or settings.overwrite:
+        if pending or taken_over or settings.overwrite:
             writer.begin(job.date)
         if settings.overwrite:
             writer.clear()
+        for key in taken_over:
+            write_receipt(job.output, receipts[key])
 
         log.debug("%d of %d parts to build, on %d workers", len(pending), len(keys), pool.workers)
         with showing_progress("Building", run.bytes_built, progress) as advance:

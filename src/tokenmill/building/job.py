@@ -84,6 +84,7 @@ class Job(Task[Part, Receipt]):
         receipt = Receipt(
             key=key,
             behaviour=BEHAVIOUR,
+            made_with=self.keys.made_with(part),
             engine=self._encoder().name,
             fast=self._encoder().fast is not None,
             lines=counts.lines,
@@ -94,6 +95,8 @@ class Job(Task[Part, Receipt]):
             empty_files=counts.empty_files,
             shards=shards,
         )
+        if kept.never_found:
+            receipt["never_kept"] = sorted(kept.never_found)
         write_receipt(self.output, receipt)
         return receipt
 

@@ -5,8 +5,10 @@ import xxhash
 from tokenmill import fs
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.keys import settings_key
+from tokenmill.settings.setting import Changes
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
+from tokenmill.store.manifest import MadeWith
 from tokenmill.tokenizer.spec import TokenizerSpec
 
 
@@ -21,10 +23,25 @@ class PartKeys:
         date: str | None,
     ) -> None:
         self._settings = [settings_key(build, s, tokenizer.fingerprint, date) for s in sources]
+        self._sources = sources
+        for_text = tokenizer.changed(chat_template=None).fingerprint
+        self._for_text = [settings_key(build, s, for_text, None, [Changes.TOKENS]) for s in sources]
+        self._for_chats = [
+            settings_key(build, s, tokenizer.fingerprint, date, [Changes.CHATS]) for s in sources
+        ]
 
     def of(self, part: Part) -> str:
         """Changes with anything that could change the part's shards."""
         return _hash(self._settings[part.source], part)
+
+    def made_with(self, part: Part) -> MadeWith:
+        source = self._sources[part.source]
+        return MadeWith(
+            content=_hash(self._for_text[part.source], part),
+            chats=self._for_chats[part.source],
+            on_error=source.on_error,
+            max_record_bytes=source.max_record_bytes,
+        )
 
 
 def _hash(settings: str, part: Part) -> str:

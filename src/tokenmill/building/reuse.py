@@ -1,27 +1,88 @@
-"""Finding the parts that need not be built again."""
+"""Finding the parts that need not be built again.
 
-from collections.abc import Mapping
+A part is kept if its key has a receipt and whole shards. There are two exceptions:
+
+- It is built again if the fast engine made it and the reference is now asked for, or if an older
+  tokenmill made it wrongly (`stale.py`).
+- A part with a new key takes over the shards of one with an old key, if only settings differ that
+  cannot have touched it. `--on-error skip` changes nothing in a part that had no bad record, nor a
+  chat template in one that has no chat.
+"""
+
+from collections.abc import Collection, Mapping
 
 from tokenmill.building.job import Job
 from tokenmill.building.stale import BEHAVIOUR, OldPart, StaleCheck, is_old
 from tokenmill.sources.parts import Part
-from tokenmill.store.manifest import Receipt
+from tokenmill.store.manifest import MadeWith, Receipt
 from tokenmill.store.writer import CorpusWriter
 from tokenmill.workers.start import open_pool
 
 
-def reusable(writer: CorpusWriter, job: Job, parts: Mapping[str, Part]) -> dict[str, Receipt]:
-    """Of the parts, by their keys, the receipts of those that are whole and still right."""
-    done = writer.finished(parts)
+def reusable(
+    writer: CorpusWriter, job: Job, parts: Mapping[str, Part], planned_keys: Collection[str]
+) -> tuple[dict[str, Receipt], set[str]]:
+    """The receipts that will do for the parts, by key, and the keys that took over another's.
+
+    `planned_keys` also has those of the other shares of a job array.
+    """
+    known = writer.known_keys()
+    done = writer.finished(known & parts.keys())
+    taken_over = {}
+    if len(done) < len(parts) and (old_keys := known.difference(planned_keys)):
+        missing = {key: part for key, part in parts.items() if key not in done}
+        taken_over = _take_over(writer, job, missing, old_keys)
+    done = _still_right(job, parts, done | taken_over)
+    return done, done.keys() & taken_over.keys()
+
+
+def _take_over(
+    writer: CorpusWriter, job: Job, parts: Mapping[str, Part], old_keys: set[str]
+) -> dict[str, Receipt]:
+    wanted = {key: job.keys.made_with(part) for key, part in parts.items()}
+    contents = {made_with["content"] for made_with in wanted.values()}
+
+    def has_wanted_content(receipt: Receipt) -> bool:
+        return "made_with" in receipt and receipt["made_with"]["content"] in contents
+
+    by_content: dict[str, list[Receipt]] = {}
+    for _, receipt in sorted(writer.finished(old_keys, has_wanted_content).items()):
+        by_content.setdefault(receipt["made_with"]["content"], []).append(receipt)
+    taken_over = {}
+    for key, made_with in wanted.items():
+        for receipt in by_content.get(made_with["content"], ()):
+            if _would_be_the_same(receipt, made_with):
+                taken_over[key] = receipt | {"key": key, "made_with": made_with}
+    return taken_over
+
+
+def _would_be_the_same(receipt: Receipt, now: MadeWith) -> bool:
+    then = receipt["made_with"]
+    used_all = receipt["left_out"].keys() <= {"empty"}
+    had_no_bad_record = used_all or then["on_error"] == "fail"
+    has_chats = any(shard["chats"] for shard in receipt["shards"])
+    if now["chats"] != then["chats"] and (has_chats or not used_all):
+        return False
+    if now["on_error"] != then["on_error"] and not had_no_bad_record:
+        return False
+    if now["max_record_bytes"] > then["max_record_bytes"]:
+        return had_no_bad_record
+    return now["max_record_bytes"] == then["max_record_bytes"]
+
+
+def _still_right(
+    job: Job, parts: Mapping[str, Part], done: dict[str, Receipt]
+) -> dict[str, Receipt]:
     if job.settings.engine == "reference":
         done = {key: receipt for key, receipt in done.items() if not receipt["fast"]}
     old = [OldPart(parts[key], receipt) for key, receipt in done.items() if is_old(receipt)]
     check = StaleCheck(job.output, job.tokenizer, job.sources)
     with open_pool(check, old, job.settings.workers) as pool:
         for index, is_stale in pool.map(old, lambda _: None):
-            key = old[index].receipt["key"]
+            part, receipt = old[index]
             if is_stale:
-                del done[key]
+                del done[receipt["key"]]
             else:
-                done[key]["behaviour"] = BEHAVIOUR
+                receipt["behaviour"] = BEHAVIOUR
+                receipt["made_with"] = job.keys.made_with(part)
     return done

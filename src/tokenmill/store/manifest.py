@@ -34,12 +34,24 @@ class ShardInfo(TypedDict):
     table_checksum: str
 
 
+class MadeWith(TypedDict):
+    """A part's key in pieces, to tell whether the part will do under other settings."""
+
+    content: str
+    """A hash of its files and of the settings that change any document."""
+    chats: str
+    """A hash of the settings that change only chats."""
+    on_error: str
+    max_record_bytes: int
+
+
 class Receipt(TypedDict):
     """What building one part gave. It holds no name, so it outlives a source's renaming."""
 
     key: str
     behaviour: NotRequired[int]
     """Which corrections it was built with. Version 0.1, which counts as 1, wrote none."""
+    made_with: NotRequired[MadeWith]
     engine: str
     fast: bool
     lines: int
@@ -50,6 +62,8 @@ class Receipt(TypedDict):
     """The first record left out for each reason: index of the file, line, message."""
     empty_files: NotRequired[list[int]]
     """The indices of the files in which it found no record."""
+    never_kept: NotRequired[list[str]]
+    """The `--keep` fields that none of its records had."""
     shards: list[ShardInfo]
 
 

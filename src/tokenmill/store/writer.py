@@ -1,10 +1,10 @@
 """A corpus's folder while it is being built: what is done, what is stale, and the commit."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
@@ -21,6 +21,7 @@ from tokenmill.store.manifest import (
     Manifest,
     PartInfo,
     Receipt,
+    ShardInfo,
     check_version,
     damage_in,
     read_ours,
@@ -41,10 +42,10 @@ def write_receipt(folder: str, receipt: Receipt) -> None:
     fs.write(f"{folder}/{RECEIPTS}/{receipt['key']}.json", orjson.dumps(receipt))
 
 
-def _receipt_in(part: Mapping[str, Any]) -> dict[str, Any]:
+def _receipt_in(part: PartInfo) -> Receipt:
     """All but its place in the corpus. Keys that a later version wrote are kept."""
     place = PartInfo.__annotations__.keys() - Receipt.__annotations__.keys()
-    return {key: value for key, value in part.items() if key not in place}
+    return cast(Receipt, {key: value for key, value in part.items() if key not in place})
 
 
 class CorpusWriter:
@@ -78,41 +79,51 @@ class CorpusWriter:
             if _OURS[subfolder].fullmatch(fs.TEMPORARY.sub("", name)):
                 yield f"{subfolder}/{name}".lstrip("/")
 
-    def finished(self, keys: Collection[str]) -> dict[str, Receipt]:
-        """The receipts of those parts whose shards are all there."""
-        sizes = fs.sizes(f"{self.folder}/{SHARDS}")
-        on_disk = fs.sizes(f"{self.folder}/{RECEIPTS}")
-        parts = self._manifest["parts"] if self._manifest else []
-        committed = {part["key"]: _receipt_in(part) for part in parts}
+    def known_keys(self) -> set[str]:
+        """Those of the parts that have a receipt, whether or not it is sound."""
+        names = fs.sizes(f"{self.folder}/{RECEIPTS}")
+        keys = {name.removesuffix(".json") for name in names if _OURS[RECEIPTS].fullmatch(name)}
+        return keys | {part["key"] for part in self.committed_parts}
 
-        def receipt_of(key: str) -> Any:
-            try:
-                receipt = committed.get(key) or orjson.loads(
-                    fs.read(f"{self.folder}/{RECEIPTS}/{key}.json")
-                )
-            except orjson.JSONDecodeError:
-                return None
-            if key not in committed and damage_in(receipt, Receipt):
-                return None
-            for shard in receipt["shards"]:
-                if sizes.get(shard["name"]) != shard["size"]:
-                    return None
-                # After a power cut, a local file can have its size and not its content.
-                unproven = key not in committed and not fs.is_url(self.folder)
-                if (
-                    unproven
-                    and checksum(f"{self.folder}/{SHARDS}/{shard['name']}") != shard["checksum"]
-                ):
-                    return None
-            return receipt
+    @property
+    def committed_parts(self) -> list[PartInfo]:
+        return self._manifest["parts"] if self._manifest else []
+
+    def finished(
+        self, keys: Collection[str], wanted: Callable[[Receipt], bool] = lambda _: True
+    ) -> dict[str, Receipt]:
+        """The receipts of those of the known keys whose shards are all there."""
+        sizes = fs.sizes(f"{self.folder}/{SHARDS}")
+        committed = {part["key"]: _receipt_in(part) for part in self.committed_parts}
+
+        def is_whole(shard: ShardInfo, key: str) -> bool:
+            if sizes.get(shard["name"]) != shard["size"]:
+                return False
+            # After a power cut, a local file can have its size and not its content.
+            if key in committed or fs.is_url(self.folder):
+                return True
+            return checksum(f"{self.folder}/{SHARDS}/{shard['name']}") == shard["checksum"]
+
+        def receipt_of(key: str) -> Receipt | None:
+            receipt = committed.get(key) or self._read_receipt(key)
+            if receipt and wanted(receipt) and all(is_whole(s, key) for s in receipt["shards"]):
+                return receipt
+            return None
 
         found = {key: receipt_of(key) for key in keys if key in committed}
-        others = [key for key in keys if key not in committed and f"{key}.json" in on_disk]
+        others = [key for key in keys if key not in committed]
         with ThreadPoolExecutor(16) as threads:
             for start in range(0, len(others), 1024):
                 batch = others[start : start + 1024]
                 found.update(zip(batch, threads.map(receipt_of, batch), strict=True))
         return {key: receipt for key, receipt in found.items() if receipt}
+
+    def _read_receipt(self, key: str) -> Receipt | None:
+        try:
+            receipt: Receipt = orjson.loads(fs.read(f"{self.folder}/{RECEIPTS}/{key}.json"))
+        except orjson.JSONDecodeError:
+            return None
+        return None if damage_in(receipt, Receipt) else receipt
 
     def begin(self, date: str | None) -> None:
         """From here until the commit, the corpus does not open."""
