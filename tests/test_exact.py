@@ -310,6 +310,15 @@ def test_a_mismatch_in_a_later_part_redoes_every_part(monkeypatch, build, live, 
     assert "redone" in corpus.manifest["engine"]["why"] and "redone" in caplog.text
 
 
+def test_a_dry_run_that_meets_a_mismatch_gives_the_references_estimate(
+    monkeypatch, cli, bpe, tmp_path
+):
+    break_the_engine(monkeypatch, b"zebra")
+    write_jsonl(tmp_path / "a.jsonl", ["a zebra that it meets"])
+    done = cli("build", "a.jsonl", "--tokenizer", bpe, "--dry-run")
+    assert "Engine     tokenizers" in done.out and "a zebra that it meets" in done.out
+
+
 def test_engine_reference_redoes_what_the_fast_engine_made(corpus_of, build, tmp_path):
     first = ids_of(corpus_of(prose(5)))
     corpus = build(tmp_path / "records.jsonl", engine="reference")

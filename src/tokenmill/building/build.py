@@ -29,6 +29,7 @@ from typing import Any
 from tokenmill import fs
 from tokenmill.building.commit import commit
 from tokenmill.building.job import Job, TokenizerSummary
+from tokenmill.building.replacing import Confirm, check_replacing
 from tokenmill.building.reuse import reusable
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.corpus import Corpus
@@ -48,8 +49,16 @@ from tokenmill.workers.progress import showing_progress
 from tokenmill.workers.start import open_pool
 
 log = logging.getLogger("tokenmill")
-Preview = Callable[[View, TokenizerSpec], Sequence[str]]
-"""Shows a finished corpus that holds chats. A worker runs it, as only workers load a tokenizer."""
+
+
+@dataclass(frozen=True)
+class User:
+    """How to speak to whoever started the build."""
+
+    progress: bool | str = False
+    confirm: Confirm | None = None
+    preview: Callable[[View, TokenizerSpec], Sequence[str]] | None = None
+    """Shows a finished corpus that holds chats. A worker runs it, having the tokenizer loaded."""
 
 
 @dataclass
@@ -83,13 +92,11 @@ def build(
 
         corpus = tokenmill.build("data/*.jsonl.zst", "corpus", "openai-community/gpt2")
     """
-    run = run_build(inputs, options | {"output": output, "tokenizer": tokenizer}, progress)
+    run = run_build(inputs, options | {"output": output, "tokenizer": tokenizer}, User(progress))
     return Corpus(run.output) if run.committed else None  # type: ignore[return-value]
 
 
-def run_build(
-    inputs: Inputs, given: Mapping[str, Any], progress: bool | str, preview: Preview | None = None
-) -> Run:
+def run_build(inputs: Inputs, given: Mapping[str, Any], user: User) -> Run:
     require_posix()
     started = time.monotonic()
     sources, settings = resolve(inputs, given)
@@ -112,7 +119,7 @@ def run_build(
             is_first = why is None  # a second has nothing of an earlier build left to remove
             own = replace(settings, engine=engine, overwrite=settings.overwrite and is_first)
             job = Job(folder, tokenizer, sources, own, date)
-            _build(job, planned, lock, run, progress, preview, why)
+            _build(job, planned, lock, run, user, why)
 
         if settings.share:
             try:
@@ -147,8 +154,7 @@ def _build(
     planned: Plan,
     lock: _Lock,
     run: Run,
-    progress: bool | str,
-    preview: Preview | None,
+    user: User,
     why_this_engine: str | None,
 ) -> None:
     settings = job.settings
@@ -169,8 +175,8 @@ def _build(
     with open_pool(job, pending, settings.workers, settings.ray) as pool:
         summary: TokenizerSummary = pool.prepare()
         lock.take()
-        if {part["key"] for part in writer.previous.get("parts", ())} - parts.keys():
-            log.info("The inputs or settings have changed, so the corpus there is replaced.")
+        if not settings.overwrite:
+            check_replacing(writer, planned.parts, keys, user.confirm)
         if pending or taken_over or settings.overwrite:
             writer.begin(job.date)
         if settings.overwrite:
@@ -179,7 +185,7 @@ def _build(
             write_receipt(job.output, receipts[key])
 
         log.debug("%d of %d parts to build, on %d workers", len(pending), len(keys), pool.workers)
-        with showing_progress("Building", run.bytes_built, progress) as advance:
+        with showing_progress("Building", run.bytes_built, user.progress) as advance:
             for index, receipt in pool.map(pending, advance):
                 receipts[receipt["key"]] = receipt
                 log.debug("Built %s, part %s", pending[index].pieces[0].file.name, receipt["key"])
@@ -191,7 +197,7 @@ def _build(
             summary.engine["why"] = why_this_engine
         counts = commit(writer, job, summary, planned, [receipts[key] for key in keys])
         run.committed = True
-        if preview and counts.chats:
+        if (preview := user.preview) and counts.chats:
             run.preview = pool.call(lambda job: preview(View.at(job.output), job.tokenizer))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenmill import accounts, fs
 from tokenmill.building.job import Job, TokenizerSummary
+from tokenmill.building.unused import warn_of_unused
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.setting import changed
 from tokenmill.settings.source import Source
@@ -42,6 +43,7 @@ def commit(
         raise TokenmillError(accounts.explain_nothing(counts))
     writer.commit(manifest, {job.tokenizer.file: job.tokenizer.data} | summary.side_files)
     accounts.log_warnings(counts)
+    warn_of_unused(job.sources, plan.parts, receipts)
     return counts
 
 

@@ -1,5 +1,6 @@
 """`tokenmill build`."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(options: Options) -> None:
-    from tokenmill.building.build import run_build
+    from tokenmill.building.build import User, run_build
     from tokenmill.report.samples import first_chat
     from tokenmill.report.statistics import of_build
     from tokenmill.store.manifest import read_manifest
@@ -31,7 +32,9 @@ def run(options: Options) -> None:
     if options.pop("dry_run", False):
         dry_run(options)
         return
-    done = run_build(options.pop("inputs"), options, style, partial(first_chat, colour=in_colour()))
+    is_attended = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+    user = User(style, _ask if is_attended else None, partial(first_chat, colour=in_colour()))
+    done = run_build(options.pop("inputs"), options, user)
     work = (
         f"{terminal.plural(done.parts_built, 'part')} on {terminal.plural(done.workers, 'worker')}"
     )
@@ -51,6 +54,11 @@ def run(options: Options) -> None:
     say(terminal.summary(of_build(read_manifest(done.output))))
     if done.preview:
         say(["", *done.preview])
+
+
+def _ask(question: str) -> bool:
+    print(terminal.escape_controls(question), "[y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def dry_run(options: Options) -> None:

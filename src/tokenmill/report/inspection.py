@@ -9,6 +9,7 @@ from tokenmill import fs
 from tokenmill.corpus.mixing import mix_documents
 from tokenmill.corpus.selection import Chosen, Corpora, choose
 from tokenmill.corpus.view import View
+from tokenmill.errors import TokenmillError
 from tokenmill.report.statistics import Findings, statistics
 from tokenmill.settings.selection import Selection
 
@@ -38,6 +39,8 @@ def inspect(
     if html:
         fs.check_writable(fs.location(html))
     chosen, view, mixture = selected(corpora, **selecting)
+    if html:
+        _check_replaceable(fs.location(html), view)
     lengths = seq_len or (COMMON_LENGTHS if html else ())
     found = statistics(view, lengths, ctx_len) | {
         "mixture": mixture,
@@ -51,3 +54,16 @@ def inspect(
     if html:
         fs.write(fs.location(html), page(view, found, lengths[0], ctx_len).encode())
     return found
+
+
+def _check_replaceable(path: str, view: View) -> None:
+    entry = fs.stat(path)
+    if entry is None or not entry.size or entry.problem:
+        return
+    name = fs.redact_url(path)
+    inputs = {f for store in view.documents.stores for part in store.parts for f in part["files"]}
+    if any(fs.same_file(path, each) for each in inputs):
+        raise TokenmillError(f"{name} is one of the corpus's inputs. Choose another for --html.")
+    is_page = path.lower().endswith((".html", ".htm"))
+    if not is_page and fs.read(path, 0, 14).lower() != b"<!doctype html":
+        raise TokenmillError(f"{name} is there and is not a report. Choose another for --html.")

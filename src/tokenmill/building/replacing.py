@@ -1,0 +1,39 @@
+"""Building where a finished corpus is, which then goes."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+
+from tokenmill import fs
+from tokenmill.errors import TokenmillError
+from tokenmill.sources.parts import Part
+from tokenmill.store.manifest import counts_of
+from tokenmill.store.writer import CorpusWriter
+
+log = logging.getLogger("tokenmill")
+Confirm = Callable[[str], bool]
+"""Asks the user a question."""
+
+
+def check_replacing(
+    writer: CorpusWriter, parts: Sequence[Part], keys: Collection[str], confirm: Confirm | None
+) -> None:
+    """One that shares no input with this build is most likely the wrong output."""
+    there = writer.committed_parts
+    old_keys = {part["key"] for part in there}
+    if old_keys.issubset(keys):
+        return
+    old_files = {fs.absolute(name) for part in there for name in part["files"]}
+    new_files = (fs.absolute(piece.file.name) for part in parts for piece in part.pieces)
+    if not (old_keys.isdisjoint(keys) and old_files.isdisjoint(new_files)):
+        log.info("The inputs or settings have changed, so the corpus there is brought up to date.")
+        return
+    found = (
+        f"{fs.redact_url(writer.folder)} holds a corpus of {counts_of(there).documents:,} "
+        f"document(s) from other inputs ({fs.some_of(there[0]['files'][:1], len(old_files))})."
+    )
+    if confirm is None:
+        log.warning(
+            "%s It is replaced. To have both in one corpus, name the inputs of both.", found
+        )
+    elif not confirm(f"{found} Replace it?"):
+        raise TokenmillError("Nothing was changed. Choose another output, or pass --overwrite.")
