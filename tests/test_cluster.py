@@ -53,7 +53,7 @@ def test_shares_and_a_last_plain_run_equal_one_build(first, cli, bpe, tmp_path):
     write_jsonl(tmp_path / "a.jsonl", prose(99))
     build = ["build", "a.jsonl", "--tokenizer", bpe, "--part-bytes", 2000, "-o"]
     cli(*build, "whole")
-    with locked(str(tmp_path / "out"), "9-of-10"):  # another share is at work
+    with locked(str(tmp_path / "out"), (9, 10)):  # another share is at work
         for share in range(first, first + 3):
             cli(*build, "out", "--part-of", f"{share}/3")
         assert "Another build" in cli(*build, "out", fails=True).err

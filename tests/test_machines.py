@@ -28,7 +28,7 @@ def test_without_flock_a_build_works_and_a_second_is_still_refused(no_flock, cor
     assert len(corpus_of(["a"])) == 1
     with locked(str(tmp_path / "out")), pytest.raises(TokenmillError, match="Another build"):
         corpus_of(["a"])
-    with locked(str(tmp_path / "out"), "0-of-2"):
+    with locked(str(tmp_path / "out"), (0, 2)):
         corpus_of(["a"], part_of="1/2")
         for options in ({}, {"part_of": "0/2"}):
             with pytest.raises(TokenmillError, match="Another build"):

@@ -7,6 +7,7 @@ from tokenmill.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tokenmill import hf as hf
+    from tokenmill.annotating.annotate import annotate as annotate
     from tokenmill.building.build import build as build
     from tokenmill.chunking.chunker import chunk as chunk
     from tokenmill.corpus.batches import collate as collate
@@ -29,6 +30,7 @@ _HOMES = {
     "Source": "settings.source",
     "Tokenizer": "tokenizer.tokenizer",
     "TokenmillError": "errors",
+    "annotate": "annotating.annotate",
     "build": "building.build",
     "check_isolation": "corpus.isolation",
     "chunk": "chunking.chunker",

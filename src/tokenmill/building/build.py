@@ -140,7 +140,7 @@ class _Lock(ExitStack):
     def __init__(self, folder: str, share: tuple[int, int] | None) -> None:
         super().__init__()
         self._folder = folder
-        self._share = "{}-of-{}".format(*share) if share else ""
+        self._share = share
         self._is_held = False
 
     def take(self) -> None:

@@ -56,7 +56,10 @@ class Corpus:
         return self._view.lengths
 
     def column(self, name: str) -> NDArray[Any]:
-        """A field kept with `--keep`, for each document. A missing number is NaN."""
+        """A field kept with `--keep` or a column of `annotate`. A missing number is NaN.
+
+        corpus.column("score").mean()
+        """
         return self._view.column(name)
 
     def select(

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.store.reader import CorpusReader
 from tokenmill.store.shard import TABLE, Shard
 from tokenmill.tokens import Encoded, Ints, Kind, Mask, offsets_of
@@ -80,7 +79,7 @@ class Documents:
             kind=Kind(row["kind"]).word,
             hash=int.from_bytes(row["hash"].tobytes()),
             record_hash=int(row["record_hash"]),
-            columns=shard.columns(i, i + 1)[0],
+            columns=shard.kept_fields(i),
         )
 
     def field(self, name: str) -> NDArray[Any]:
@@ -127,30 +126,6 @@ class Documents:
         index = {name: np.int32(i) for i, name in enumerate(self.source_names)}
         names = (s.manifest["sources"][s.parts[i]["source"]]["name"] for s, i in self._shard_places)
         return self.per_document([index[name] for name in names])
-
-    def column(self, name: str) -> NDArray[Any]:
-        kept = [
-            k
-            for store in self.stores
-            for s in store.manifest["sources"]
-            for k in s["settings"].get("keep", ())
-        ]
-        if name not in kept:
-            raise TokenmillError(
-                f"The corpus keeps no field {name!r}. Build with --keep {name}. "
-                f"{did_you_mean(name, kept)}"
-            )
-        values = [
-            row.get(name)
-            for index, info in enumerate(self.infos)
-            for row in self.shard(index).columns(0, info["documents"])
-        ]
-        kinds = set(map(type, values))
-        if kinds in ({int}, {bool}):
-            return np.array(values)
-        if kinds <= {int, float, type(None)}:
-            return np.array(values, float)
-        return np.fromiter(values, object, len(values))
 
     def gather(self, numbers: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
         """Slices of documents, end to end. The mask is None if every token is trained."""

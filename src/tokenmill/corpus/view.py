@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokenmill import fs
+from tokenmill.corpus.columns import read_column
 from tokenmill.corpus.documents import Document, Documents
 from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.gc_pause import gc_paused
@@ -28,15 +29,15 @@ BLOCK_TOKENS = 1 << 21
 
 class View:
     def __init__(
-        self, documents: Documents, numbers: Ints | None = None, recipe: tuple[Any, ...] = ()
+        self, documents: Documents, numbers: Ints | None = None, remake: tuple[Any, ...] = ()
     ) -> None:
         """`numbers` are its documents'; None is all of them, as they are stored.
 
-        `recipe` is a function and arguments that make it again, so that its pickle is small.
+        `remake` is a function and arguments that make it again, so that its pickle is small.
         """
         self.documents = documents
         self._numbers = numbers
-        self._recipe = recipe
+        self._remake = remake
         self.is_whole = numbers is None
 
     @staticmethod
@@ -45,7 +46,7 @@ class View:
             return View(Documents([CorpusReader(fs.location(path))]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        function, *arguments = self._recipe or (View, self.documents, self._numbers)
+        function, *arguments = self._remake or (View, self.documents, self._numbers)
         return function, tuple(arguments)
 
     def __len__(self) -> int:
@@ -63,9 +64,9 @@ class View:
         """Of values for every stored document, this view's."""
         return values if self._numbers is None else values[self._numbers]
 
-    def take(self, indices: Any, *recipe: Any) -> "View":
+    def take(self, indices: Any, *remake: Any) -> "View":
         """`indices` are positions, a slice, or a bool for each document."""
-        return View(self.documents, self._stored(positions_of(indices, len(self))), recipe)
+        return View(self.documents, self._stored(positions_of(indices, len(self))), remake)
 
     def where(self, rule: Callable[..., Ints | Mask], *arguments: Any) -> "View":
         """The documents that one of the rules below picks."""
@@ -93,7 +94,7 @@ class View:
         return self.subset(self.documents.sources)
 
     def column(self, name: str) -> NDArray[Any]:
-        return self.subset(self.documents.column(name))
+        return self.subset(read_column(self.documents.stores, name).as_array())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -111,8 +112,9 @@ class View:
     def from_sources(self, names: str | Sequence[str]) -> Mask:
         names = [names] if isinstance(names, str) else list(names)
         known = self.documents.source_names
-        for name in set(names) - set(known):
-            raise TokenmillError(f"The corpus has no source {name!r}. {did_you_mean(name, known)}")
+        if unknown := [name for name in names if name not in known]:
+            hint = did_you_mean(unknown[0], known)
+            raise TokenmillError(f"The corpus has no source {unknown[0]!r}. {hint}")
         return np.isin(known, names)[self.sources]
 
     def with_lengths(self, least: int | None, most: int | None) -> Mask:
@@ -173,8 +175,8 @@ def end_to_end(views: Sequence[View]) -> View:
     begins = dict(zip(sizes, offsets_of(list(sizes.values())).tolist(), strict=False))
     numbers = []
     for view in views:
-        homes = [begins[s.folder] + np.arange(sizes[s.folder]) for s in view.documents.stores]
-        numbers.append(view.subset(np.concatenate(homes)))
+        own_numbers = [begins[s.folder] + np.arange(sizes[s.folder]) for s in view.documents.stores]
+        numbers.append(view.subset(np.concatenate(own_numbers)))
     documents = Documents(list(stores.values())) if others else views[0].documents
     return View(documents, np.concatenate(numbers), (end_to_end, list(views)))
 

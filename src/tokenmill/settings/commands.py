@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass
 
+from tokenmill.settings.annotation import ANNOTATION_GROUPS
 from tokenmill.settings.build import BUILD_GROUPS, TokenizerSettings, WorkerSettings
 from tokenmill.settings.export import EXPORT_GROUPS
 from tokenmill.settings.selection import SELECTION_GROUPS
@@ -77,6 +78,7 @@ class Comparison:
 
 COMMANDS: dict[str, Sequence[type]] = {
     "build": (*BUILD_GROUPS, DryRun, *SOURCE_GROUPS, Display),
+    "annotate": (*ANNOTATION_GROUPS, Display),
     "inspect": (Inspection, *SELECTION_GROUPS),
     "verify": (),
     "export": EXPORT_GROUPS,

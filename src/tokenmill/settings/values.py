@@ -59,3 +59,10 @@ def read_weights(_: object, words: list[str]) -> list[float] | dict[str, float]:
     if any(names) and not all(names):
         raise ValueError("must name every source or none")
     return dict(zip(names, numbers, strict=True)) if any(names) else numbers
+
+
+def add_column(columns: dict[str, str] | None, text: str) -> dict[str, str]:
+    name, equals, function = text.partition("=")
+    if not equals:
+        raise ValueError(f"takes NAME=file.py:function, not {text!r}")
+    return (columns or {}) | {name: function}

@@ -25,6 +25,7 @@ _ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?"
 _SHARD = re.compile(r"(|.*/)shards/[0-9a-f]{32}-\d+\.bin")
 _OUTPUT = re.compile(
     r"((shards|parts)/[0-9a-f]{32}\b.*|(manifest|unfinished)\.json.*|\.tokenmill-lock.*"
+    r"|columns/\w+(\.json|/[0-9a-f]{32}-.*)"
     r"|tokenizer/(tokenizer|chat_template)[._].*|tokenizer(_config)?\.json)"
 )
 """The files of a corpus or of a trained tokenizer, below its folder."""

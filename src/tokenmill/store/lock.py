@@ -33,9 +33,9 @@ class Busy(TokenmillError):
 
 
 @contextmanager
-def locked(folder: str, share: str = "") -> Iterator[None]:
+def locked(folder: str, share: tuple[int, int] | None = None) -> Iterator[None]:
     """Hold a corpus's folder, or one share of a job array in it."""
-    name = f"{LOCK}-{share}" if share else LOCK
+    name = f"{LOCK}-{share[0]}-of-{share[1]}" if share else LOCK
     with ExitStack() as held:
         try:
             file = None if fs.is_url(folder) else _flock(f"{folder}/{LOCK}", bool(share))

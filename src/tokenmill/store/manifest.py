@@ -20,6 +20,7 @@ UNFINISHED = "unfinished.json"
 SHARDS = "shards"
 RECEIPTS = "parts"
 TOKENIZER = "tokenizer"
+COLUMNS = "columns"
 
 
 class ShardInfo(TypedDict):

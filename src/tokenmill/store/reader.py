@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +16,9 @@ import xxhash
 from tokenmill import fs
 from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.store import cache
+from tokenmill.store.columns import ColumnStore
 from tokenmill.store.manifest import SHARDS, TOKENIZER, ShardInfo, read_manifest
-from tokenmill.store.shard import TABLE, Shard, Table, checksum, table_start
+from tokenmill.store.shard import TABLE, Shard, Table, checksum, kept_start, parse_kept, table_start
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer.spec import TokenizerSpec
@@ -42,6 +44,7 @@ class CorpusReader:
         self.manifest = read_manifest(folder)
         self.name = fs.redact_url(folder)
         self.folder = fs.absolute(folder)
+        self.columns = ColumnStore(self.folder)
         parts = self.manifest["parts"]
         self.shards = [shard for part in parts for shard in part["shards"]]
         self.parts = [part for part in parts for _ in part["shards"]]
@@ -81,7 +84,17 @@ class CorpusReader:
                 problems[name] = f"{name} is missing"
             elif checksum(f"{self.folder}/{name}") != wanted:
                 problems[name] = f"{name} does not match its checksum"
-        return list(problems.values())
+        return [*problems.values(), *self._column_problems()]
+
+    def _column_problems(self) -> Iterator[str]:
+        """A column that lacks newer shards is not damaged. Using it says what to run."""
+        for name, group in self.columns.groups().items():
+            finished = self.columns.finished(name, group["key"])
+            for shard in (shard for shard in self.shards if shard["checksum"] in finished):
+                try:
+                    self.columns.read(name, group, shard, group["columns"])
+                except TokenmillError as error:
+                    yield str(error)
 
     def _local(self, name: str, expected: str) -> str:
         """A path on this machine for one of the corpus's files."""
@@ -142,6 +155,19 @@ class CorpusReader:
         if xxhash.xxh3_64_hexdigest(data) != info["table_checksum"]:
             raise self._damaged(info)
         return np.frombuffer(data, TABLE)
+
+    def kept_values(self, index: int, name: str) -> list[Any]:
+        """A kept field of each document of a shard, without its tokens being read or fetched."""
+        info = self.shards[index]
+        start = kept_start(info, self.manifest["dtype"])
+        lines = fs.read(f"{self.folder}/{SHARDS}/{info['name']}", start, table_start(info))
+        try:
+            values = [fields.get(name) for fields in parse_kept(lines.rstrip(b"\0"))]
+        except (ValueError, AttributeError):
+            values = []
+        if len(values) != info["documents"]:
+            raise self._damaged(info)
+        return values
 
     def _damaged(self, info: ShardInfo) -> TokenmillError:
         return TokenmillError(f"{self.name}/{SHARDS}/{info['name']} is damaged. {MEND}")

@@ -1,8 +1,9 @@
-"""A shard's bytes: ids, mask, kept columns, then a table with a row for each document."""
+"""A shard's bytes: ids, mask, kept fields, then a table with a row for each document."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -167,7 +168,7 @@ class Shard:
 
     ids: Ints
     mask: Mask | None
-    column_bytes: NDArray[np.uint8]
+    kept_bytes: NDArray[np.uint8]
     table: Table
 
     @staticmethod
@@ -175,15 +176,31 @@ class Shard:
         ids = np.frombuffer(buffer, np.dtype(dtype).newbyteorder("<"), info["tokens"])
         mask = np.frombuffer(buffer, bool, len(ids), ids.nbytes) if info["masked"] else None
         table = np.frombuffer(buffer, TABLE, info["documents"], table_start(info))
-        after_mask = ids.nbytes + (len(ids) if info["masked"] else 0)
-        return Shard(ids, mask, np.frombuffer(buffer, np.uint8, -1, after_mask), table)
+        return Shard(ids, mask, np.frombuffer(buffer, np.uint8, -1, kept_start(info, dtype)), table)
 
-    def columns(self, first: int, last: int) -> list[dict[str, Any]]:
-        """The kept columns of documents `first` to `last`."""
+    def batches(self, size: int) -> Iterator[Tokens]:
+        """Whole documents, about `size` tokens at a time."""
+        offsets = np.concatenate([[0], self.table["end"].astype(np.int64)])
+        firsts = offsets.searchsorted(np.arange(0, offsets[-1], size))
+        for first, last in pairwise(np.union1d(firsts, [0, len(self.table)]).tolist()):
+            own = slice(offsets[first], offsets[last])
+            mask = None if self.mask is None else self.mask[own]
+            yield Tokens(self.ids[own], offsets[first : last + 1] - offsets[first], mask)
+
+    def kept_fields(self, index: int) -> dict[str, Any]:
         ends = self.table["columns_end"]
-        lines = self.column_bytes[ends[first - 1] if first else 0 : ends[last - 1]].tobytes()
-        loads: Any = json.loads if has_long_number(lines) else orjson.loads  # which would round it
-        return list(map(loads, lines.splitlines())) or [{} for _ in range(first, last)]
+        line = self.kept_bytes[ends[index - 1] if index else 0 : ends[index]].tobytes()
+        return next(parse_kept(line), {})
+
+
+def parse_kept(lines: bytes) -> Iterator[dict[str, Any]]:
+    loads: Any = json.loads if has_long_number(lines) else orjson.loads  # which would round it
+    return map(loads, lines.splitlines())
+
+
+def kept_start(info: ShardInfo, dtype: str) -> int:
+    mask_bytes = info["tokens"] if info["masked"] else 0
+    return info["tokens"] * np.dtype(dtype).itemsize + mask_bytes
 
 
 def table_start(info: ShardInfo) -> int:

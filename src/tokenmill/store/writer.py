@@ -10,6 +10,7 @@ import orjson
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
+from tokenmill.store.columns import ColumnStore
 from tokenmill.store.manifest import (
     FORMAT,
     MANIFEST,
@@ -160,6 +161,8 @@ class CorpusWriter:
             f"{self.folder}/{MANIFEST}", orjson.dumps(manifest, option=orjson.OPT_APPEND_NEWLINE)
         )
         self._sweep(["", RECEIPTS, SHARDS], wanted | {MANIFEST})
+        checksums = {shard["checksum"] for part in manifest["parts"] for shard in part["shards"]}
+        ColumnStore(self.folder).sweep(checksums)
 
     def _sweep(self, subfolders: list[str], wanted: set[str]) -> None:
         stale = [path for sub in subfolders for path in self._ours(sub) if path not in wanted]

@@ -1,0 +1,1 @@
+"""Making columns: one pass over each shard, for all that is asked."""

@@ -1,0 +1,124 @@
+"""Annotating a corpus: find the shards that lack a group's file, make those, and commit."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokenmill.annotating.annotator import Annotator, Batch
+from tokenmill.annotating.scorer import Scorer
+from tokenmill.corpus.columns import kept_names
+from tokenmill.corpus.corpus import Corpus, view_of
+from tokenmill.errors import TokenmillError
+from tokenmill.settings.annotation import AnnotationCall, AnnotationSettings
+from tokenmill.settings.checks import check_keys
+from tokenmill.settings.setting import settings_in, with_parameters_of
+from tokenmill.store.columns import Group
+from tokenmill.store.lock import locked
+from tokenmill.store.reader import CorpusReader
+from tokenmill.tokenizer.spec import TokenizerSpec
+from tokenmill.workers.progress import showing_progress
+from tokenmill.workers.start import open_pool
+from tokenmill.workers.task import Advance, Task
+
+_BATCH_TOKENS = 1 << 18
+
+
+class ShardWork(NamedTuple):
+    shard: int
+    size: int
+    groups: list[str]
+    """Those that it lacks."""
+
+
+@dataclass
+class Annotated:
+    columns: list[str]
+    shards: int = 0
+    shards_read: int = 0
+
+
+@with_parameters_of(AnnotationCall)
+def annotate(
+    corpus: Corpus | str | os.PathLike[str], *, progress: bool = False, **options: Any
+) -> Corpus:
+    """Store facts about every document as columns, to select on. No shard is changed.
+
+    Running it again resumes, and after more data is built it reads only the new shards. Of a
+    selection, the whole stored corpus is annotated.
+
+        tokenmill.annotate(corpus, columns={"lines": lambda texts: [t.count("\\n") for t in texts]})
+        long = corpus.select(where="lines>=3")
+    """
+    run_annotation(corpus, options, progress)
+    return corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+
+
+def run_annotation(
+    corpus: Corpus | str | os.PathLike[str], given: Mapping[str, Any], progress: bool | str
+) -> Annotated:
+    check_keys(given, settings_in(AnnotationSettings), "the options")
+    settings = AnnotationSettings(**given)
+    annotators: list[Annotator] = [Scorer(*pair) for pair in (settings.columns or {}).items()]
+    if not annotators:
+        raise TokenmillError("Say which columns to make, as with --column.")
+    done = Annotated([name for annotator in annotators for name in annotator.columns])
+    for store in view_of(corpus).documents.stores:
+        if taken := [name for name in done.columns if name in kept_names(store)]:
+            raise TokenmillError(f"{store.name} keeps a field {taken[0]!r}. Choose another name.")
+        with locked(store.folder, settings.share):
+            work = _missing(store, annotators, settings.share or (0, 1))
+            task = _AnnotateShard(store, annotators)
+            with (
+                open_pool(task, work, settings.workers, settings.ray) as pool,
+                showing_progress("Annotating", sum(w.size for w in work), progress) as advance,
+            ):
+                done.shards_read += sum(1 for _ in pool.map(work, advance))
+            done.shards += len(store.shards)
+            for each in () if settings.share else annotators:
+                store.columns.commit(
+                    each.name, Group(key=each.key, columns=each.columns, flags=each.flags)
+                )
+    return done
+
+
+def _missing(
+    store: CorpusReader, annotators: list[Annotator], share: tuple[int, int]
+) -> list[ShardWork]:
+    finished = {each.name: store.columns.finished(each.name, each.key) for each in annotators}
+    distinct = {shard["checksum"]: index for index, shard in enumerate(store.shards)}
+    number, shares = share
+    work = []
+    for checksum, index in list(distinct.items())[number::shares]:
+        if groups := [name for name, checksums in finished.items() if checksum not in checksums]:
+            work.append(ShardWork(index, store.shards[index]["size"], groups))
+    return work
+
+
+@dataclass
+class _AnnotateShard(Task[ShardWork, None]):
+    store: CorpusReader
+    annotators: list[Annotator]
+
+    @cached_property
+    def _tokenizer(self) -> TokenizerSpec:
+        return self.store.tokenizer()
+
+    def run(self, item: ShardWork, advance: Advance) -> None:
+        annotators = [each for each in self.annotators if each.name in item.groups]
+        pieces: dict[str, list[Any]] = {name: [] for each in annotators for name in each.columns}
+        for tokens in self.store.shard(item.shard).batches(_BATCH_TOKENS):
+            batch = Batch(tokens, self._tokenizer, self.store.manifest["tokenizer"])
+            for annotator in annotators:
+                for name, values in annotator.values(batch).items():
+                    pieces[name].append(values)
+        for each in annotators:
+            columns = {name: np.concatenate(pieces[name]) for name in each.columns}
+            self.store.columns.write(each.name, each.key, self.store.shards[item.shard], columns)
+        advance(item.size)
+
+    def paths_needed(self, item: ShardWork) -> dict[str, str]:
+        return {self.store.name: self.store.folder}

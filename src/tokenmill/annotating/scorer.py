@@ -1,0 +1,50 @@
+"""A column from the user's own function."""
+
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.annotating.annotator import Batch
+from tokenmill.errors import TokenmillError
+from tokenmill.settings.fingerprint import fingerprint
+from tokenmill.settings.functions import load_function
+from tokenmill.store.columns import GROUP_NAME
+
+
+class Scorer:
+    def __init__(self, name: str, function: Callable[[list[str]], Any] | str) -> None:
+        if not isinstance(name, str) or not GROUP_NAME.fullmatch(name):
+            raise TokenmillError(f"A column's name is ASCII letters, digits and _, not {name!r}.")
+        spelling = function if isinstance(function, str) else "FILE.py:FUNCTION"
+        if isinstance(function, str):
+            function = load_function(function, "--column")
+        if not callable(function):
+            raise TokenmillError(f"Column {name!r} needs a function, not {function!r}.")
+        self._function = function
+        self.name = name
+        self.key = fingerprint(function)
+        self.columns = [name]
+        self.flags = f"--column {shlex.quote(f'{name}={spelling}')}"
+
+    def values(self, batch: Batch) -> dict[str, NDArray[Any]]:
+        texts = batch.texts
+        whose = f"The function of column {self.name!r}"
+        try:
+            result = self._function(list(texts))
+        except Exception as error:
+            raise TokenmillError(f"{whose} raised {type(error).__name__}: {error}") from error
+        try:
+            # A tensor may be on a GPU, or have a gradient.
+            listed = result.tolist() if hasattr(result, "tolist") else list(result)
+            numbers = np.array([np.nan if value is None else value for value in listed])
+        except (TypeError, ValueError):
+            numbers = np.array(None)
+        if numbers.shape != (len(texts),) or numbers.dtype.kind not in "biuf":
+            raise TokenmillError(
+                f"{whose} must give one number for each text. For {len(texts):,} it gave "
+                f"{repr(result)[:80]}."
+            )
+        return {self.name: numbers}

@@ -1,0 +1,34 @@
+"""`tokenmill annotate`."""
+
+from typing import Any
+
+from tokenmill import fs
+from tokenmill.cli.parsing import Options, command, progress_style, say
+from tokenmill.report import terminal
+
+
+def add_to(commands: Any) -> None:
+    parser = command(
+        commands,
+        "annotate",
+        run,
+        "DIR",
+        "store facts about each document as columns, to select on",
+        "tokenmill annotate corpus --column edu=scorer.py:score",
+    )
+    parser.add_argument("corpus", metavar="DIR")
+
+
+def run(options: Options) -> None:
+    from tokenmill.annotating.annotate import run_annotation
+
+    style = progress_style(options)
+    corpus = options.pop("corpus")
+    done = run_annotation(corpus, options, style)
+    name = terminal.escape_controls(fs.redact_url(corpus))
+    read = f"{done.shards_read:,} of {terminal.plural(done.shards, 'shard')} read"
+    if "part_of" in options:
+        say([f"Annotated share {options['part_of']} of {name} ({read})"])
+        say(["When every share is done, run the command without --part-of to commit the columns."])
+        return
+    say([f"Annotated {name} ({read})", *terminal.labelled("Columns", done.columns)])

@@ -1,0 +1,45 @@
+"""The settings of `annotate`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tokenmill.settings.build import ClusterSettings, WorkerSettings
+from tokenmill.settings.checks import check_types, check_values
+from tokenmill.settings.setting import option
+from tokenmill.settings.values import add_column
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnSettings:
+    """Columns to make"""
+
+    columns: Mapping[str, Callable[[list[str]], Any] | str] | None = option(
+        None,
+        "from a function that gives a number for each of a list of texts; repeatable",
+        flags=["--column"],
+        metavar="NAME=FILE.py:FUNCTION",
+        gather=add_column,
+    )
+
+
+ANNOTATION_GROUPS = (ColumnSettings, WorkerSettings, ClusterSettings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotationSettings(ClusterSettings, WorkerSettings, ColumnSettings):
+    def __post_init__(self) -> None:
+        check_types(AnnotationSettings, vars(self))
+        check_values(self)
+
+
+@dataclass(frozen=True)
+class _Corpus:
+    corpus: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotationCall(AnnotationSettings, _Corpus):
+    """The parameters of `tokenmill.annotate`."""
+
+    progress: bool = False

@@ -1,0 +1,115 @@
+"""Typed columns: what is learned of a corpus's documents after it is built.
+
+Columns that are made together form a group, with one Parquet file for each shard:
+
+    columns/edu.json                  the group: its settings' key, its columns, how to make it
+    columns/edu/KEY-CHECKSUM.parquet  a row for each document of the shard with that checksum
+
+So a shard that is built again orphans only its own files, and new settings never read old ones.
+The group's JSON is written last. Version 0.1 passes over the whole folder.
+"""
+
+import io
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypedDict
+
+import orjson
+
+from tokenmill import fs
+from tokenmill.errors import TokenmillError
+from tokenmill.store.manifest import COLUMNS, ShardInfo, damage_in
+
+GROUP_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_FILE_NAME = re.compile(r"([0-9a-f]{32})-([0-9a-f]{32})\.parquet")
+
+
+class Group(TypedDict):
+    key: str
+    """A hash of the settings that made it."""
+    columns: list[str]
+    flags: str
+    """Those of `tokenmill annotate` that make it."""
+
+
+class ColumnStore:
+    def __init__(self, folder: str) -> None:
+        self._corpus = fs.redact_url(folder)
+        self._folder = f"{folder}/{COLUMNS}"
+
+    def groups(self) -> dict[str, Group]:
+        """Read afresh each time, so that an open corpus sees a new one."""
+        groups = {}
+        for name in self._names():
+            try:
+                group = orjson.loads(fs.read(f"{self._folder}/{name}.json"))
+            except orjson.JSONDecodeError:
+                group = None
+            if damage_in(group, Group):
+                raise TokenmillError(
+                    f"{self._corpus}/{COLUMNS}/{name}.json is damaged. Run the same `tokenmill "
+                    "annotate` again; it keeps the finished files."
+                )
+            groups[name] = group
+        return groups
+
+    def _names(self) -> list[str]:
+        stems = (n.removesuffix(".json") for n in fs.sizes(self._folder) if n.endswith(".json"))
+        return sorted(filter(GROUP_NAME.fullmatch, stems))
+
+    def _path(self, name: str, key: str, shard: ShardInfo) -> str:
+        return f"{self._folder}/{name}/{key}-{shard['checksum']}.parquet"
+
+    def _files(self, name: str) -> Iterator[re.Match[str]]:
+        """Each matches as (key, checksum). A temporary file matches as the one that it will be."""
+        for file in fs.sizes(f"{self._folder}/{name}"):
+            if match := _FILE_NAME.match(file):
+                yield match
+
+    def finished(self, name: str, key: str) -> set[str]:
+        """The checksums of the shards that have the group's file."""
+        whole = (file for file in self._files(name) if file[0] == file.string)
+        return {file[2] for file in whole if file[1] == key}
+
+    def write(self, name: str, key: str, shard: ShardInfo, columns: Mapping[str, Any]) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        buffer = io.BytesIO()
+        pq.write_table(pa.table(dict(columns)), buffer, write_page_checksum=True)
+        fs.write(self._path(name, key, shard), buffer.getvalue())
+
+    def read(self, name: str, group: Group, shard: ShardInfo, columns: list[str]) -> Any:
+        """An Arrow table, checked."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        path = self._path(name, group["key"], shard)
+        command = f"`tokenmill annotate {self._corpus} {group['flags']}`"
+        if fs.stat(path) is None:
+            raise TokenmillError(
+                f"{self._corpus} has changed since its column {name!r} was made. Run {command}; it "
+                "reads only the new shards."
+            )
+        data = pa.BufferReader(fs.read(path))
+        try:
+            table = pq.ParquetFile(data, page_checksum_verification=True).read(
+                columns, use_threads=False
+            )
+        except (pa.ArrowException, OSError):
+            table = None
+        if table is None or table.shape != (shard["documents"], len(columns)):
+            raise TokenmillError(f"{fs.redact_url(path)} is damaged. Delete it, and run {command}.")
+        return table
+
+    def commit(self, name: str, group: Group) -> None:
+        """Once every shard has its file. Those that other settings made are removed."""
+        fs.write(f"{self._folder}/{name}.json", orjson.dumps(group))
+        old = (f for f in self._files(name) if f[1] != group["key"] or f[0] != f.string)
+        fs.remove(f"{self._folder}/{name}/{file.string}" for file in old)
+
+    def sweep(self, checksums: Collection[str]) -> None:
+        """Remove the files of shards that are gone."""
+        for name in self._names():
+            old = (file for file in self._files(name) if file[2] not in checksums)
+            fs.remove(f"{self._folder}/{name}/{file.string}" for file in old)
