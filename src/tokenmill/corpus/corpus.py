@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.corpus import filtering
 from tokenmill.corpus.documents import Document
 from tokenmill.corpus.rows import PackedRows, Packing, pack
 from tokenmill.corpus.view import View
+from tokenmill.settings.selection import Filters
 from tokenmill.store.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -18,7 +20,11 @@ if TYPE_CHECKING:
 
 
 class Corpus:
-    """Opens the corpus in a folder or at a URL. Tokens are read only when they are asked for."""
+    """Opens the corpus in a folder or at a URL. Tokens are read only when they are asked for.
+
+    corpus = tokenmill.Corpus("s3://bucket/corpus")
+    print(len(corpus), corpus[0].ids, corpus[0].origin)
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._view = View.at(path)
@@ -69,19 +75,28 @@ class Corpus:
         min_tokens: int | None = None,
         max_tokens: int | None = None,
         unique: bool = False,
+        *,
+        where: str | Sequence[str] = (),
     ) -> "Corpus":
-        """`indices` are positions, a slice, or a bool for each document.
+        """The documents that pass every filter given. Nothing is copied.
 
-        `unique` keeps the first of the documents that have the same ids and mask.
+        `indices` are positions, a slice, or a bool for each document. `where` are conditions on
+        columns. `unique` keeps the first of the documents that have the same ids and mask.
+
+            corpus.select(min_tokens=16, where=["web:score>=3", "lang!=de,fr"], unique=True)
         """
-        view = self._view if indices is None else self._view.take(indices)
-        if source is not None:
-            view = view.where(View.from_sources, source if isinstance(source, str) else [*source])
-        if min_tokens is not None or max_tokens is not None:
-            view = view.where(View.with_lengths, min_tokens, max_tokens)
-        return corpus_of(view.where(View.first_occurrences) if unique else view)
+        filters = Filters(
+            indices=indices,
+            source=source if isinstance(source, str | None) else list(source),
+            min_tokens=min_tokens,
+            max_tokens=max_tokens,
+            where=where,
+            unique=unique,
+        )
+        return corpus_of(filtering.select(self._view, filters))
 
     def shuffle(self, seed: int = 0) -> "Corpus":
+        """The same documents in a seeded order: `corpus.shuffle(seed=1).pack(2048)`."""
         return corpus_of(self._view.where(View.order, seed))
 
     def split(self, validation: float = 0.01, seed: int = 0) -> tuple["Corpus", "Corpus"]:
@@ -89,6 +104,8 @@ class Corpus:
 
         The side depends only on what a record says. So adding data moves nothing, and a record's
         duplicates, chunks and turns are all on one side.
+
+            training, validation = corpus.split(0.01)
         """
         training, held_out = (
             self._view.where(View.split_mask, validation, seed, side) for side in (False, True)
@@ -110,6 +127,9 @@ class Corpus:
         `method` is "concat", "best-fit" or "pad"; by default best fit if there is any chat.
         `overflow` is for documents longer than a row or than `ctx_len`: "split", "truncate" or
         "drop". A chat is never split, but dropped. `tail` may be "drop", for concatenation.
+
+            rows = corpus.pack(2048, "best-fit")
+            rows[0]["input_ids"], rows.account.padding
         """
         return pack(self._view, Packing(seq_len, method, ctx_len, overflow, tail, seed))
 

@@ -1,26 +1,18 @@
 """The choosing and mixing that `inspect` and `export` share."""
 
-import operator
 import os
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from tokenmill import fs
 from tokenmill.corpus.corpus import Corpus, view_of
-from tokenmill.corpus.view import View, end_to_end, positions_of
+from tokenmill.corpus.filtering import apply_filters, select, steps_of
+from tokenmill.corpus.view import View, end_to_end
 from tokenmill.errors import TokenmillError, did_you_mean
-from tokenmill.settings.selection import Selection
-from tokenmill.tokens import Ints, Mask
+from tokenmill.settings.selection import Filters, Selection
+from tokenmill.tokens import Ints
 
-_COMPARISONS = {
-    ">=": operator.ge, "<=": operator.le, "!=": operator.ne, "==": operator.eq,
-    ">": operator.gt, "<": operator.lt, "=": operator.eq,
-}  # fmt: skip
 Corpora = str | os.PathLike[str] | Corpus | Sequence[str | os.PathLike[str] | Corpus]
 
 
@@ -36,126 +28,96 @@ class Chosen:
 
 
 def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> Chosen:
+    """Filter, then split, then divide what is left for training into a mix's ingredients."""
     given = [corpora] if isinstance(corpora, str | os.PathLike | Corpus) else list(corpora)
+    if not given:
+        raise TokenmillError("No corpus was given.")
     opened = list(map(view_of, given))
-    view = opened[0] if len(opened) == 1 else end_to_end(opened)
-    left_out: Counter[str] = Counter()
-    # Which of the given corpora each document is from.
-    homes = np.repeat(np.arange(len(opened)), list(map(len, opened)))
-
-    def narrow(reason: str, kept: Any) -> None:
-        nonlocal view, homes
-        positions = positions_of(kept, len(view))
-        left_out[reason] += max(0, len(view) - len(positions))
-        view = view.take(positions)
-        homes = homes[positions]
-
-    if (indices := selection.indices) is not None:
-        is_file = isinstance(indices, str | os.PathLike)
-        narrow("not in --indices", _read_indices(indices) if is_file else indices)
-    if selection.source is not None:
-        narrow("of other sources", view.from_sources(selection.source))
-    if selection.min_tokens is not None or selection.max_tokens is not None:
-        narrow(
-            "too short or too long", view.with_lengths(selection.min_tokens, selection.max_tokens)
-        )
-    for condition in [selection.where] if isinstance(selection.where, str) else selection.where:
-        narrow("failing --where", _meeting(view, condition))
-    if selection.unique:
-        narrow("duplicates", view.first_occurrences())
+    whole = opened[0] if len(opened) == 1 else end_to_end(opened)
+    positions, left_out = apply_filters(whole, selection)
+    view = whole.take(positions) if any(steps_of(selection)) else whole
     validation = None
     if selection.validation:
-        held = view.split_mask(selection.validation, selection.seed, held_out=True)
-        view, validation, homes = view.take(~held), view.take(held), homes[~held]
+        held_out = view.split_mask(selection.validation, selection.seed, held_out=True)
+        validation = view.take(held_out)
+        view = view.take(~held_out)
+        positions = positions[~held_out]
         if not len(validation):
             raise TokenmillError(
                 f"No record falls in a validation share of {selection.validation}. Raise it."
             )
     if not len(view):
         raise TokenmillError("The selection leaves no document.")
-    chosen = Chosen(view, validation, {reason: n for reason, n in left_out.items() if n})
-    names = [f"{each.documents.stores[0].name} ({number})" for number, each in enumerate(opened, 1)]
-    # A view is already the caller's own choice or mix.
-    _divide(
-        chosen, selection, recipe_weights and all(each.is_whole for each in opened), names, homes
-    )
+    chosen = Chosen(view, validation, dict(left_out))
+
+    weights = selection.weights
+    # A selection is already the caller's own choice or mix.
+    if weights is None and recipe_weights and all(each.is_whole for each in opened):
+        weights = _saved_weights(whole, selection)
+    if isinstance(weights, Mapping):
+        _weigh_sources(chosen, weights)
+    elif weights and not isinstance(weights, bool):
+        _weigh_in_order(chosen, list(weights), opened, positions)
+    elif selection.tokens is not None:
+        chosen.ingredients = {"all": view}
     return chosen
 
 
-def _divide(
-    chosen: Chosen, selection: Selection, recipe_weights: bool, names: list[str], homes: Ints
-) -> None:
-    """`homes` says which of the given corpora, called `names`, each document is from."""
+def _sources_in(view: View) -> list[str]:
+    return [view.documents.source_names[index] for index in np.unique(view.sources)]
+
+
+def _saved_weights(whole: View, selection: Selection) -> dict[str, float] | None:
+    """The recipes' weights, for the sources that were asked for by name or index, or else all."""
+    asked_for = select(whole, Filters(indices=selection.indices, source=selection.source))
+    names = _sources_in(asked_for)
+    if len(names) < 2:
+        return None
+    weights: dict[str, float] = {}
+    for store in whole.documents.stores:
+        for source in store.manifest["sources"]:
+            name = source["name"]
+            if name not in names or source["weight"] is None:
+                continue
+            if weights.setdefault(name, source["weight"]) != source["weight"]:
+                raise TokenmillError(
+                    f"The corpora's recipes give source {name!r} the weights {weights[name]} and "
+                    f"{source['weight']}. Choose with --weights NAME=W ..., or pass --no-weights."
+                )
+    return {name: weights[name] for name in names if name in weights} or None
+
+
+def _weigh_sources(chosen: Chosen, weights: Mapping[str, float]) -> None:
     view = chosen.train
-    weights = selection.weights
-    documents = view.documents
-    present = [documents.source_names[i] for i in np.unique(view.sources)]
-    if weights is None and recipe_weights and len(present) > 1:
-        saved = {
-            s["name"]: s["weight"] for store in documents.stores for s in store.manifest["sources"]
-        }
-        weights = {name: weight for name in present if (weight := saved[name]) is not None} or None
-    if isinstance(weights, Mapping):
-        for name in set(weights) - set(documents.source_names):
-            raise TokenmillError(
-                f"There is no source {name!r} to weigh. {did_you_mean(name, present)}"
-            )
-        for name in set(present) - set(weights):
-            raise TokenmillError(
-                f"Source {name!r} has no weight, though others do. Give each one with --weights "
-                "NAME=W ..., or pass --no-weights."
-            )
-        chosen.ingredients = {name: view.where(View.from_sources, name) for name in weights}
-        chosen.weights = list(weights.values())
-    elif weights and not isinstance(weights, bool):
-        chosen.ingredients = {name: view.take(homes == i) for i, name in enumerate(names)}
-        if len(names) == 1 and len(weights) == len(present):
-            chosen.ingredients = {name: view.where(View.from_sources, name) for name in present}
-        chosen.weights = list(weights)
-    elif selection.tokens is not None:
-        chosen.ingredients = {"all": view}
-
-
-def _read_indices(path: str | os.PathLike[str]) -> Ints:
-    name = fs.location(path)
-    try:
-        if name.lower().endswith(".npy"):
-            with fs.open_binary(name) as file:
-                return np.asarray(np.load(file, allow_pickle=False))
-        return np.array(re.findall(r"[^\s,;\[\]]+", fs.read(name).decode("utf-8-sig")), np.int64)
-    except (ValueError, OverflowError, EOFError) as error:
+    present = _sources_in(view)
+    if unknown := [name for name in weights if name not in view.documents.source_names]:
+        hint = did_you_mean(unknown[0], present)
+        raise TokenmillError(f"There is no source {unknown[0]!r} to weigh. {hint}")
+    if unweighted := [name for name in present if name not in weights]:
         raise TokenmillError(
-            f"--indices takes a .npy file, or a text file of whole numbers: {error}"
-        ) from None
-
-
-def _meeting(view: View, condition: str) -> Mask:
-    """A document that lacks the field meets no condition."""
-    match = re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_COMPARISONS)})\s*(.+?)\s*", condition)
-    if not match:
-        raise TokenmillError(f"--where takes a condition such as 'score>=0.5', not {condition!r}.")
-    values = view.column(match[1])
-    compare = _COMPARISONS[match[2]]
-    wanted = match[3].strip("'\"")
-    try:
-        number = float(wanted)
-    except ValueError:
-        if values.dtype.kind in "if" or re.search(r"[<>=]|^-?[\d,]+$", wanted):
-            raise TokenmillError(
-                f"--where {condition!r}: {wanted!r} is not a number. For several conditions, "
-                "repeat --where."
-            ) from None
-        return np.array(
-            [
-                v is not None and compare(str(v), wanted.title() if isinstance(v, bool) else wanted)
-                for v in values.tolist()
-            ],
-            bool,
+            f"Source {unweighted[0]!r} has no weight, though others do. Give each one with "
+            "--weights NAME=W ..., or pass --no-weights."
         )
-    try:  # a CSV's numbers are kept as text
-        numbers = np.array([np.nan if v in (None, "") else v for v in values.tolist()], float)
-    except (ValueError, TypeError) as error:
+    if emptied := [name for name, weight in weights.items() if weight and name not in present]:
         raise TokenmillError(
-            f"--where {condition!r}: {match[1]} is not always a number ({error})."
-        ) from None
-    return np.asarray(compare(numbers, number) & ~np.isnan(numbers))
+            f"The selection leaves no document of source {emptied[0]!r}, which has a weight. "
+            "Loosen it, weigh the others with --weights NAME=W ..., or pass --no-weights."
+        )
+    chosen.ingredients = {name: view.where(View.from_sources, name) for name in weights}
+    chosen.weights = list(weights.values())
+
+
+def _weigh_in_order(
+    chosen: Chosen, weights: list[float], opened: list[View], positions: Ints
+) -> None:
+    """A weight for each corpus, or for each source of one. `positions` are in them end to end."""
+    view = chosen.train
+    present = _sources_in(view)
+    chosen.weights = weights
+    if len(opened) == 1 and len(weights) == len(present):
+        chosen.ingredients = {name: view.where(View.from_sources, name) for name in present}
+        return
+    corpus_index = np.cumsum(list(map(len, opened))).searchsorted(positions, "right")
+    for index, corpus in enumerate(opened):
+        name = f"{corpus.documents.stores[0].name} ({index + 1})"
+        chosen.ingredients[name] = view.take(corpus_index == index)
