@@ -7,7 +7,6 @@ from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension, loopcontrols
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -40,32 +39,8 @@ class _Generation(Extension):
         return jinja2.nodes.Scope(body).set_lineno(line)
 
 
-class _Compiler(CodeGenerator):
-    """Compiles `message.role` and `message['role']` to a plain look-up where the key is there."""
-
-    def visit_Getattr(self, node: jinja2.nodes.Getattr, frame: Frame) -> None:
-        if node.attr in _DICT_ATTRIBUTES:
-            super().visit_Getattr(node, frame)
-        else:
-            self._look_up(node.node, node.attr, "getattr", frame)
-
-    def visit_Getitem(self, node: jinja2.nodes.Getitem, frame: Frame) -> None:
-        if isinstance(node.arg, jinja2.nodes.Const) and type(node.arg.value) is str:
-            self._look_up(node.node, node.arg.value, "getitem", frame)
-        else:
-            super().visit_Getitem(node, frame)
-
-    def _look_up(self, owner: jinja2.nodes.Expr, key: str, otherwise: str, frame: Frame) -> None:
-        held = self.temporary_identifier()
-        self.write(f"({held}[{key!r}] if type({held} := ")
-        self.visit(owner, frame)
-        self.write(
-            f") is dict and {key!r} in {held} else environment.{otherwise}({held}, {key!r}))"
-        )
-
-
 class _Sandbox(ImmutableSandboxedEnvironment):
-    code_generator_class = _Compiler
+    """Answers the commonest reads itself, exactly as the sandbox would."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -134,7 +109,7 @@ class SandboxedTemplate:
             "tools": tools,
             "add_generation_prompt": prompt,
         }
-        context = Context(self._compiled.environment, variables, None, self._compiled.blocks)
+        context = self._compiled.new_context(variables, shared=True)
         try:
             return "".join(self._compiled.root_render_func(context))
         except Refused:
