@@ -1,6 +1,7 @@
 """Every `sh`, `python` and `toml` block of the manual is run, in reading order, in one folder."""
 
 import csv
+import inspect
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, prose
 
+import tokenmill
 from tokenmill.sources.streams import zstd
 
 PAGES = [
@@ -78,3 +80,10 @@ def test_no_page_with_an_example_is_left_out_and_every_link_leads_somewhere():
         assert not BLOCK.search(text) or str(path.relative_to(ROOT)) in PAGES
         for link in re.findall(r"\]\((?!http)([^)#]+)", text):
             assert (path.parent / link).exists(), f"{path.name}: {link}"
+
+
+def test_every_public_name_has_an_example():
+    pytest.importorskip("torch")
+    public = [getattr(tokenmill, name) for name in dir(tokenmill) if name != "hf"]
+    public += [getattr(tokenmill.hf, name) for name in tokenmill.hf.__all__]
+    assert not [each for each in public if "\n\n    " not in inspect.getdoc(each)]

@@ -8,7 +8,15 @@ from types import ModuleType
 
 
 class TokenmillError(ValueError):
-    """A mistake that the user can mend. The message says what, where and how."""
+    """A mistake that the user can mend.
+
+    The message says what, where and how.
+
+        try:
+            tokenmill.Corpus("nowhere")
+        except tokenmill.TokenmillError as error:
+            print(error)  # There is no corpus in nowhere. Make one with `tokenmill build`.
+    """
 
 
 class StorageError(TokenmillError):

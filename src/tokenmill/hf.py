@@ -38,6 +38,8 @@ def tokenize(
     Ids are `tokenizer(text)["input_ids"]`: control tokens are parsed and no EOS is added.
     **Each batch's tail is dropped**, as a batch cannot pass tokens to the next; `build` loses none.
     Give `map` a `remove_columns`, since the number of rows changes.
+
+        dataset.map(partial(tokenize, tokenizer=tokenizer), batched=True, remove_columns=["text"])
     """
     if "text" not in examples or isinstance(examples["text"], str):
         raise TokenmillError("tokenize needs a batch with a `text` column: use map(batched=True).")
@@ -87,6 +89,8 @@ def get_tokenizer(
     """A `tokenizers` BERT WordPiece or byte-level BPE, from a vocabulary or ready to train.
 
     `kwargs` go to its class. A BPE vocabulary needs `merges` too, as a file or as pairs.
+
+        get_tokenizer("wordpiece", "vocab.txt", lowercase=True).encode("Hello").ids
     """
     from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
@@ -141,6 +145,8 @@ def load_text_dataset(
     """Load a dataset, and set `text` to each formatted row plus one EOS.
 
     Every row and column is kept, so an empty row becomes `placeholder`.
+
+        load_text_dataset(tokenizer, path="json", data_files="a.jsonl", format="{title}: {body}")
     """
     check_choice("kind", kind, ("base",))
     contents = ContentReader(Source(path, template=format, placeholder=placeholder))
@@ -178,6 +184,8 @@ def load_chat_dataset(
     `field` is the column that holds the messages, and `transform` a function over that column, or
     over the whole row. EOS is added only where the template gives no terminator. A BOS or EOS that
     `tokenizer(text)` adds by itself is left out of `text`, so that the ids have one.
+
+        load_chat_dataset(tokenizer, path="json", data_files="chats.jsonl")[0]["text"]
     """
     from tokenmill.chat.templates import ChatFormats
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill.chat.sandbox import Refused, SandboxedTemplate
 from tokenmill.errors import LeftOut, TokenmillError
@@ -38,6 +38,13 @@ def tool_call_message(*values: str, content: str | None = None, as_string: bool 
     return message_of("assistant", content, tool_calls=calls)
 
 
+class _CallForm(NamedTuple):
+    blank: str | None
+    """The content of a message that has only calls."""
+    arguments: type
+    prints_result: bool
+
+
 class MessageAdapter:
     """Gives a template each message as it came wherever the template takes that form."""
 
@@ -62,12 +69,14 @@ class MessageAdapter:
 
     def _learn_content(self) -> None:
         chat = [message_of("user", ASK), message_of("assistant", REPLY)]
-        for self._parts_only in (False, True):
+
+        def prints_both() -> bool:
             text = self.try_render(chat)
-            if ASK in text and REPLY in text:
-                break
-        else:
-            self._parts_only = False
+            return ASK in text and REPLY in text
+
+        if not prints_both():
+            self._parts_only = True
+        if not prints_both():
             try:
                 self._template.render(chat)
                 why = "it does not print both messages"
@@ -93,14 +102,14 @@ class MessageAdapter:
             self._reasoning_keys = (*_REASONING_KEYS, "reasoning")
 
     def _learn_calls(self) -> None:
-        for self._needs_ids in (False, True):
-            forms = list(self._forms_of_calls_that_work())
-            if any(with_result for *_, with_result in forms):
-                forms = [form for form in forms if form[2]]
-                break
-        else:
+        without_ids = list(self._forms_of_calls_that_work())
+        forms = [form for form in without_ids if form.prints_result]
+        if not forms:
+            self._needs_ids = True
+            forms = [form for form in self._forms_of_calls_that_work() if form.prints_result]
+        if not forms:
             self._needs_ids = False
-            forms = list(self._forms_of_calls_that_work())
+            forms = without_ids
         if not forms:
             try:
                 self._template.render(
@@ -111,8 +120,8 @@ class MessageAdapter:
             except Refused as error:
                 self._why_no_calls = f"the template cannot print tool calls ({error})"
             return
-        self._blanks = list(dict.fromkeys(blank for blank, _, _ in forms))
-        self._argument_types = list(dict.fromkeys(kind for _, kind, _ in forms))
+        self._blanks = list(dict.fromkeys(form.blank for form in forms))
+        self._argument_types = list(dict.fromkeys(form.arguments for form in forms))
         text = self.try_render([message_of("user", ASK), tool_call_message(VALUE, THOUGHT)], TOOLS)
         self._drops_later_calls = bool(text) and THOUGHT not in text
         text = self.try_render(
@@ -125,8 +134,7 @@ class MessageAdapter:
         )
         self._moves_text = text.find(REPLY) > text.find(RESULT) >= 0
 
-    def _forms_of_calls_that_work(self) -> Iterator[tuple[str | None, type, bool]]:
-        """The content beside a call, its arguments' type, and whether a result then prints."""
+    def _forms_of_calls_that_work(self) -> Iterator[_CallForm]:
         for blank, kind in product((None, ""), (dict, str)):
             chat = [
                 message_of("user", ASK),
@@ -134,7 +142,7 @@ class MessageAdapter:
             ]
             turn = self.try_render(chat, TOOLS).partition(ASK)[2]
             if VALUE in turn and "None" not in turn and '\\"' not in turn and not _as_python(turn):
-                yield (
+                yield _CallForm(
                     blank,
                     kind,
                     RESULT in self.try_render([*chat, message_of("tool", RESULT)], TOOLS),

@@ -1,4 +1,18 @@
-"""One template, ready to turn conversations into Text with their trained spans."""
+"""One template, ready to turn conversations into Text with their trained spans.
+
+How a chat gets its mask:
+
+1. Once for the template, probes show the form in which it wants its messages (`adapter.py`) and
+   what it prints around a reply (`markers.py`).
+2. Control tokens that the data spells are hidden (`sentinels.py`), so that they cannot pass for
+   the template's own.
+3. The chat is rendered. That text is what is stored; nothing below changes it, but for a stop
+   marker that is appended if the template prints none.
+4. A plain chat is laid over a skeleton, whose turns are known (`skeleton.py`). Any other is
+   rendered again with anchors around the other roles' messages, and searched (`turns.py`).
+5. The spans of the turns that are to be trained go with the text. The encoder trains each token
+   that overlaps one (`tokenizer/engines`), so the ids are those of the whole text.
+"""
 
 import re
 from collections import Counter
@@ -113,10 +127,11 @@ class ChatFormat:
         string, turns, found = self._by_skeleton(conversation, string) or self._by_anchors(
             conversation, adapted, string
         )
-        spans = [span for index, span in turns.items() if conversation.trained[index] != train_all]
-        if train_all:  # all but the turns of weight 0
-            bounds = [0, *chain.from_iterable(spans), len(string)]
-            spans = [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=True) if a < b]
+        if train_all:
+            untrained = [span for index, span in turns.items() if not conversation.trained[index]]
+            spans = _all_but(untrained, len(string))
+        else:
+            spans = [span for index, span in turns.items() if conversation.trained[index]]
         data: list[Span] = []
         if hidden:
             string, spans, data = hidden.restore(string, spans)
@@ -243,6 +258,11 @@ class ChatFormat:
                 raise LeftOut(
                     "message_dropped", f"the template dropped a {message['role']} message"
                 )
+
+
+def _all_but(spans: list[Span], length: int) -> list[Span]:
+    bounds = [0, *chain.from_iterable(spans), length]
+    return [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=True) if a < b]
 
 
 def _mentions_any(tools: list[Any], text: str, limit: int) -> bool:

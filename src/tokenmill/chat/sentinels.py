@@ -1,5 +1,8 @@
 """Marks put into messages before rendering, and taken out of the text afterwards.
 
+Anchors show where each message lands: `2+2?` is rendered as `<mark 0>2+2?<mark 1>`. A hidden
+spelling is swapped for a mark, so that `<|im_end|>` in a message is not taken for a turn's end.
+
 They are made of digits, which survive any escaping or change of case, and start with a number
 drawn at random, which no data can hold on purpose. No result depends on the draw.
 """

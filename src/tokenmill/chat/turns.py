@@ -1,4 +1,19 @@
-"""Finding the assistant's turns in a rendering. Where one cannot be found, nothing is guessed."""
+"""Finding the assistant's turns in a rendering. Where one cannot be found, nothing is guessed.
+
+Rendering each prefix of a chat and comparing would take the square of its length, and is wrong for
+a template that rewrites earlier turns, as Qwen 3 drops their reasoning. Searching for headers alone
+is fooled by a message that quotes one. So the search is held between anchors: the places where the
+other messages start and end, which `sentinels.py` finds. Below, | marks them.
+
+    <|im_start|>user\\n|2+2?|<|im_end|>\\n<|im_start|>assistant\\n4.<|im_end|>\\n<|im_start|>user\\n|...
+                           '----- 1. the opening -------------''- 2, 3. ---'
+
+1. From the anchor at the end of the message before, step over the opening (`markers.py`). The turn
+   starts there.
+2. Find the reply's own words after that, and before the next anchor. So a template that dropped
+   them is noticed.
+3. The turn ends with the first stop marker after those words.
+"""
 
 import json
 import re
@@ -20,7 +35,7 @@ def _not_found(why: str) -> LeftOut:
 
 
 def end_of(words: str, text: str, start: int, limit: int) -> int:
-    """Where `said` ends in `text[start:limit]`, or -1. A template may have escaped or tidied it."""
+    """Where `words` end in `text[start:limit]`, or -1. They may have been escaped or tidied."""
     if (at := text.find(words, start, limit)) >= 0:
         return at + len(words)
     for form in (json.dumps(words, ensure_ascii=False), json.dumps(words)):
@@ -56,7 +71,8 @@ class TurnFinder:
     ) -> dict[int, Span]:
         """The span of each assistant message, by its index.
 
-        `ends` and `starts` are the other messages' anchors; `rest` is the generation prompt's end.
+        `ends` are the other messages' end anchors, by index, and `starts` their start anchors, in
+        order. `optional_prefix` is that of the opening, under this chat's system prompt.
         """
         turn_markers = self._turn_markers
         spans = {}
@@ -105,7 +121,7 @@ class TurnFinder:
             if turn_markers.after_assistant is None:
                 raise _not_found("the template does not set apart two assistant turns in a row")
             return turn_markers.after_assistant
-        if not turn_markers.opens:
+        if not turn_markers.has_header_without_user:
             raise _not_found(
                 "the template has no header for an assistant turn that follows no user's"
             )

@@ -1,4 +1,18 @@
-"""Choosing the cuts. One encoding of a stretch of text estimates them, and each is then checked."""
+"""Cutting text into chunks that end at sentence ends, and fit a limit of tokens.
+
+A slice can have more or fewer tokens alone than in place, so counts cannot be added up. Encoding
+every candidate would take the square of a chunk's length. So a stretch of many chunks is encoded
+once, as a ruler that says about how far the limit reaches. Only the sentence ends near there are
+then measured exactly, the last first, and mostly one is enough.
+
+With a limit of 10, and sentences of 4, 5, 3, 6 and 2 tokens:
+
+    [4 5] [3 6] [2]     each takes the last sentence end that fits
+    [4 5] [3] [6 2]     with --min-tokens 3, a short tail is balanced with the chunk before
+
+That is why `cuts` holds each chunk back until it has seen the next. Where no sentence end fits,
+`boundaries.py` offers worse places in order, down to any character.
+"""
 
 import re
 from bisect import bisect_right
@@ -16,7 +30,7 @@ from tokenmill.tokens import Text
 
 MIN_TOKENS = 50
 _SLACK = 4  # a chunk alone can take a few tokens fewer than it does in place
-_MARGIN = 300  # characters at a view's end, where sentences and tokens are cut short
+_MARGIN = 300  # characters at a stretch's end, where sentences and tokens are cut short
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -238,7 +252,7 @@ def _covers(stretch: _Stretch, position: int, last: int, budget: Budget) -> bool
     if stretch.offset + stretch.size == last:
         return True
     reach = stretch.reach(position - stretch.offset, budget.most + _SLACK)
-    # WordPiece makes one token of any long word, so a view could otherwise grow without end.
+    # WordPiece makes one token of any long word, so a stretch could otherwise grow without end.
     too_wide = stretch.offset + stretch.size - position > max(1 << 20, 256 * budget.most)
     return reach + _MARGIN < stretch.size or too_wide
 
@@ -261,6 +275,9 @@ def chunk(
     """Cut text into slices that end at sentence ends and have at most `max_tokens` tokens.
 
     The limit counts no BOS or EOS. `min_tokens` is 50, or half of a limit under 100.
+
+        for piece in tokenmill.chunk(book, "openai-community/gpt2", max_tokens=512):
+            assert piece.text == book[piece.start : piece.end]
     """
     budget = Budget.checked(max_tokens, min_tokens, overlap, close_early, language)
     if not isinstance(text, str):

@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 
 class Corpus:
-    """Opens the corpus in a folder or at a URL. Tokens are read only when they are asked for.
+    """Opens the corpus in a folder or at a URL.
 
-    corpus = tokenmill.Corpus("s3://bucket/corpus")
-    print(len(corpus), corpus[0].ids, corpus[0].origin)
+    Tokens are read only when they are asked for.
+
+        corpus = tokenmill.Corpus("s3://bucket/corpus")
+        print(len(corpus), corpus[0].ids, corpus[0].origin)
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -84,6 +84,8 @@ def mix(
     documents come equally often, to within one. Documents come in their part's order, again and
     again. Rows come in a seeded order, in which one may come twice before another has come once.
     `repeats` on mixed rows says how often each part is gone through.
+
+        rows = tokenmill.mix([web.pack(2048), code.pack(2048)], [0.7, 0.3], tokens=10**9)
     """
     parts = list(parts)
     if all(isinstance(part, Corpus) for part in parts):

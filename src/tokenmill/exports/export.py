@@ -38,8 +38,10 @@ def export(
 ) -> Exported:
     """Write corpora into the folder `output`, as a trainer reads them.
 
-    done = tokenmill.export("corpus", "out", "parquet", seq_len=2048, validation=0.01)
-    print(*done.load, sep="\\n")  # the lines that open it
+    docs/settings.md describes each keyword.
+
+        done = tokenmill.export("corpus", "out", "parquet", seq_len=2048, validation=0.01)
+        print(*done.load, sep="\\n")  # the lines that open it
     """
     check_keys(options, settings_in(ExportSettings), "the options")
     settings = ExportSettings(output, format, **options)

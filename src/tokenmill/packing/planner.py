@@ -1,4 +1,16 @@
-"""From lengths to a plan, with an account of every token."""
+"""From lengths to a plan, with an account of every token.
+
+A plan says which segments each row holds. It is made from lengths alone, so another row length
+never reads a token. For documents a, b, c and d of 5, 3, 6 and 2 tokens, and rows of 8:
+
+    concat      aaaaabbb  ccccccdd                        a document is cut where a row ends
+    best-fit    ccccccdd  aaaaabbb                        no document that fits is cut
+    pad         aaaaa...  bbb.....  cccccc..  dd......
+
+Best fit over millions of documents would be slow, but they have only thousands of distinct lengths.
+So `patterns.py` packs the histogram, into patterns such as "900 rows of one 6 and one 2", and
+`_best_fit` deals the documents of each length into them, in a seeded order.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -38,6 +50,9 @@ def plan_rows(
 
     "best-fit" never cuts a document that fits a row, "pad" gives each its own, and "concat" joins
     them all. `overflow` is for documents longer than a row, or than `ctx_len`.
+
+        plan = tokenmill.plan_rows([5, 3, 6, 2], seq_len=8)
+        len(plan), plan.account.padding  # 2, 0
     """
     given = np.asarray(lengths)
     if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):

@@ -41,6 +41,8 @@ def load_tokenizer(
 
     A hub id may be written `owner/name@revision/subfolder`. A live `tokenizers`, `transformers`,
     `sentencepiece` or `tiktoken` object is copied and never changed.
+
+        tokenizer = tokenmill.load_tokenizer("openai-community/gpt2")
     """
     if revision:
         if not isinstance(name, str) or os.path.exists(name):

@@ -8,7 +8,12 @@ from tokenmill.tokens import Ints
 
 
 class Tokenizer:
-    """Made by `load_tokenizer`. It pickles as its files' bytes."""
+    """Made by `load_tokenizer`.
+
+    It pickles as its files' bytes.
+
+        tokenizer.decode([*tokenizer.encode("Hello"), tokenizer.eos_id])
+    """
 
     def __init__(self, spec: TokenizerSpec, /) -> None:
         self._spec = spec

@@ -1,4 +1,19 @@
-"""Everything around the fast engine: added tokens, normalizing, the leading space, and masks."""
+"""Everything around the fast engine: added tokens, normalizing, the leading space, and masks.
+
+gigatoken is many times as fast as the reference, but is exact only in its core: splitting plain
+text into words, and merging them. So it gets nothing else. A text is cut at its added tokens into
+runs, each run is normalized here, and the runs of a whole batch are encoded in one call:
+
+    <|im_start|>user\\nHi<|im_end|>   ->  runs "", "user\\nHi", ""  with tokens 1 and 2 between
+                                     ->  [1] + [4093, 198, 26843] + [2]
+
+It gives no offsets, so a mask comes from each token's width in bytes: their running sum says in
+which token a span's first and last byte fall.
+
+A text that needs anything else, such as a token that swallows spaces or a character that the two
+libraries class differently, is declined, and the reference encodes it. `crosscheck.py` compares
+the two at the start and on a sample of every part.
+"""
 
 import re
 from bisect import bisect_left
@@ -41,7 +56,7 @@ class _Runs(NamedTuple):
 
 
 class BpeEngine:
-    """Encodes the Marked texts that it is sure of, and returns None for the others."""
+    """Encodes the texts that it is sure of, and returns None for the others."""
 
     name = NAME
 
