@@ -26,6 +26,7 @@ from tokenmill.cli.main import main
 from tokenmill.corpus.corpus import view_of
 from tokenmill.report.statistics import statistics
 
+pytest_plugins = ["chatting", "input_files", "pipelines"]
 collect_ignore = [] if os.environ.get("TOKENMILL_TEST_ISOLATED") else ["isolated"]
 HUB = {
     "gpt2": "openai-community/gpt2",

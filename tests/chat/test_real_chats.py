@@ -1,0 +1,132 @@
+"""Real chats, against transformers."""
+
+import json
+
+import pytest
+from chatting import chat
+from support import EOT, ids_of, public_data, write_jsonl
+
+import tokenmill
+from tokenmill import hf
+
+
+def test_the_chat_loader_feeds_tokenize_with_one_bos_and_one_end(chats, chatty, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(chatty)
+    write_jsonl(tmp_path / "ds" / "train.jsonl", [{"x": ["Q", "A"], "n": 1}] * 2)
+    options = {
+        "path": str(tmp_path / "ds"),
+        "field": "x",
+        "transform": lambda x: chat(*x)["messages"],
+    }
+    dataset = hf.load_chat_dataset(tokenizer, **options)
+    (expected,) = ids_of(chats(chat("Q", "A")))
+    assert dataset.column_names == ["x", "n", "text"]
+    assert hf.tokenize(dataset[:], tokenizer, len(expected)) == {"input_ids": [expected] * 2}
+    tokenizer.chat_template = (
+        "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}{{ '<|assistant|>' if "
+        "add_generation_prompt }}"
+    )
+    assert hf.load_chat_dataset(tokenizer, **options)[0]["text"] == f"<|user|>Q<|assistant|>A{EOT}"
+
+
+FILES = [
+    "alpaca_self_instruct_human.jsonl",
+    "gsm8k_test.jsonl",
+    "openai_messages_gsm8k.jsonl",
+    "openai_reasoning_content.jsonl",
+    "openai_tools_multiturn_retail.jsonl",
+    "openai_tools_stock.jsonl",
+    "openai_weight_text_parts.jsonl",
+    "prompt_completion_commonsense_qa.jsonl",
+    "sharegpt_fastchat_identity.json",
+    "sharegpt_tools_en.json",
+]
+
+
+def as_openai(record, wants_objects):
+    """The record as one would hand it to transformers."""
+    tools = record.get("tools")
+    if "instruction" in record:
+        return chat(
+            "\n\n".join(filter(str.strip, [record["instruction"], record["input"]])),
+            record["output"],
+        )["messages"], None
+    if "question" in record:
+        return chat(record["question"], record["answer"])["messages"], None
+    if "conversations" in record:
+        roles = {"human": "user", "gpt": "assistant", "observation": "tool"}
+        messages = [
+            {"role": roles[turn["from"]], "content": turn["value"]}
+            if turn["from"] in roles
+            else {
+                "role": "assistant",
+                "content": "",
+                "tool_calls": [{"function": json.loads(turn["value"])}],
+            }
+            for turn in record["conversations"]
+        ]
+        return messages, [
+            {"type": "function", "function": f} for f in json.loads(tools or "[]")
+        ] or None
+    for message in record["messages"]:
+        content = message.get("content") or ""
+        message["content"] = (
+            content if isinstance(content, str) else "".join(p["text"] for p in content)
+        )
+        if not message.get("tool_calls"):
+            message.pop("tool_calls", None)
+        for function in (call["function"] for call in message.get("tool_calls", ())):
+            if wants_objects and isinstance(function["arguments"], str):
+                function["arguments"] = json.loads(function["arguments"])
+    return record["messages"], tools or None
+
+
+@pytest.mark.parametrize("name", ["llama3", "qwen3", "smollm2"])
+def test_real_files_equal_transformers(name, real, build, found):
+    transformers = pytest.importorskip("transformers")
+    # AutoTokenizer would rebuild SmolLM2's pipeline without its splitting of digits.
+    theirs = transformers.PreTrainedTokenizerFast.from_pretrained(real(name))
+    ours = tokenmill.load_tokenizer(real(name))
+    paths = {file: public_data(f"chat/{file}") for file in FILES}
+    by_fields = {"user": "{question}", "assistant": "{answer}"}
+    corpus = build(
+        [
+            {"path": p, "name": f, **(by_fields if f == "gsm8k_test.jsonl" else {})}
+            for f, p in paths.items()
+        ],
+        tokenizer=ours,
+        workers=1,
+    )
+    report = found(corpus)
+    assert report["notes"].get("encoded_by_reference", 0) < len(corpus) / 50
+    documents = iter(corpus)
+    for file, path in paths.items():
+        text, left_out = path.read_text("utf-8"), 0
+        for record in (
+            json.loads(text)
+            if path.suffix == ".json"
+            else map(json.loads, text.strip().split("\n"))
+        ):
+            if "completion" in record:
+                completion = record["completion"].removesuffix(EOT if name != "llama3" else "")
+                expected = [
+                    *theirs(record["prompt"] + completion)["input_ids"],
+                    theirs.eos_token_id,
+                ]
+                assert next(documents).ids.tolist() == expected
+                continue
+            messages, tools = as_openai(record, wants_objects=name == "llama3")
+            most_calls = max(len(message.get("tool_calls", ())) for message in messages)
+            if (name == "llama3" and most_calls > 1) or (name == "smollm2" and most_calls):
+                left_out += 1
+                continue
+            document = next(documents)
+            assert document.origin.source == file
+            assert document.ids.tolist() == theirs.apply_chat_template(
+                messages, tools=tools, return_dict=False
+            )
+            trained = [m for m in messages if m["role"] == "assistant" and m.get("weight") != 0]
+            assert document.ids[document.mask].tolist().count(theirs.eos_token_id) == len(trained)
+        reason = "template_refused" if name == "llama3" else "tool_calls_unsupported"
+        assert report["sources"][file]["left_out"] == ({reason: left_out} if left_out else {})

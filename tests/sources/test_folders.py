@@ -1,0 +1,44 @@
+"""Folders and globs as inputs."""
+
+import pytest
+from support import texts_of, write_jsonl
+
+from tokenmill import TokenmillError
+
+
+def test_folders_and_globs_are_read_in_natural_order(build, tmp_path, caplog):
+    for name in ("p10", "p2", "sub/p1", ".hidden/p", "we[i]rd"):
+        write_jsonl(tmp_path / "in" / f"{name}.jsonl", [name])
+    for name in ("README.md", "photo.png"):
+        (tmp_path / "in" / name).write_text("not data")
+    for _ in range(2):  # the corpus inside the input is never read as input
+        assert texts_of(build(tmp_path / "in", "in/out")) == ["p2", "p10", "sub/p1", "we[i]rd"]
+    assert "README.md, photo.png" in caplog.text
+    assert texts_of(build(f"{tmp_path}/in/**/p1*.jsonl")) == ["p10", "sub/p1"]
+    assert texts_of(build([tmp_path / "in/we[i]rd.jsonl", tmp_path / "in/p2.jsonl"])) == [
+        "we[i]rd",
+        "p2",
+    ]
+    for path, message in [
+        ("no/*.jsonl", "matches no file"),
+        ("no", "does not exist"),
+        ("in/photo.png", "--input-format"),
+    ]:
+        with pytest.raises(TokenmillError, match=message):
+            build(tmp_path / path)
+    assert texts_of(build(tmp_path / "in/photo.png", input_format="text")) == ["not data"]
+
+
+def test_data_beside_a_corpus_is_still_data(build, tmp_path):
+    write_jsonl(tmp_path / "in" / "web" / "a.jsonl", [{"text": "a", "messages": []}])
+    for output in ("in/web", "in/web", "other"):
+        assert texts_of(build(tmp_path / "in", output)) == ["a"]
+
+
+def test_a_readme_is_data_only_among_its_own_kind(build, tmp_path, caplog):
+    for folder, other in (("books", "a.txt"), ("pages", "a.md")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "README.md").write_text("about")
+        (tmp_path / folder / other).write_text("a")
+    assert texts_of(build(tmp_path / "pages")) == ["about", "a"] and not caplog.text
+    assert texts_of(build(tmp_path / "books")) == ["a"] and "README.md" in caplog.text
