@@ -18,7 +18,7 @@ os.environ["TOKENMILL_CACHE"] = f"{_datasets_cache.name}/shards"
 
 import pytest
 import sentencepiece
-from support import EOT, ROOT, prose, public_data, unavailable, write_jsonl
+from support import EOT, ROOT, prose, public_data, write_jsonl
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import tokenmill
@@ -103,12 +103,12 @@ def _real(name):
             try:
                 return ROOT / snapshot_download(HUB[name], allow_patterns=wanted)
             except Exception as error:
-                unavailable(f"the model hub did not give {HUB[name]}: {error!r}")
+                pytest.skip(f"the model hub did not give {HUB[name]}: {error!r}")
         if not (cache / "qwen3" / "ranks" / "qwen.tiktoken").exists():
             script = ROOT / "tests" / "make_tokenizers.py"
             made = subprocess.run([sys.executable, script, cache], capture_output=True, text=True)
             if made.returncode:
-                unavailable(f"{name} could not be assembled: {made.stderr[-300:]}")
+                pytest.skip(f"{name} could not be assembled: {made.stderr[-300:]}")
     return cache / name
 
 
@@ -157,3 +157,20 @@ def cli(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(out=out, err=err, status=status)
 
     return cli
+
+
+def _fail_a_skip(report):
+    if report.skipped and os.environ.get("TOKENMILL_TEST_EVERYTHING"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may skip under TOKENMILL_TEST_EVERYTHING: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_a_skip((yield))

@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 
-from support import ROOT, unavailable
+import pytest
+from support import ROOT
 
 OVERLAYS = {
     "transformers-4": [
@@ -45,7 +46,7 @@ def overlay(name):
             pip += ["--retries", "0", "--upgrade", "--target", folder]
             done = subprocess.run([*pip, *OVERLAYS[name]], capture_output=True, text=True)
             if done.returncode:
-                unavailable(f"pip could not install {wanted}: {done.stderr[-300:]}")
+                pytest.skip(f"pip could not install {wanted}: {done.stderr[-300:]}")
             hiding = f"import sys; sys.modules.update(dict.fromkeys({HIDDEN.get(name, [])}))"
             (folder / "sitecustomize.py").write_text(hiding)
             receipt.write_text(wanted)
@@ -73,6 +74,6 @@ def released():
                 ["git", "archive", "56426dc", "src"], cwd=ROOT, capture_output=True
             )
             if source.returncode:
-                unavailable("needs a git checkout that holds the release")
+                pytest.skip("needs a git checkout that holds the release")
             subprocess.run(["tar", "-x", "-C", folder], input=source.stdout, check=True)
     return os.environ | {"PYTHONPATH": str(folder / "src")}

@@ -62,13 +62,6 @@ WORDS = [
 ]
 
 
-def unavailable(reason):
-    """Skip, except where everything is meant to be there."""
-    if os.environ.get("TOKENMILL_TEST_EVERYTHING"):
-        pytest.fail(reason)
-    pytest.skip(reason)
-
-
 def public_data(name):
     """A file of public test data, which is too large, and not ours, to keep in the repository."""
     folder = Path(os.environ.get("TOKENMILL_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from overlays import run_under
-from support import ROOT, prose, unavailable, write_jsonl
+from support import ROOT, prose, write_jsonl
 
 import tokenmill
 from tokenmill import hf
@@ -30,7 +30,7 @@ def test_it_installs_and_runs_outside_the_checkout(how, bpe, tmp_path):
         pytest.skip("needs a git checkout")
     done = python(*pip, "install", "--no-deps", "--target", tmp_path / "site", what)
     if done.returncode:
-        unavailable(f"pip could not build the package: {done.stderr[-300:]}")
+        pytest.skip(f"pip could not build the package: {done.stderr[-300:]}")
     write_jsonl(tmp_path / "a.jsonl", prose(9))
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     where = python("-c", "import tokenmill; print(tokenmill.__file__)", **outside).stdout

@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import prose, unavailable
+from support import prose
 
 from tokenmill.report.samples import excerpts
 from tokenmill.report.statistics import percent
@@ -49,7 +49,7 @@ def test_the_page_fetches_nothing_and_text_stays_text(report):
 def test_the_page_in_a_browser(report, tmp_path):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     if not browser:
-        unavailable("needs Chromium")
+        pytest.skip("needs Chromium")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --dump-dom"
     flags += " --no-sandbox" if os.geteuid() == 0 else ""

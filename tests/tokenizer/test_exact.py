@@ -30,20 +30,28 @@ def reference_for(name, path):
     return lambda texts: [e.ids + EOS.get(name, []) for e in tokenizer.encode_batch_fast(texts)]
 
 
+def assert_exact(name, texts, real, corpus_of):
+    corpus = corpus_of(texts, tokenizer=real(name), workers=1)
+    assert corpus.manifest["engine"]["name"] == ENGINES[name]
+    expected = reference_for(name, real(name))(texts)
+    for text, ours, theirs in zip(texts, ids_of(corpus), expected, strict=True):
+        assert ours == theirs, ascii(text[:80])
+
+
 @pytest.mark.parametrize("name", ENGINES)
-def test_real_tokenizers_on_real_text_and_random_unicode(name, real, corpus_of):
+def test_real_tokenizers_on_real_text(name, real, corpus_of):
     lines = public_data("text/c4_demo.jsonl").read_text("utf-8").strip().split("\n")
     texts = [json.loads(line)["text"] for line in lines[:150]]
     texts += [path.read_text("utf-8") for path in sorted(public_data("text").glob("udhr_*"))]
     texts += [public_data("text/pride_and_prejudice.txt").read_text("utf-8-sig")]  # in windows
+    assert_exact(name, texts, real, corpus_of)
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_real_tokenizers_on_random_unicode(name, real, corpus_of):
     extra = [f"{EOT}.", "<s>", "[SEP].", "<|im_start|>", "<think>", "<|eot_id|>.", "<mask>", "²"]
-    texts += [text for text in odd_strings(6000, extra=extra) if text.strip()]
-    corpus = corpus_of(texts, tokenizer=real(name), workers=1)
-    assert corpus.manifest["engine"]["name"] == ENGINES[name]
-    for text, ours, theirs in zip(
-        texts, ids_of(corpus), reference_for(name, real(name))(texts), strict=True
-    ):
-        assert ours == theirs, ascii(text[:80])
+    texts = [text for text in odd_strings(6000, extra=extra) if text.strip()]
+    assert_exact(name, texts, real, corpus_of)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "smollm2", "qwen3", "mistral"])

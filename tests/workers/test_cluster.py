@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from isolate import isolated
-from support import ROOT, files_in, prose, texts_of, unavailable, write_jsonl
+from support import ROOT, files_in, prose, texts_of, write_jsonl
 
 from tokenmill import Corpus, TokenmillError
 from tokenmill.fs import redact_url
@@ -26,7 +26,7 @@ from tokenmill.workers.pool import RemotePool
 
 def test_ray_and_s3_in_a_network_of_their_own():
     if not all(map(find_spec, ("ray", "moto", "s3fs"))):
-        unavailable("needs ray, moto and s3fs")
+        pytest.skip("needs ray, moto and s3fs")
     if (
         not shutil.which("unshare")
         or subprocess.run(isolated("true"), capture_output=True).returncode
