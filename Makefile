@@ -33,7 +33,7 @@ test-oldest: | $(BIN)/python
 	$(BIN)/uv pip install -q -p build/oldest --resolution lowest-direct -e . 'pytest>=8.4' 'pytest-xdist>=3.6'
 	HF_HUB_OFFLINE=1 build/oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-lint: .venv/test
+lint: .venv/lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -44,6 +44,10 @@ $(BIN)/python:
 
 .venv/core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-compile -e .
+	touch $@
+
+.venv/lint: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-compile -e '.[lint]'
 	touch $@
 
 .venv/test: pyproject.toml | $(BIN)/python

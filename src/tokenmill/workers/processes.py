@@ -15,11 +15,11 @@ from loky.backend.process import LokyProcess
 warnings.filterwarnings("ignore", "Failed to kill subprocesses", module="loky")
 
 
-class _Process(LokyProcess):  # type: ignore[misc]
+class _Process(LokyProcess):
     def kill(self) -> None:
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGKILL)
 
 
-class Context(LokyContext):  # type: ignore[misc]
+class Context(LokyContext):
     Process = _Process
