@@ -6,11 +6,11 @@ from typing import Any
 
 from tokenmill.settings.build import ClusterSettings, WorkerSettings
 from tokenmill.settings.checks import check_types, check_values
-from tokenmill.settings.setting import option
+from tokenmill.settings.setting import group, option
 from tokenmill.settings.values import add_column
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class ColumnSettings:
     """Columns to make"""
 
@@ -33,12 +33,12 @@ class AnnotationSettings(ClusterSettings, WorkerSettings, ColumnSettings):
         check_values(self)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Corpus:
     corpus: Any
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class AnnotationCall(AnnotationSettings, _Corpus):
     """The parameters of `tokenmill.annotate`."""
 

@@ -10,14 +10,14 @@ from typing import Any
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.checks import check_types, check_values
 from tokenmill.settings.inputs import Inputs
-from tokenmill.settings.setting import Changes, setting
+from tokenmill.settings.setting import Changes, group, setting
 from tokenmill.settings.source_groups import SourceSettings
 from tokenmill.settings.values import amount
 
 Path = str | os.PathLike[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class WorkerSettings:
     """Workers"""
 
@@ -26,7 +26,7 @@ class WorkerSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class ClusterSettings:
     """Workers"""
 
@@ -54,7 +54,7 @@ class ClusterSettings:
         return int(match[1]) % int(match[2]), int(match[2])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class OutputSettings:
     """The corpus"""
 
@@ -75,7 +75,7 @@ class OutputSettings:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class TokenizerSettings:
     """The tokenizer"""
 
@@ -91,7 +91,7 @@ class TokenizerSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class TokenSettings:
     """The tokenizer"""
 
@@ -115,7 +115,7 @@ class TokenSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class TemplateSettings:
     """From a chat to tokens"""
 
@@ -167,12 +167,12 @@ class BuildSettings(
             raise TokenmillError("With --part-of, --overwrite would remove the other shares' work.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Inputs:
     inputs: Inputs
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BuildCall(SourceSettings, BuildSettings, _Inputs):
     """The parameters of `tokenmill.build`."""
 

@@ -1,13 +1,13 @@
 """The settings that only a command has, and the groups that each command offers."""
 
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 
 from tokenmill.settings.annotation import ANNOTATION_GROUPS
 from tokenmill.settings.build import BUILD_GROUPS, TokenizerSettings, WorkerSettings
 from tokenmill.settings.export import EXPORT_GROUPS
 from tokenmill.settings.selection import SELECTION_GROUPS
-from tokenmill.settings.setting import option
+from tokenmill.settings.setting import group, option
 from tokenmill.settings.source_groups import (
     READING_GROUPS,
     SOURCE_GROUPS,
@@ -18,7 +18,7 @@ from tokenmill.settings.training import TrainingSettings
 from tokenmill.settings.values import byte_amount
 
 
-@dataclass(frozen=True)
+@group
 class Display:
     """Display"""
 
@@ -27,14 +27,14 @@ class Display:
     )
 
 
-@dataclass(frozen=True)
+@group
 class DryRun:
     """The corpus"""
 
     dry_run: bool = option(False, "show the first document and estimate the rest; write nothing")
 
 
-@dataclass(frozen=True)
+@group
 class ChunkOutput:
     """The chunks"""
 
@@ -47,7 +47,7 @@ class ChunkOutput:
     details: bool = option(False, "add each chunk's source, span and token count")
 
 
-@dataclass(frozen=True)
+@group
 class Inspection:
     """The report"""
 
@@ -62,7 +62,7 @@ class Inspection:
     ctx_len: int | None = option(None, "cut documents into segments of at most N first")
 
 
-@dataclass(frozen=True)
+@group
 class Comparison:
     """The comparison"""
 
@@ -96,6 +96,6 @@ COMMANDS: dict[str, Sequence[type]] = {
 }
 
 
-def title_of(group: type) -> str:
+def title_of(settings: type) -> str:
     """Its heading in `--help` and in the reference. Groups with one title are shown as one."""
-    return str(group.__doc__)
+    return str(settings.__doc__)

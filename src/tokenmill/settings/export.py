@@ -9,11 +9,11 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings.checks import check_values
 from tokenmill.settings.formats import EXPORT_FORMATS
 from tokenmill.settings.selection import SELECTION_GROUPS, Selection
-from tokenmill.settings.setting import option
+from tokenmill.settings.setting import group, option
 from tokenmill.settings.values import amount
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class ExportFiles:
     """The files"""
 
@@ -31,7 +31,7 @@ class ExportFiles:
     overwrite: bool = option(False, "replace an earlier export; no other file is removed")
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class PackingSettings:
     """Packing, for parquet and datasets"""
 
@@ -77,11 +77,11 @@ class ExportSettings(Selection, PackingSettings, ExportFiles):
             )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Corpora:
     corpora: Sequence[Any] | Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class ExportCall(ExportSettings, _Corpora):
     """The parameters of `tokenmill.export`."""

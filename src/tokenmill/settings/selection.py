@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.settings.setting import option
+from tokenmill.settings.setting import group, option
 from tokenmill.settings.values import amount, read_weights
 
 
@@ -29,7 +29,7 @@ class Filters:
     unique: bool = option(False, "drop exact duplicates")
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class MixSettings:
     """Splitting and mixing"""
 
@@ -56,4 +56,4 @@ SELECTION_GROUPS = (Filters, MixSettings)
 
 @dataclass(frozen=True, kw_only=True)
 class Selection(MixSettings, Filters):
-    pass
+    """The filters, and what is then done with the documents that pass."""

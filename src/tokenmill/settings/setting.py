@@ -15,7 +15,17 @@ import inspect
 import types
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Any,
+    NamedTuple,
+    ParamSpec,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -71,6 +81,15 @@ def option(default: Any, help: str, **details: Any) -> Any:
     return dataclasses.field(default=default, metadata={"setting": declaration})
 
 
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def group(cls: type[R]) -> type[R]:
+    """Settings that a command offers together, under the title that the docstring gives.
+
+    It is a dataclass to inherit from. It gets no methods, as making them would slow every start.
+    """
+    return dataclasses.dataclass(cls, frozen=True, kw_only=True, init=False, repr=False, eq=False)
+
+
 class Declared(NamedTuple):
     """A setting, with what its field says of it."""
 
@@ -124,19 +143,19 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def settings_in(group: type) -> dict[str, Declared]:
+def settings_in(cls: type) -> dict[str, Declared]:
     """A dataclass's settings, in the order of its fields."""
-    return _settings_in(group)
+    return _settings_in(cls)
 
 
 @cache
-def _settings_in(group: type) -> dict[str, Declared]:
-    hints = get_type_hints(group)
+def _settings_in(cls: type) -> dict[str, Declared]:
+    hints = get_type_hints(cls)
     return {
         field.name: Declared(
             field.name, field.default, types_of(hints[field.name]), field.metadata["setting"]
         )
-        for field in dataclasses.fields(group)
+        for field in dataclasses.fields(cls)
         if "setting" in field.metadata
     }
 
@@ -155,9 +174,9 @@ def changed(values: Any) -> dict[str, Any]:
     }
 
 
-def only(group: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the given settings that belong to the group."""
-    return {name: value for name, value in given.items() if name in settings_in(group)}
+def only(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the given settings that belong to the class."""
+    return {name: value for name, value in given.items() if name in settings_in(cls)}
 
 
 def with_parameters_of(call: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[P, R]]:

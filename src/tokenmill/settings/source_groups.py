@@ -4,15 +4,14 @@ Their order is part of every stored key: add a setting anywhere, but move none.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES
-from tokenmill.settings.setting import Changes, setting
+from tokenmill.settings.setting import Changes, group, setting
 from tokenmill.settings.values import add_role, add_variable, byte_amount, escaped
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class FileSettings:
     """Reading files"""
 
@@ -72,7 +71,7 @@ class FileSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class DatasetSettings:
     """Hugging Face datasets"""
 
@@ -91,7 +90,7 @@ class DatasetSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class TextSettings:
     """From a record to text"""
 
@@ -114,7 +113,7 @@ class TextSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class DocumentSettings:
     """Documents"""
 
@@ -129,7 +128,7 @@ class DocumentSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class DialectSettings:
     """From a record to a chat"""
 
@@ -170,7 +169,7 @@ class DialectSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class ChatSettings:
     """From a chat to tokens"""
 
@@ -195,7 +194,7 @@ class ChatSettings:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class ChunkLimit:
     """Chunking"""
 
@@ -207,7 +206,7 @@ class ChunkLimit:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@group
 class ChunkSettings:
     """Chunking"""
 
@@ -245,7 +244,7 @@ SOURCE_GROUPS = (
 
 
 # A dataclass takes the fields of its last base first.
-@dataclass(frozen=True, kw_only=True)
+@group
 class SourceSettings(
     ChunkSettings,
     ChunkLimit,
@@ -256,4 +255,6 @@ class SourceSettings(
     DatasetSettings,
     FileSettings,
 ):
+    """All of a source's settings but its name."""
+
     weight: float | None = setting(None, "its share of a mix's tokens", Changes.NOTHING, flags=())

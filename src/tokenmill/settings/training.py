@@ -69,12 +69,12 @@ class TrainingSettings:
         check_values(self)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _Sources:
     sources: Inputs
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class TrainingCall(SourceSettings, TrainingSettings, _Sources):
     """The parameters of `tokenmill.train_tokenizer`."""
 
