@@ -4,12 +4,19 @@ import json
 import re
 
 import pytest
-from support import EOT
+from support import EOT, ROOT
 from tokenizers import AddedToken, processors
 
 from tokenmill.report.samples import highlight
 from tokenmill.tokenizer.load import read_tokenizer
 
+CASES = ROOT / "tests" / "fixtures" / "chats"
+"""Small, model-written records and templates."""
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+TOOL = {
+    "type": "function",
+    "function": {"name": "get_rain", "description": "Rainfall.", "parameters": CITY},
+}
 TEMPLATE = (
     "{{ bos_token }}{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n"
@@ -64,3 +71,12 @@ def chat(*texts, **more):
 def calls_with(arguments):
     call = {"type": "function", "function": {"name": "f", "arguments": arguments}}
     return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+def trained_of(corpus, side=lambda document: document):
+    sides = map(side, corpus)
+    return [corpus.tokenizer.decode(each.ids[each.mask]) for each in sides]
+
+
+def said(role, content=None, **more):
+    return {"role": role, "content": content, **more}

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+DATA = Path(os.environ.get("TOKENMILL_TEST_DATA", ROOT.parent / "shared" / "data"))
 EOT = "<|endoftext|>"
 WORDS = [
     "the",
@@ -64,10 +65,9 @@ WORDS = [
 
 def public_data(name):
     """A file of public test data, which is too large, and not ours, to keep in the repository."""
-    folder = Path(os.environ.get("TOKENMILL_TEST_DATA", ROOT.parent / "shared" / "data"))
-    if not (folder / name).exists():
+    if not (DATA / name).exists():
         pytest.skip(f"the public test data has no {name}; set TOKENMILL_TEST_DATA")
-    return folder / name
+    return DATA / name
 
 
 def sentences(count, seed=0):

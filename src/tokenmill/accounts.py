@@ -1,6 +1,7 @@
 """What went in, what came out, and what was left out and why, in numbers and in words."""
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ REASONS = {
     "tool_calls_unsupported": "with tool calls that the chat template cannot print",
     "tool_arguments_not_json": "with tool arguments that are not JSON",
     "message_dropped": "with a message that the chat template drops",
+    "too_long": "with no reply that fits --chat-tokens",
     "turns_not_found": "whose turns cannot be found in the rendering",
 }
 NOTES = {
@@ -35,6 +37,9 @@ NOTES = {
     "read_as_sharegpt": "records were read as ShareGPT conversations",
     "read_as_alpaca": "records were read as Alpaca instructions",
     "read_as_prompt-completion": "records were read as a prompt and a completion",
+    "read_as_gemini": "records were read as Gemini contents",
+    "read_as_responses": "records were read as OpenAI Responses items",
+    "read_as_pairs": "records were read as preference pairs",
     "read_as_templates": "records were made into chats by --user and --assistant",
     "title_rows": "rows above a CSV's header were passed over as titles",
     "nulls_dropped": (
@@ -42,6 +47,17 @@ NOTES = {
     ),
     "control_tokens_escaped": "control-token spellings in the data were kept as text",
     "end_markers": "end markers typed at a record's end were taken as its EOS",
+    "empty_reasoning_trained": (
+        "turns have an empty think block that is trained; --mask-reasoning empty leaves it out"
+    ),
+    "generation_prompt_differs": (
+        "chats have a turn that lacks the end of the generation prompt, and is trained as the "
+        "template prints it"
+    ),
+    "call_ids_replaced": "chats got other ids for their tool calls, as the template refuses theirs",
+    "systems_joined": "chats had their system messages joined, as the template takes only one",
+    "windowed": "chats were longer than --chat-tokens, and became windows",
+    "results_shortened": "tool results were shortened to --tool-result-tokens",
     "encoded_by_reference": "documents went to the reference, as the fast engine may err on them",
 }
 WARNINGS = {
@@ -66,9 +82,34 @@ WARNINGS = {
     "tools_dropped": "chats lost their list of tools to the chat template",
     "text_beside_call_dropped": "turns lost the text beside a tool call to the chat template",
     "stop_appended": "chats got a stop token at the end, as the chat template prints none",
-    "generation_prompt_differs": (
-        "chats have a turn that lacks the end of the generation prompt, such as a think tag. They "
-        "are trained as the template prints them"
+    "thinking_prompt_differs": (
+        "chats have a turn with no reasoning, though the generation prompt opens a think block. If "
+        "the model is to answer without thinking, pass --var enable_thinking=false"
+    ),
+    "reasoning_switched_off": (
+        "turns lost their reasoning, which the chat template prints only with --var "
+        "enable_thinking=true"
+    ),
+    "reasoning_redacted": "chats have redacted reasoning, and are trained without it",
+    "documents_dropped": "chats lost their `documents` to the chat template",
+    "system_column_unused": (
+        "chats have a system message, and another system prompt in a column, which was not used"
+    ),
+    "prompts_flagged": (
+        "chats have a flag that asks to train a message that is not the assistant's. Only "
+        "--train-on all does that"
+    ),
+    "label_of_zero": (
+        "chats have a `label` of 0, and are trained. If that marks a bad answer, pass "
+        "--label-field label; otherwise --ignore-key label"
+    ),
+    "no_prompt": (
+        "chats have only the assistant's messages, so answers are trained with no prompt. "
+        "Preference data needs no --field"
+    ),
+    "replies_too_long": (
+        "replies are not trained, as they do not fit --chat-tokens with the messages that they "
+        "need. Raise it, or pass --tool-result-tokens"
     ),
     "markers_not_tokens": (
         "chats have turn markers that are not tokens of this tokenizer, so data could spell them. "
@@ -78,6 +119,35 @@ WARNINGS = {
 NOTES |= WARNINGS
 _FOR_TOOLS = "To keep the tool calls, pass --chat-template chatml, or another that prints them."
 _PROBLEMS_SHOWN = 5
+_UNREAD_KEY = "unread_key:"
+_KEYS_SHOWN = 8
+
+
+def unread_key(key: str) -> str:
+    """The note for a key that nothing reads."""
+    return _UNREAD_KEY + key[:60].encode(errors="backslashreplace").decode()
+
+
+def is_warning(note: str) -> bool:
+    return note in WARNINGS or note.startswith(_UNREAD_KEY)
+
+
+def _of_unread_keys(notes: Counter[str]) -> list[str]:
+    unread = [
+        (note.removeprefix(_UNREAD_KEY), n)
+        for note, n in notes.most_common()
+        if note.startswith(_UNREAD_KEY)
+    ]
+    if not unread:
+        return []
+    shown = ", ".join(f"{key!r} in {count:,} chat(s)" for key, count in unread[:_KEYS_SHOWN])
+    more = f", and {len(unread) - _KEYS_SHOWN:,} more" if len(unread) > _KEYS_SHOWN else ""
+    first = shlex.quote(unread[0][0])
+    return [
+        f"Messages have keys that neither tokenmill nor the template reads: {shown}{more}. For one "
+        "whose false or 0 means that a turn is not trained, pass the likes of --train-key "
+        f"{first}; for a harmless one, --ignore-key {first}."
+    ]
 
 
 @dataclass
@@ -109,6 +179,10 @@ class RecordCounts:
     records: int = 0
     documents: int = 0
     chats: int = 0
+    """All that have a mask, and so the next three too."""
+    pairs: int = 0
+    good_answers: int = 0
+    bad_answers: int = 0
     tokens: int = 0
     trained: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
@@ -155,7 +229,10 @@ def reasons(left_out: Counter[str]) -> str:
 
 
 def warnings(counts: RecordCounts) -> list[str]:
-    found = [f"{n:,} {NOTES[note]}." for note, n in counts.notes.items() if note in WARNINGS]
+    # These are among the dropped, and have advice of their own.
+    notes = counts.notes - Counter(reasoning_dropped=counts.notes["reasoning_switched_off"])
+    found = [f"{n:,} {NOTES[note]}." for note, n in notes.items() if note in WARNINGS]
+    found += _of_unread_keys(counts.notes)
     if counts.left_out.keys() - {"empty"}:
         share = f"{counts.left_out.total():,} of {counts.records:,}"
         found.append(f"{share} records were left out: {reasons(counts.left_out)}.")

@@ -12,6 +12,7 @@ import numpy as np
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError, check_choice, import_extra
 from tokenmill.packing.planner import plan_rows
 from tokenmill.records.content import ContentReader
+from tokenmill.records.conversation import Labelled, Pair
 from tokenmill.settings.source import Source
 from tokenmill.sources.datasets import loading
 from tokenmill.sources.streams import ColumnarRecord
@@ -205,6 +206,14 @@ def load_chat_dataset(
             raise BadRecord(
                 "invalid_chat", "it holds no conversation. Name the column with `field`"
             )
+        if isinstance(content, Pair | Labelled):
+            if isinstance(content, Pair) or not content.label:
+                raise BadRecord(
+                    "preference_pair",
+                    "it is a pair or an answer labelled bad, which has no one text to train on. "
+                    "Use tokenmill.build, and select(preferred=True)",
+                )
+            content = content.side
         if isinstance(content, Text):
             text = content.string.removesuffix(eos) + eos
         else:

@@ -24,6 +24,8 @@ class Text:
     """Sorted spans from the user's data, where control tokens stay text. None is all of it."""
     has_bos_eos: bool = False
     """True when a chat template has already written whatever BOS and EOS belong."""
+    is_prompt: bool = False
+    """A prompt is to be continued, so it gets no EOS."""
 
     def slice(self, start: int, end: int) -> "Text":
         trained = self.trained and clip_spans(self.trained, start, end)
@@ -36,11 +38,19 @@ class Kind(IntEnum):
 
     TEXT = 0
     CHAT = 1
-    """Anything that has a mask."""
+    """Anything else that has a mask."""
+    PAIR = 2
+    """The chosen side, and then the rejected."""
+    GOOD_ANSWER = 3
+    BAD_ANSWER = 4
 
     @property
     def word(self) -> str:
-        return self.name.lower()
+        return "text" if self == Kind.TEXT else "pair" if self == Kind.PAIR else "chat"
+
+    @property
+    def label(self) -> bool | None:
+        return {Kind.GOOD_ANSWER: True, Kind.BAD_ANSWER: False}.get(self)
 
 
 class Encoded(NamedTuple):

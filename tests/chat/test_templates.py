@@ -12,9 +12,11 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from support import DATA, ROOT, public_data
 from tokenizers import Tokenizer
 
 import tokenmill
+from tokenmill.building.encoders import Encoders
 from tokenmill.building.renderer import Renderer
 from tokenmill.chat.format import ChatFormat
 from tokenmill.chat.sandbox import SandboxedTemplate
@@ -28,6 +30,8 @@ if not find_spec("trl"):
     pytest.skip("needs the templates that come with trl", allow_module_level=True)
 
 FOLDERS = [Path(find_spec("trl").origin).parent / "chat_templates"]
+SHARED = DATA / "templates"
+FOLDERS += [ROOT / "tests" / "fixtures" / "chats", SHARED]
 FOLDERS += map(Path, os.environ.get("TOKENMILL_TEST_TEMPLATES", "").split())  # any others at hand
 TEMPLATES = {
     f"{number}-{path.stem}" if number else path.stem: path.read_text("utf-8")
@@ -50,6 +54,7 @@ TEMPLATES |= {
         "<|assistant|>",
     ),
 }
+del TEMPLATES["1-empty_header"]  # its stop is a word, and it has a test of its own
 MARKER = (
     r"<\|[^<>\n'\"{}]+>|<｜[^<>｜]+｜>|</?(?:s|think|assistant|user|\w+_of_\w+)>|<\w+\|>"
     r"|\[/?[A-Z_]{4,}\]|\[\|\w+\|\]"
@@ -71,6 +76,12 @@ def call(*values, content=None, name="lookup"):
         for f in functions
     ]
     return reply(content, tool_calls=calls)
+
+
+def as_string(message):
+    for function in (each["function"] for each in message["tool_calls"]):
+        function["arguments"] = json.dumps(function["arguments"])
+    return message
 
 
 def result(text, value):
@@ -147,26 +158,79 @@ CASES = {
         user("Us2"),
         reply("assistant"),
     ],
+    "two systems": [
+        {"role": "system", "content": "Sy1"},
+        {"role": "system", "content": "Sy4"},
+        user("Us1"),
+        reply("As1"),
+        user("Us2"),
+        reply("As2"),
+    ],
+    "tool, arguments as a string": [
+        user("Us1"),
+        as_string(call("As1")),
+        result("To1", "As1"),
+        reply("As2"),
+    ],
+    "tools with text in turn": [
+        user("Us1"),
+        call("As1", content="As2"),
+        result("To1", "As1"),
+        call("As3", content="As4"),
+        result("To2", "As3"),
+        reply("As5"),
+        user("Us2"),
+        reply("As6"),
+    ],
     "opens with the assistant": [reply("As1"), user("Us1"), reply("As2")],
     "two replies in a row": [user("Us1"), reply("As1"), reply("As2"), user("Us2"), reply("As3")],
 }
-MUST_WORK = ["plain", "ends with the user", "repeated", "padded", "quoted", "reasoning"]
+MUST_WORK = [
+    "plain",
+    "ends with the user",
+    "repeated",
+    "padded",
+    "quoted",
+    "reasoning",
+]
+
+
+def reshaped(messages):
+    """As they are; with inline reasoning in its own field; and with system messages joined."""
+    yield messages
+    inline = [
+        re.fullmatch(r"<think>(.*)</think>\s*(.*)", m["content"] or "", re.S) for m in messages
+    ]
+    if any(inline):
+        yield [
+            reply(found[2], reasoning_content=found[1].strip()) if found else message
+            for message, found in zip(messages, inline, strict=True)
+        ]
+    if messages[1]["role"] == "system":
+        joined = f"{messages[0]['content']}\n\n{messages[1]['content']}"
+        yield [messages[0] | {"content": joined}, *messages[2:]]
 
 
 def forms(messages):
     """The ways of writing the same messages that templates differ on."""
-    for parts, as_string, blank, key in itertools.product(
-        (False, True), (False, True), (None, ""), ("reasoning_content", "reasoning", "thinking")
+    has_reasoning = "Th1" in str(messages)
+    keys = ("reasoning_content", "reasoning", "thinking", "part")[: 4 if has_reasoning else 1]
+    for shape, parts, arguments, blank, key in itertools.product(
+        reshaped(messages), (False, True), (dict, str), (None, ""), keys
     ):
-        form = copy.deepcopy(messages)
+        form = copy.deepcopy(shape)
         for message in form:
-            if "reasoning_content" in message:
-                message[key] = message.pop("reasoning_content")
-            for function in (c["function"] for c in message.get("tool_calls", ()) if as_string):
-                function["arguments"] = json.dumps(function["arguments"])
+            for function in (c["function"] for c in message.get("tool_calls", ())):
+                if not isinstance(function["arguments"], arguments):
+                    convert = json.dumps if arguments is str else json.loads
+                    function["arguments"] = convert(function["arguments"])
             message["content"] = blank if message["content"] is None else message["content"]
             if parts and message["content"] is not None:
                 message["content"] = [{"type": "text", "text": message["content"]}]
+            if "reasoning_content" in message:
+                thought = message[key] = message.pop("reasoning_content")
+                if key == "part" and parts:
+                    message["content"].insert(0, {"type": "thinking", "thinking": thought})
         yield form
 
 
@@ -182,12 +246,14 @@ class Subject:
         )
         tokenizer = read_tokenizer(self.theirs)
         self.renderer = Renderer(
-            tokenmill.Source("-"), tokenizer, datetime.date.today().isoformat()
+            tokenmill.Source("-"), Encoders(tokenizer, "auto"), datetime.date.today().isoformat()
         )
         self.encoder = Encoder(tokenizer)
+        self.needs_tools = not any(self.rendering(f, None) for f in forms(CASES["plain"]))
 
     def render(self, record, notes):
-        return self.renderer.render(*ContentReader(tokenmill.Source("-")).of(record), notes)
+        rendered = self.renderer.render(*ContentReader(tokenmill.Source("-")).of(record), notes)
+        return [document.text for document in rendered.documents]
 
     def rendering(self, messages, tools, prompt=False):
         try:
@@ -198,9 +264,9 @@ class Subject:
             return None
 
     def check(self, case, messages):
-        tools, notes = TOOLS if "tool" in case else None, Counter()
+        tools, notes = TOOLS if "tool" in case or self.needs_tools else None, Counter()
         record = {"messages": messages, "tools": tools}
-        (text,) = self.render(record, notes).texts
+        (text,) = self.render(record, notes)
         string, spans = text.string, text.trained
         printed = (
             string.removesuffix(re.findall(MARKER + "|<eos>", string)[-1])
@@ -211,8 +277,14 @@ class Subject:
         assert form, f"the text is not transformers': {printed!r}"
         with mock.patch.object(ChatFormat, "_by_skeleton", return_value=None):
             slow_notes = Counter()
-            assert self.render(record, slow_notes).texts == [text] and slow_notes == notes
-        assert "None" not in string.partition("Us1")[2]
+            assert self.render(record, slow_notes) == [text] and slow_notes == notes
+        turns_printed = string.partition("Us1")[2]
+        assert "None" not in turns_printed and "&#34;" not in turns_printed
+        assert not re.search(
+            r"</think>\s*<think>|<think>\s*<think>|</think>\s*</think>", turns_printed
+        )
+        if "as a string" in case:  # the template's own form is the one that it gives an object
+            assert [text] == self.render({"messages": CASES["tool"][:4], "tools": tools}, Counter())
 
         ((ids, mask),) = self.encoder.encode([text])
         assert ids.tolist() == self.theirs(string, add_special_tokens=False)["input_ids"]
@@ -231,19 +303,22 @@ class Subject:
             w in str(messages) and w not in string for w in ("Th1", "Th2")
         )
 
-        turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
+        turns = [i for i, message in enumerate(form) if message["role"] == "assistant"]
+        if "with text" in case and len(spans) > len(turns):
+            assert not any("<|turn>" in string[a:b] or "Assistant" in string[a:b] for a, b in spans)
+            return  # the text is printed after the call's stop, and has a span of its own
         assert len(spans) == len(turns)
         for turn, (start, end) in zip(turns, spans, strict=True):
             assert re.search(rf"(?:{MARKER}|<eos>|<\|\w+\|>|USER:)$", string[start:end]), (
                 "no stop marker"
             )
-            if turn and messages[turn - 1]["role"] != "assistant":
+            if turn and form[turn - 1]["role"] != "assistant":
                 prompt = self.rendering(form[:turn], tools, prompt=True)
                 if prompt and string.startswith(prompt):
                     assert start == len(prompt), "the span does not start where the prompt ends"
         if messages[-1]["role"] == "assistant":  # at most an extra EOS or header is left over
             left = string[spans[-1][1] :].strip()
-            assert left in ("", "<eos>") or re.search("assistant|CHATBOT|^#", left), left
+            assert left in ("", "<eos>") or re.search("(?i)assistant|CHATBOT|^#", left), left
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
@@ -257,6 +332,9 @@ def test_no_template_is_silently_wrong(name, bpe_json):
         except AssertionError as error:
             raise AssertionError(f"in the case {case!r}: {error}") from error
     assert not set(refused) & set(MUST_WORK), refused
+    assert "two systems" not in refused or "system" in refused, refused
+    for case in {"tool with text", "tools with text in turn"} & set(refused):
+        assert refused[case][0] != "turns_not_found", refused
     for case in {"empty question", "tools in turn"} & set(refused):
         assert "lacks the header" not in str(refused[case]) or "tool" in refused, refused
     if "tool" in refused:  # then the template really cannot print the call and its result
@@ -272,5 +350,11 @@ def test_rendering_takes_two_passes_however_many_turns(bpe_json, monkeypatch):
     monkeypatch.setattr(
         SandboxedTemplate, "render", lambda *arguments: passes.append(1) or render(*arguments)
     )
-    (text,) = subject.render({"messages": CASES["plain"] * 200}, Counter()).texts
+    (text,) = subject.render({"messages": CASES["plain"] * 200}, Counter())
     assert (len(passes), len(text.trained)) == (2, 400)
+
+
+def test_the_shared_templates_are_in_the_sweep():
+    assert len([name for name in TEMPLATES if name.startswith("2-")]) == len(
+        list(public_data("templates").iterdir())
+    )

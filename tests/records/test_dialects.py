@@ -110,8 +110,6 @@ def test_one_rows_tools_never_leak_into_anothers(build, chatty, tmp_path):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"prompt": "Q", "chosen": "A", "rejected": "B"}, "preference pair"),
-        ({"prompt": "Q", "completion": "A", "label": False}, "preference data"),
         (chat([{"type": "image_url", "image_url": {"url": "x"}}], "A"), "image"),
         ({"messages": [{"role": "narrator", "content": "x"}]}, "--role 'narrator=user'"),
         ({"messages": [{"speaker": "user"}]}, "no `role`"),

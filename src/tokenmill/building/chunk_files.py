@@ -11,7 +11,7 @@ from typing import IO, Any
 import orjson
 
 from tokenmill import accounts, fs
-from tokenmill.building.job import budget_of
+from tokenmill.building.documents import budget_of
 from tokenmill.building.tokenizer_setup import tokenizer_for
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import LeftOut, TokenmillError, utf8_of

@@ -1,5 +1,6 @@
 """From the receipts of every part to a finished corpus."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,12 +15,14 @@ from tokenmill.sources.plan import Plan
 from tokenmill.store.manifest import (
     FORMAT,
     PLAIN_VERSION,
+    PREFERENCES_VERSION,
     EngineInfo,
     Manifest,
     PartInfo,
     Receipt,
     SourceInfo,
     counts_of,
+    has_preferences,
 )
 from tokenmill.store.writer import CorpusWriter
 
@@ -28,9 +31,10 @@ def commit(
     writer: CorpusWriter, job: Job, summary: TokenizerSummary, plan: Plan, receipts: list[Receipt]
 ) -> accounts.RecordCounts:
     """Write the manifest, and warn of what was left out."""
+    is_preferences = any(has_preferences(shard) for r in receipts for shard in r["shards"])
     manifest = Manifest(
         format=FORMAT,
-        version=PLAIN_VERSION,
+        version=PREFERENCES_VERSION if is_preferences else PLAIN_VERSION,
         dtype=summary.dtype,
         tokenizer=summary.tokenizer,
         engine=_engine_used(summary.engine, receipts, writer.previous),
@@ -38,6 +42,9 @@ def commit(
         sources=list(map(_source_info, job.sources, plan.passed_over)),
         parts=_part_infos(plan.parts, receipts),
     )
+    names = (name for part in manifest["parts"] for name in part["files"])
+    if not all(os.path.isabs(name) or fs.is_url(name) for name in names):
+        manifest["working_folder"] = fs.printable(os.getcwd())
     counts = counts_of(manifest["parts"])
     if not counts.documents:
         raise TokenmillError(accounts.explain_nothing(counts))

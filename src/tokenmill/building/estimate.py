@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill import accounts, fs
 from tokenmill.building.job import Job
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
-from tokenmill.corpus.documents import Document, Origin
+from tokenmill.corpus.documents import Document, Origin, document_of
 from tokenmill.errors import TokenmillError
 from tokenmill.records.kept import KeptFields
 from tokenmill.records.scanner import Scanner
@@ -21,7 +21,7 @@ from tokenmill.sources.plan import plan
 from tokenmill.sources.reader import count_records
 from tokenmill.tokenizer.engines.crosscheck import with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Kind, Tokens
+from tokenmill.tokens import Tokens
 from tokenmill.workers.local import cores
 
 _PARTS_A_SOURCE = 6
@@ -108,7 +108,7 @@ def _try_part(job: Job, part: Part, found: Estimate) -> Totals:
     totals = Totals(input_bytes=part.size)
     started = time.monotonic()
     scanner = Scanner(part, source)
-    for tokens, table, kept in job.encoded(part, scanner, KeptFields(source.keep)):
+    for tokens, table, kept, _ in job.encoded(part, scanner, KeptFields(source.keep)):
         mask_bytes = 0 if tokens.mask is None else len(tokens.ids)
         totals.documents += len(table)
         totals.tokens += len(tokens.ids)
@@ -125,7 +125,6 @@ def _try_part(job: Job, part: Part, found: Estimate) -> Totals:
 def _first(tokens: Tokens, table: Any, source: str, part: Part) -> Document:
     row = table[0]
     end = tokens.offsets[1]
-    kind = Kind(row["kind"])
-    mask = None if kind == Kind.TEXT or tokens.mask is None else tokens.mask[:end]
+    mask = None if tokens.mask is None else tokens.mask[:end]
     origin = Origin(source, part.pieces[row["file"]].file.name, int(row["line"]))
-    return Document(tokens.ids[:end], mask, origin, kind.word, 0, 0, {})
+    return document_of(tokens.ids[:end], mask, row, origin, {})

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from tokenmill.store.shard import Table
-from tokenmill.tokens import Kind, Text, Tokens
+from tokenmill.records.conversation import Content
+from tokenmill.tokens import Kind, Text
 
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_DOCUMENTS = 4096
@@ -15,22 +14,20 @@ _BATCH_DOCUMENTS = 4096
 class PendingDocument:
     """All that will be stored of a document, with text in place of its tokens."""
 
+    content: Content
+    """What it says, before any template."""
     text: Text
+    rejected: Text | None
+    """Of a pair, whose `text` is its chosen side."""
     kind: Kind
     markers: frozenset[str]
     """Added tokens that must stay text in its data, as special ones do."""
     record_hash: int
+    prompts: tuple[int, int]
     file: int
     line: int
     kept: bytes
     """Its kept fields as a line of JSON, or nothing."""
-
-
-class EncodedBatch(NamedTuple):
-    tokens: Tokens
-    table: Table
-    kept: list[bytes]
-    """A line for each document, or none."""
 
 
 def in_batches(documents: Iterable[PendingDocument]) -> Iterator[list[PendingDocument]]:
@@ -44,6 +41,8 @@ def in_batches(documents: Iterable[PendingDocument]) -> Iterator[list[PendingDoc
             characters = 0
         batch.append(document)
         characters += len(document.text.string) + len(document.kept)
+        if document.rejected:
+            characters += len(document.rejected.string)
         if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_DOCUMENTS:
             yield batch
             batch = []

@@ -11,10 +11,12 @@ A part is kept if its key has a receipt and whole shards. There are two exceptio
 
 from collections.abc import Collection, Mapping
 
+from tokenmill import fs
 from tokenmill.building.job import Job
-from tokenmill.building.stale import BEHAVIOUR, OldPart, StaleCheck, is_old
+from tokenmill.building.stale import OldPart, StaleCheck, is_old
 from tokenmill.sources.parts import Part
-from tokenmill.store.manifest import MadeWith, Receipt
+from tokenmill.store.manifest import BEHAVIOUR, PROMPTS, MadeWith, Receipt
+from tokenmill.store.prompts import prompts_name
 from tokenmill.store.writer import CorpusWriter
 from tokenmill.workers.start import open_pool
 
@@ -32,7 +34,7 @@ def reusable(
     if len(done) < len(parts) and (old_keys := known.difference(planned_keys)):
         missing = {key: part for key, part in parts.items() if key not in done}
         taken_over = _take_over(writer, job, missing, old_keys)
-    done = _still_right(job, parts, done | taken_over)
+    done = _checked_and_updated(job, parts, done | taken_over)
     return done, done.keys() & taken_over.keys()
 
 
@@ -70,14 +72,19 @@ def _would_be_the_same(receipt: Receipt, now: MadeWith) -> bool:
     return now["max_record_bytes"] == then["max_record_bytes"]
 
 
-def _still_right(
+def _checked_and_updated(
     job: Job, parts: Mapping[str, Part], done: dict[str, Receipt]
 ) -> dict[str, Receipt]:
+    """Those that are still right. An old one's receipt is brought up to date."""
     if job.settings.engine == "reference":
         done = {key: receipt for key, receipt in done.items() if not receipt["fast"]}
-    old = [OldPart(parts[key], receipt) for key, receipt in done.items() if is_old(receipt)]
-    check = StaleCheck(job.output, job.tokenizer, job.sources)
-    with open_pool(check, old, job.settings.workers) as pool:
+    prompts = fs.sizes(f"{job.output}/{PROMPTS}")
+
+    def lacks_prompts(receipt: Receipt) -> bool:
+        return any(s["chats"] and prompts_name(s) not in prompts for s in receipt["shards"])
+
+    old = [OldPart(parts[key], r) for key, r in done.items() if is_old(r) or lacks_prompts(r)]
+    with open_pool(StaleCheck(job), old, job.settings.workers) as pool:
         for index, is_stale in pool.map(old, lambda _: None):
             part, receipt = old[index]
             if is_stale:

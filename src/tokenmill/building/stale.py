@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill import fs
+from tokenmill.building.job import Job
+from tokenmill.building.stale_chats import chats_differ, table_in
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.records.content import ContentReader
 from tokenmill.settings.source import Source
@@ -20,14 +21,9 @@ from tokenmill.sources.files import File
 from tokenmill.sources.json_files import has_long_number
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import PartReader
-from tokenmill.store.manifest import SHARDS, Receipt
-from tokenmill.store.shard import TABLE, table_start
+from tokenmill.store.manifest import BEHAVIOUR, Receipt
 from tokenmill.tokenizer.reference import JsonReference
-from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.workers.task import Advance, Task
-
-BEHAVIOUR = 2
-"""Raise this, and add a rule below, when the same inputs and settings give other shards."""
 
 # Less is lost to each of these now, or it is counted more truly.
 _READING_FAULTS = {
@@ -51,15 +47,22 @@ class OldPart(NamedTuple):
 
 
 class StaleCheck(Task[OldPart, bool]):
-    def __init__(self, folder: str, tokenizer: TokenizerSpec, sources: list[Source]) -> None:
-        self._folder = folder
-        self._tokenizer = tokenizer
-        self._sources = sources
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._tokenizer = job.tokenizer
+        self._sources = job.sources
 
     def run(self, item: OldPart, advance: Advance) -> bool:
         part, receipt = item
+        has_chats = any(shard["chats"] for shard in receipt["shards"])
+        may_have_chats = has_chats or bool(receipt["left_out"].keys() - {"empty"})
         try:
-            return self._was_misread(part, receipt) or self._was_misencoded(receipt)
+            is_from_release = receipt.get("behaviour", 1) == 1
+            if is_from_release and (
+                self._was_misread(part, receipt) or self._was_misencoded(receipt)
+            ):
+                return True
+            return may_have_chats and chats_differ(self._job, part, receipt)
         except (TokenmillError, *streams.DAMAGE):  # building it will say what is wrong
             return True
 
@@ -95,8 +98,7 @@ class StaleCheck(Task[OldPart, bool]):
     def _longest(self, receipt: Receipt) -> int:
         longest = 0
         for shard in receipt["shards"]:
-            path = f"{self._folder}/{SHARDS}/{shard['name']}"
-            table = np.frombuffer(fs.read(path, table_start(shard), shard["size"]), TABLE)
+            table = table_in(self._job.output, shard)
             longest = max(longest, int(np.diff(table["end"], prepend=0).max()))
         return longest
 

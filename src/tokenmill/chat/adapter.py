@@ -1,41 +1,54 @@
-"""The form in which a template wants its messages, learned by trying tiny conversations on it."""
+"""The form in which a template wants its messages, learned by trying tiny conversations on it.
+
+A template may print a form without complaint that its model was never trained on. Given arguments
+as a JSON string, Gemma 4's prints `call:f{{"city": "X"}}`, where an object gives
+`call:f{city:...}`. So a message stays as it came only where both forms print alike.
+"""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import product
+from itertools import product, takewhile
 from typing import Any, NamedTuple
 
+import xxhash
+
+from tokenmill.chat.probes import (
+    ANSWER,
+    ASK,
+    ASK_2,
+    CALL,
+    CALL_RESULT,
+    QUESTION,
+    QUESTION_2,
+    REPLY,
+    REPLY_2,
+    RESULT,
+    SYSTEM,
+    THOUGHT,
+    TOOLS,
+    VALUE,
+    after,
+    between,
+    message_of,
+    tool_call_message,
+)
 from tokenmill.chat.sandbox import Refused, SandboxedTemplate
 from tokenmill.errors import LeftOut, TokenmillError
-from tokenmill.records.conversation import Message, content_of
+from tokenmill.records.conversation import (
+    REASONING,
+    SYSTEM_ROLES,
+    Conversation,
+    Message,
+    Turn,
+    content_of,
+)
 
-# Words that no template prints by itself.
-ASK, REPLY, ASK_2, REPLY_2, RESULT, THOUGHT, VALUE, NAME = (f"Qz{word}Jx" for word in "abcdefgh")
 _REASONING_KEYS: tuple[str, ...] = ("reasoning_content", "thinking")  # transformers gives both
-TOOLS = [
-    {
-        "type": "function",
-        "function": {
-            "name": NAME,
-            "description": "Looks it up.",
-            "parameters": {
-                "type": "object",
-                "properties": {"key": {"type": "string", "description": "What to look up."}},
-                "required": ["key"],
-            },
-        },
-    }
-]
-
-
-def message_of(role: str, content: Any, **more: Any) -> Message:
-    return {"role": role, "content": content, **more}
-
-
-def tool_call_message(*values: str, content: str | None = None, as_string: bool = False) -> Message:
-    arguments = [json.dumps({"key": v}) if as_string else {"key": v} for v in values]
-    calls = [{"type": "function", "function": {"name": NAME, "arguments": a}} for a in arguments]
-    return message_of("assistant", content, tool_calls=calls)
+_INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.S)
+_STRICT_ID = re.compile(r"[A-Za-z0-9]{9}")  # what the strictest templates ask for
+_THINKING_ON = {"enable_thinking": True}
 
 
 class _CallForm(NamedTuple):
@@ -46,37 +59,60 @@ class _CallForm(NamedTuple):
 
 
 class MessageAdapter:
-    """Gives a template each message as it came wherever the template takes that form."""
-
     def __init__(self, template: SandboxedTemplate) -> None:
         self._template = template
-        self._parts_only = self._takes_parts = self._needs_ids = False
+        self.probe_tools: list[Any] | None = None
+        """For a template that renders nothing without tools."""
+        self._parts_only = False
+        self._takes_parts = False
         self._takes_developer = True
         self._reasoning_keys = _REASONING_KEYS
+        self._reasoning_as_part = False
+        self._needs_ids = False
+        self._needs_strict_ids = False
         self._blanks: list[str | None] = [None, ""]
         self._argument_types: list[type] = [dict, str]
         self._why_no_calls: str | None = None
-        self._drops_later_calls = self._moves_text = False
+        self._drops_later_calls = False
+        self.moves_text = False
+        """Whether the text beside a call is printed after the call's results."""
         self._learn_content()
         self._learn_calls()
+        self._learn_reasoning()
+        second_system = message_of("system", VALUE)
+        two_systems = self.try_render([SYSTEM, second_system, QUESTION, ANSWER])
+        self._takes_two_systems = THOUGHT in two_systems and VALUE in two_systems
+        self.no_tools_beside_documents: list[Any] | None = None
+        """Cohere's template goes through the tools wherever there are documents."""
+        if not self.try_render([QUESTION, ANSWER], documents=[{"title": VALUE, "text": RESULT}]):
+            self.no_tools_beside_documents = []
+        two_users = self.try_render([QUESTION, QUESTION_2, ANSWER])
+        self.takes_two_users = ASK in two_users and ASK_2 in two_users
 
-    def try_render(self, messages: list[Message], tools: Any = None, prompt: bool = False) -> str:
+    def try_render(
+        self, messages: list[Message], tools: Any = None, prompt: bool = False, **variables: Any
+    ) -> str:
         """The rendering, or nothing if the template refuses."""
         try:
-            return self._template.render(self.adapt(messages), tools, prompt)
+            return self._template.render(
+                self.adapt(messages), tools or self.probe_tools, prompt, variables
+            )
         except (Refused, LeftOut):
             return ""
 
+    @property
+    def prints_calls(self) -> bool:
+        return self._why_no_calls is None
+
     def _learn_content(self) -> None:
-        chat = [message_of("user", ASK), message_of("assistant", REPLY)]
-
-        def prints_both() -> bool:
+        chat = [QUESTION, ANSWER]
+        for tools, parts_only in product((None, TOOLS), (False, True)):
+            self.probe_tools = tools
+            self._parts_only = parts_only
             text = self.try_render(chat)
-            return ASK in text and REPLY in text
-
-        if not prints_both():
-            self._parts_only = True
-        if not prints_both():
+            if ASK in text and REPLY in text:
+                break
+        else:
             try:
                 self._template.render(chat)
                 why = "it does not print both messages"
@@ -89,17 +125,33 @@ class MessageAdapter:
         text = self.try_render(
             [message_of("user", [ASK, ASK_2]), message_of("assistant", [REPLY, REPLY_2])]
         )
-        self._takes_parts = (
-            all(w in text for w in (ASK, ASK_2, REPLY, REPLY_2))
-            and not _as_python(text)
-            and '"text"' not in text
-        )
+        prints_all = all(word in text for word in (ASK, ASK_2, REPLY, REPLY_2))
+        self._takes_parts = prints_all and not _as_python(text) and '"text"' not in text
         self._takes_developer = THOUGHT in self.try_render(
             [message_of("developer", THOUGHT), *chat]
         )
-        thinking = [chat[0], message_of("assistant", REPLY, reasoning_content=THOUGHT)]
-        if THOUGHT not in self.try_render(thinking):
+
+    def _learn_reasoning(self) -> None:
+        reasoned = [QUESTION, ANSWER | {"reasoning_content": THOUGHT}]
+        if THOUGHT not in self.try_render(reasoned):
             self._reasoning_keys = (*_REASONING_KEYS, "reasoning")
+        if THOUGHT not in self.try_render(reasoned) and (self._takes_parts or self._parts_only):
+            self._reasoning_as_part = True
+            text = self.try_render(reasoned)
+            is_dumped = re.search("""["']type["']""", after(text, ASK))
+            self._reasoning_as_part = THOUGHT in text and REPLY in text and not is_dumped
+        in_field = self.try_render(reasoned)
+        self.reasoning_is_switched_off = THOUGHT not in in_field and THOUGHT in self.try_render(
+            reasoned, **_THINKING_ON
+        )
+        with_call = self.try_render([QUESTION, CALL | {"reasoning_content": THOUGHT}], TOOLS)
+        has_place = THOUGHT in in_field + with_call or self.reasoning_is_switched_off
+        inline = message_of("assistant", f"<think>\n{THOUGHT}\n</think>\n\n{REPLY}")
+        in_content = self.try_render([QUESTION, inline])
+        turn = after(in_content, ASK)
+        knows_tags = "</think>" in after(in_field, ASK)
+        doubles_tags = turn.count("<think>") > 1 or turn.count("</think>") > 1
+        self._moves_inline_reasoning = doubles_tags or (has_place and not knows_tags)
 
     def _learn_calls(self) -> None:
         without_ids = list(self._forms_of_calls_that_work())
@@ -112,44 +164,78 @@ class MessageAdapter:
             forms = without_ids
         if not forms:
             try:
-                self._template.render(
-                    self.adapt([message_of("user", ASK), tool_call_message(VALUE, content="")]),
-                    TOOLS,
-                )
+                self._template.render(self.adapt([QUESTION, CALL | {"content": ""}]), TOOLS)
                 self._why_no_calls = "the template does not print tool calls"
             except Refused as error:
                 self._why_no_calls = f"the template cannot print tool calls ({error})"
             return
         self._blanks = list(dict.fromkeys(form.blank for form in forms))
         self._argument_types = list(dict.fromkeys(form.arguments for form in forms))
-        text = self.try_render([message_of("user", ASK), tool_call_message(VALUE, THOUGHT)], TOOLS)
+        self._choose_among_forms()
+
+        long_id = {"id": "call_0123456789abcdef"}
+        with_long_id = CALL | {"tool_calls": [CALL["tool_calls"][0] | long_id]}
+        if not self.try_render(
+            [QUESTION, with_long_id, CALL_RESULT | {"tool_call_id": long_id["id"]}], TOOLS
+        ):
+            self._needs_strict_ids = self._needs_ids
+        text = self.try_render([QUESTION, tool_call_message(VALUE, THOUGHT)], TOOLS)
         self._drops_later_calls = bool(text) and THOUGHT not in text
-        text = self.try_render(
-            [
-                message_of("user", ASK),
-                tool_call_message(VALUE, content=REPLY),
-                message_of("tool", RESULT),
-            ],
-            TOOLS,
-        )
-        self._moves_text = text.find(REPLY) > text.find(RESULT) >= 0
+        text = self.try_render([QUESTION, CALL | {"content": REPLY}, CALL_RESULT], TOOLS)
+        self.moves_text = text.find(REPLY) > text.find(RESULT) >= 0
 
     def _forms_of_calls_that_work(self) -> Iterator[_CallForm]:
         for blank, kind in product((None, ""), (dict, str)):
-            chat = [
-                message_of("user", ASK),
-                tool_call_message(VALUE, content=blank, as_string=kind is str),
-            ]
+            chat = [QUESTION, tool_call_message(VALUE, content=blank, as_string=kind is str)]
             turn = self.try_render(chat, TOOLS).partition(ASK)[2]
-            if VALUE in turn and "None" not in turn and '\\"' not in turn and not _as_python(turn):
-                yield _CallForm(
-                    blank,
-                    kind,
-                    RESULT in self.try_render([*chat, message_of("tool", RESULT)], TOOLS),
-                )
+            is_mangled = any(sign in turn for sign in ("None", '\\"', "&#34;")) or _as_python(turn)
+            if VALUE in turn and not is_mangled:
+                yield _CallForm(blank, kind, RESULT in self.try_render([*chat, CALL_RESULT], TOOLS))
+
+    def _choose_among_forms(self) -> None:
+        """Where two forms are both printed, but not alike."""
+        if len(self._argument_types) == 2:
+            as_string = tool_call_message(VALUE, as_string=True)
+            if self.try_render([QUESTION, CALL], TOOLS) != self.try_render(
+                [QUESTION, as_string], TOOLS
+            ):
+                self._argument_types = [dict]
+        if len(self._blanks) == 2:
+            # Apertus closes a list of results only before a message whose content is a string.
+            so_far = [QUESTION, CALL, CALL_RESULT]
+            before_reply = between(self.try_render([*so_far, ANSWER], TOOLS), RESULT, REPLY)
+            closes = [
+                after(
+                    self.try_render([*so_far, CALL | {"content": blank}], TOOLS), RESULT
+                ).startswith(before_reply)
+                for blank in (None, "")
+            ]
+            if closes == [False, True] and not re.search(r"\w", before_reply):
+                self._blanks = [""]
+
+    def reshape(self, conversation: Conversation, notes: Counter[str]) -> Conversation:
+        """The changes that move words, as from a reply to its reasoning, or that replace ids."""
+        messages = conversation.messages
+        has_two_systems = len(messages) > 1 and {m["role"] for m in messages[:2]} <= {*SYSTEM_ROLES}
+        if has_two_systems and not self._takes_two_systems:
+            turns = conversation.turns()
+            systems = list(takewhile(lambda turn: turn.message["role"] in SYSTEM_ROLES, turns))
+            joined = "\n\n".join(content_of(turn.message) for turn in systems)
+            first = Turn(messages[0] | {"content": joined}, False)
+            context = max(0, conversation.context - len(systems) + 1)
+            conversation = conversation.with_turns([first, *turns[len(systems) :]], context)
+            notes["systems_joined"] += 1
+        if self._moves_inline_reasoning and any("</think>" in content_of(m) for m in messages):
+            turns = list(map(_with_reasoning_apart, conversation.turns()))
+            conversation = conversation.with_turns(turns, conversation.context)
+        if self._needs_strict_ids and not all(map(_is_strict, _ids_in(messages))):
+            turns = [t._replace(message=_with_strict_ids(t.message)) for t in conversation.turns()]
+            conversation = conversation.with_turns(turns, conversation.context)
+            notes["call_ids_replaced"] += 1
+        return conversation
 
     def adapt(self, messages: list[Message]) -> list[Message]:
-        """Raises LeftOut for what the template is known to lose."""
+        """Each message in the template's form. Raises LeftOut for what it is known to lose."""
         adapted = [
             message
             if len(message) == 2
@@ -161,15 +247,17 @@ class MessageAdapter:
         ]
         return _with_ids(adapted) if self._needs_ids else adapted
 
-    def _adapt(self, message: Message) -> Message:
-        message, content = dict(message), message["content"]
+    def _adapt(self, original: Message) -> Message:
+        message = dict(original)
+        content = message["content"]
         if message["role"] == "developer" and not self._takes_developer:
             message["role"] = "system"
-        if "reasoning_content" in message:
-            message |= dict.fromkeys(self._reasoning_keys, message["reasoning_content"])
+        reasoning = message.get("reasoning_content")
+        if reasoning is not None:
+            message |= dict.fromkeys(self._reasoning_keys, reasoning)
         text: str | None = content_of(message)
         if calls := message.get("tool_calls"):
-            self._check_calls(len(calls), bool(text and text.strip()))
+            self._check_calls(len(calls))
             message["tool_calls"] = [self._adapt_call(call) for call in calls]
             if not text:
                 text = content if content in self._blanks else self._blanks[0]
@@ -178,26 +266,24 @@ class MessageAdapter:
             and self._takes_parts
             and message["role"] in ("user", "assistant")
         )
-        if text is None:
-            del message["content"]  # as transformers does with a null
-        elif several or self._parts_only:
+        parts = [{"type": "text", "text": each} for each in (content if several else [text])]
+        if reasoning and self._reasoning_as_part:
             message["content"] = [
-                {"type": "text", "text": t} for t in (content if several else [text])
+                {"type": "thinking", "thinking": reasoning},
+                *(parts if text else ()),
             ]
+        elif text is None:
+            del message["content"]  # as transformers does with a null
         else:
-            message["content"] = text
+            message["content"] = parts if several or self._parts_only else text
         return message
 
-    def _check_calls(self, count: int, with_text: bool) -> None:
+    def _check_calls(self, count: int) -> None:
         if self._why_no_calls:
             raise LeftOut("tool_calls_unsupported", self._why_no_calls)
         if count > 1 and self._drops_later_calls:
             raise LeftOut(
                 "tool_calls_unsupported", "the template prints only a turn's first tool call"
-            )
-        if with_text and self._moves_text:
-            raise LeftOut(
-                "turns_not_found", "the template moves the text beside a tool call after the result"
             )
 
     def with_arguments_adapted(self, message: Message) -> Message:
@@ -213,6 +299,8 @@ class MessageAdapter:
         if str not in self._argument_types:
             try:
                 arguments = json.loads(arguments.strip() or "{}")
+                if isinstance(arguments, str):  # encoded twice
+                    arguments = json.loads(arguments)
             except ValueError:
                 raise LeftOut(
                     "tool_arguments_not_json", "a tool call's arguments are not JSON"
@@ -231,7 +319,6 @@ def _with_ids(messages: list[Message]) -> list[Message]:
     waiting: list[dict[str, Any]] = []
     for number, message in enumerate(messages):
         if message.get("tool_calls"):
-            # Nine letters and digits is what the strictest templates ask for.
             calls = [{"id": f"c{number:05}{i:03}"} | c for i, c in enumerate(message["tool_calls"])]
             message = message | {"tool_calls": calls}
             waiting = list(calls)
@@ -241,3 +328,45 @@ def _with_ids(messages: list[Message]) -> list[Message]:
             message = {"tool_call_id": call["id"], "name": call["function"]["name"]} | message
         result.append(message)
     return result
+
+
+def _with_reasoning_apart(turn: Turn) -> Turn:
+    message = turn.message
+    if message["role"] != "assistant":
+        return turn
+    content = message["content"]
+    first, *others = content if isinstance(content, list) else [content or ""]
+    inline = _INLINE_REASONING.fullmatch(first)
+    if not inline:
+        return turn
+    thoughts = dict.fromkeys([message.get("reasoning_content", "").strip(), inline[1].strip()])
+    message = message | {"content": [inline[2], *others] if others else inline[2]}
+    if reasoning := "\n\n".join(filter(None, thoughts)):
+        message["reasoning_content"] = reasoning
+    untrained = (
+        turn.untrained_parts | {REASONING} if 0 in turn.untrained_parts else turn.untrained_parts
+    )
+    return Turn(message, turn.is_trained, untrained)
+
+
+def _ids_in(messages: list[Message]) -> Iterator[Any]:
+    for message in messages:
+        if "tool_call_id" in message:
+            yield message["tool_call_id"]
+        yield from (call["id"] for call in message.get("tool_calls", ()) if "id" in call)
+
+
+def _is_strict(id_: Any) -> bool:
+    return isinstance(id_, str) and bool(_STRICT_ID.fullmatch(id_))
+
+
+def _with_strict_ids(message: Message) -> Message:
+    def strict(id_: Any) -> Any:
+        return id_ if _is_strict(id_) else xxhash.xxh3_64_hexdigest(ascii(id_).encode())[:9]
+
+    if "tool_call_id" in message:
+        message = message | {"tool_call_id": strict(message["tool_call_id"])}
+    if "tool_calls" in message:
+        calls = [c | {"id": strict(c["id"])} if "id" in c else c for c in message["tool_calls"]]
+        message = message | {"tool_calls": calls}
+    return message

@@ -4,14 +4,15 @@ How a chat gets its mask:
 
 1. Once for the template, probes show the form in which it wants its messages (`adapter.py`) and
    what it prints around a reply (`markers.py`).
-2. Control tokens that the data spells are hidden (`sentinels.py`), so that they cannot pass for
-   the template's own.
-3. The chat is rendered. That text is what is stored; nothing below changes it, but for a stop
-   marker that is appended if the template prints none.
+2. An end marker typed at a reply's end is taken off. Any other control token that the data spells
+   is hidden (`sentinels.py`), so that it cannot pass for the template's own.
+3. The chat is rendered, once, as a whole.
 4. A plain chat is laid over a skeleton, whose turns are known (`skeleton.py`). Any other is
-   rendered again with anchors around the other roles' messages, and searched (`turns.py`).
-5. The spans of the turns that are to be trained go with the text. The encoder trains each token
-   that overlaps one (`tokenizer/engines`), so the ids are those of the whole text.
+   rendered again with anchors around the other roles' messages, and searched (`turns.py`). A stop
+   marker is appended if the template prints none.
+5. Flags and settings choose among the turns (`masks.py`), and the hidden spellings are put back.
+6. The spans go with the text. The encoder trains each token that overlaps one, so the ids are
+   those of the whole text.
 """
 
 import re
@@ -19,28 +20,29 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
 from typing import Any
 
 import orjson
 
+from tokenmill.accounts import unread_key
 from tokenmill.chat import sentinels
-from tokenmill.chat.adapter import ASK, ASK_2, REPLY, REPLY_2, MessageAdapter, message_of
+from tokenmill.chat.adapter import MessageAdapter
 from tokenmill.chat.markers import TurnMarkers, is_think_tag, unusable
+from tokenmill.chat.masks import Training, trained_spans
+from tokenmill.chat.probes import ANSWER, ANSWER_2, ASK, ASK_2, QUESTION, QUESTION_2, message_of
 from tokenmill.chat.sandbox import Refused, SandboxedTemplate
 from tokenmill.chat.skeleton import Skeleton, stand_in
-from tokenmill.chat.turns import TurnFinder, end_of
+from tokenmill.chat.turns import Anchors, TurnFinder, TurnSpan, end_of
 from tokenmill.errors import LeftOut
-from tokenmill.records.conversation import Conversation, Message, content_of
+from tokenmill.records.conversation import SYSTEM_ROLES, Conversation, Message, content_of
 from tokenmill.tokenizer.controls import any_of
 from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
 from tokenmill.tokens import Span, Text
 
-_SYSTEM = ("system", "developer")
 _LONGEST_SKELETON = 64  # messages; longer conversations seldom share their sequence of roles
 
-Located = tuple[str, dict[int, Span], Counter[str]]
-"""A rendering, the span of each assistant message by its index, and what to tell the user."""
+Located = tuple[str, list[TurnSpan], Counter[str]]
+"""A rendering, its assistant's turns, and what to tell the user."""
 
 
 class ChatFormat:
@@ -59,14 +61,18 @@ class ChatFormat:
         tokens = {*tokenizer.reference.added, *tokenizer.controls}
         eos = tokenizer.named_spellings.get("eos_token")
         self.turn_markers = turn_markers = TurnMarkers(self._adapter, tokens, eos)
-        self.markers = frozenset(
+        self.ordinary_markers = frozenset(
             m for m in turn_markers.markers & tokens if m not in tokenizer.controls
         )
         """Added tokens that frame turns, though the tokenizer does not flag them special."""
-        self.absent = sorted(
-            m for m in turn_markers.markers - tokens if tokenizer.reference.token_to_id(m) is None
-        )
+
+        def lacking(markers: set[str]) -> list[str]:
+            return sorted(m for m in markers - tokens if tokenizer.reference.token_to_id(m) is None)
+
+        self.absent = lacking(turn_markers.markers)
         """Markers that the tokenizer spells in pieces."""
+        self.absent_for_calls = lacking(turn_markers.call_markers)
+        self.takes_two_users = self._adapter.takes_two_users
         spellings = {*tokenizer.controls, *turn_markers.markers}
         self._spelled = any_of(spellings)
         as_json = any_of(orjson.dumps(spelling)[1:-1].decode() for spelling in spellings)
@@ -80,74 +86,96 @@ class ChatFormat:
         self._check()
 
     def _check(self) -> None:
-        chat = [
-            message_of("user", ASK),
-            message_of("assistant", REPLY),
-            message_of("user", ASK_2),
-            message_of("assistant", REPLY_2),
-        ]
+        chat = [QUESTION, ANSWER, QUESTION_2, ANSWER_2]
         chat = chat if ASK_2 in self._adapter.try_render(chat) else chat[:2]
         try:
-            text, spans, _ = self._locate(chat)
+            text, turns, _ = self._locate(chat, self._adapter.probe_tools)
         except LeftOut as problem:
             raise unusable(problem.args[-1]) from None
-        if any(word in text[start:end] for start, end in spans.values() for word in (ASK, ASK_2)):
+        if any(word in text[start:end] for _, start, end in turns for word in (ASK, ASK_2)):
             raise unusable("it prints the user's words inside them")
-        for index, (start, _) in spans.items():
+        for index, start, _ in turns:
             prompt = self._adapter.try_render(chat[:index], prompt=True)
             if text.startswith(prompt) and start < len(prompt):
                 raise unusable("what it prints before a reply changes from turn to turn")
 
     def render(
-        self, conversation: Conversation, serialized: bytes, train_all: bool, notes: Counter[str]
+        self,
+        conversation: Conversation,
+        serialized: bytes,
+        training: Training | None,
+        notes: Counter[str],
     ) -> Text:
-        """At most three renderings, however many turns. Raises LeftOut with the reason."""
+        """At most three renderings, however many turns. Raises LeftOut with the reason.
+
+        With no `training` it is a prompt: it ends with the generation prompt, and trains nothing.
+        """
+        found: Counter[str] = Counter()
+        conversation = self._adapter.reshape(conversation, found)
         if b"\\\\" in serialized:  # a call's arguments may hold a spelling in JSON's escapes
             messages = list(map(self._adapter.with_arguments_adapted, conversation.messages))
             conversation = replace(conversation, messages=messages)
             serialized = conversation.serialized()
         hidden = None
-        shown = conversation
-        if self.spelled_in(serialized) or not all(
-            type(message["content"]) is not list for message in conversation.messages
+        unhidden = conversation
+        # A spelling may lie across two parts, where a search of the JSON does not find it.
+        if self.spelled_in(serialized) or any(
+            type(m["content"]) is list for m in conversation.messages
         ):
             hidden = sentinels.HiddenSpellings(self._spelled)
-            shown = replace(
-                conversation, messages=[self._tidied(m, notes) for m in conversation.messages]
-            )
-            messages = [
-                hidden.hide(m, self._think_tags if m["role"] == "assistant" else ())
-                for m in shown.messages
-            ]
-            conversation = replace(conversation, messages=messages, tools=hidden.hide(shown.tools))
+            unhidden = self._tidied(conversation, found)
+            conversation = self._with_hidden(unhidden, hidden)
         adapted = self._adapter.adapt(conversation.messages)
-        string = self._render(adapted, conversation.tools)
+        is_prompt = training is None
+        string = self._render(adapted, conversation, is_prompt)
         if hidden and hidden.spellings:
-            self._check_indifferent(hidden, string, shown)
-        string, turns, found = self._by_skeleton(conversation, string) or self._by_anchors(
-            conversation, adapted, string
-        )
-        if train_all:
-            untrained = [span for index, span in turns.items() if not conversation.trained[index]]
-            spans = _all_but(untrained, len(string))
+            self._check_indifferent(hidden, string, unhidden, is_prompt)
+
+        spans: list[Span] = []
+        if training is None:
+            self._anchors(conversation, adapted, string, found, is_prompt)  # counts what is lost
         else:
-            spans = [span for index, span in turns.items() if conversation.trained[index]]
+            string, turns, lost = self._by_skeleton(conversation, string) or self._by_anchors(
+                conversation, adapted, string
+            )
+            if lost:
+                found.update(lost)
+            spans = trained_spans(string, turns, conversation, training, self.turn_markers, found)
         data: list[Span] = []
         if hidden:
             string, spans, data = hidden.restore(string, spans)
-        if self.absent:
-            notes["markers_not_tokens"] += 1
+
+        if self.absent or any(marker in string for marker in self.absent_for_calls):
+            found["markers_not_tokens"] += 1
+        for key in conversation.other_keys:
+            found[unread_key(key)] += not self._template.mentions(key)
         if found:
+            if self._adapter.reasoning_is_switched_off:
+                found["reasoning_switched_off"] = found["reasoning_dropped"]
             notes.update(found)
         return Text(string, spans, data, has_bos_eos=True)
 
+    def _with_hidden(
+        self, conversation: Conversation, hidden: sentinels.HiddenSpellings
+    ) -> Conversation:
+        messages = [
+            hidden.hide(message, self._think_tags if message["role"] == "assistant" else ())
+            for message in conversation.messages
+        ]
+        tools = hidden.hide(conversation.tools)
+        return replace(
+            conversation,
+            messages=messages,
+            tools=tools,
+            documents=hidden.hide(conversation.documents),
+        )
+
     def _check_indifferent(
-        self, hidden: sentinels.HiddenSpellings, text: str, shown: Conversation
+        self, hidden: sentinels.HiddenSpellings, text: str, unhidden: Conversation, is_prompt: bool
     ) -> None:
         """Hiding a spelling must not change what the template does."""
-        if hidden.restore(text, ())[0] != self._render(
-            self._adapter.adapt(shown.messages), shown.tools
-        ):
+        expected = self._render(self._adapter.adapt(unhidden.messages), unhidden, is_prompt)
+        if hidden.restore(text, ())[0] != expected:
             raise LeftOut(
                 "turns_not_found",
                 f"the template acts on a control token in a message ({hidden.spellings[0]}). If "
@@ -156,31 +184,49 @@ class ChatFormat:
 
     def as_printed(self, conversation: Conversation, eos: str) -> str:
         """The rendering alone, with `eos` after it if the template gives the last turn no end."""
-        text = self._render(self._adapter.adapt(conversation.messages), conversation.tools)
+        if conversation.with_tags and not self._adapter.prints_calls:
+            conversation = conversation.with_tags
+        conversation = self._adapter.reshape(conversation, Counter())
+        text = self._render(self._adapter.adapt(conversation.messages), conversation)
         is_open = self.turn_markers.plain.missing_at_end and not text.rstrip().endswith(eos)
         return text + eos if is_open else text
 
-    def _tidied(self, message: Message, notes: Counter[str]) -> Message:
-        content = content_of(message)
-        if self._spelled.search(content):  # as one string, lest a spelling lie across two parts
-            if message["role"] == "assistant" and content.rstrip().endswith(self._end_markers):
-                marker = max(
-                    (m for m in self._end_markers if content.rstrip().endswith(m)), key=len
-                )
-                content = content.rstrip().removesuffix(marker)
-                notes["end_markers"] += 1
-            message = message | {"content": content}
-        return message
+    @property
+    def prints_calls(self) -> bool:
+        return self._adapter.prints_calls
 
-    def _render(self, messages: list[Message], tools: Any) -> str:
+    def _tidied(self, conversation: Conversation, notes: Counter[str]) -> Conversation:
+        messages = []
+        for index, message in enumerate(conversation.messages):
+            content = content_of(message)
+            if self._spelled.search(content):
+                if index in conversation.untrained_parts and isinstance(message["content"], list):
+                    raise LeftOut(
+                        "turns_not_found", "a message with flagged parts spells a control token"
+                    )
+                ends = [end for end in self._end_markers if content.rstrip().endswith(end)]
+                if message["role"] == "assistant" and ends:
+                    content = content.rstrip().removesuffix(max(ends, key=len))
+                    notes["end_markers"] += 1
+                message = message | {"content": content}  # as one string, so that it can be hidden
+            messages.append(message)
+        return replace(conversation, messages=messages)
+
+    def _render(
+        self, messages: list[Message], beside: Conversation, is_prompt: bool = False
+    ) -> str:
+        """With the tools and documents of `beside`."""
+        documents = {"documents": beside.documents} if beside.documents else None
+        tools = beside.tools or (self._adapter.no_tools_beside_documents if documents else None)
         try:
-            return self._template.render(messages, tools)
+            return self._template.render(messages, tools, is_prompt, documents)
         except Refused as error:
             raise LeftOut("template_refused", f"the template says: {error}") from None
 
-    def _locate(self, messages: list[Message]) -> Located:
+    def _locate(self, messages: list[Message], tools: Any = None) -> Located:
         adapted = self._adapter.adapt(messages)
-        return self._by_anchors(Conversation(messages, []), adapted, self._render(adapted, None))
+        conversation = Conversation(messages, [], tools)
+        return self._by_anchors(conversation, adapted, self._render(adapted, conversation))
 
     def _make_skeleton(self, roles: tuple[str, ...]) -> Skeleton | None:
         try:
@@ -195,10 +241,14 @@ class ChatFormat:
         messages = conversation.messages
         optional_prefix = self.turn_markers.after_user.optional_prefix
         contents = [m["content"] for m in messages if len(m) == 2 and type(m["content"]) is str]
-        if conversation.tools or not len(contents) == len(messages) <= _LONGEST_SKELETON:
+        if (
+            conversation.tools
+            or conversation.documents
+            or not len(contents) == len(messages) <= _LONGEST_SKELETON
+        ):
             return None
         if (
-            messages[0]["role"] in _SYSTEM
+            messages[0]["role"] in SYSTEM_ROLES
             and self.turn_markers.after_system(contents[0]) != optional_prefix
         ):
             return None
@@ -217,52 +267,79 @@ class ChatFormat:
 
     def _by_anchors(self, conversation: Conversation, adapted: list[Message], text: str) -> Located:
         messages = conversation.messages
-        tools = conversation.tools
         notes: Counter[str] = Counter()
+        anchors = self._anchors(conversation, adapted, text, notes)
+        optional_prefix = self.turn_markers.after_user.optional_prefix
+        if _leading_systems(messages):
+            optional_prefix = self.turn_markers.after_system(content_of(messages[0]))
+        finder = TurnFinder(self.turn_markers, text, notes, conversation.context)
+        turns = finder.find(messages, anchors, optional_prefix, self._adapter.moves_text)
+        return finder.text, turns, +notes
+
+    def _anchors(
+        self,
+        conversation: Conversation,
+        adapted: list[Message],
+        text: str,
+        notes: Counter[str],
+        is_prompt: bool = False,
+    ) -> Anchors:
+        """Also counts what the template dropped of the messages that are not the assistant's."""
+        messages = conversation.messages
         # A system prompt before a user needs no anchor, and templates often edit its text.
-        leads = (
-            messages[0]["role"] in _SYSTEM and len(messages) > 1 and messages[1]["role"] == "user"
-        )
+        systems = _leading_systems(messages)
         marked = [
-            m if m["role"] == "assistant" or (leads and not i) else sentinels.anchored(m, i)
-            for i, m in enumerate(adapted)
+            message
+            if message["role"] == "assistant" or index < systems
+            else sentinels.anchored(message, index)
+            for index, message in enumerate(adapted)
         ]
-        without, ends, starts = sentinels.take_anchors(self._render(marked, tools))
+        without, ends, starts = sentinels.take_anchors(
+            self._render(marked, conversation, is_prompt)
+        )
         if without != text:
             raise LeftOut(
                 "turns_not_found", "what the template prints depends on a message's wording"
             )
-        if len(ends) + leads < sum(message["role"] != "assistant" for message in messages):
-            self._count_dropped(messages[leads:], {i - leads for i in ends}, notes)
-        optional_prefix = self.turn_markers.after_user.optional_prefix
-        if leads:
-            system = content_of(messages[0])
-            optional_prefix = self.turn_markers.after_system(system)
-            if (
-                end_of(re.sub(r"/\w+", "", system).strip(), text, 0, len(text)) < 0
-                and system.strip() not in text
-            ):
-                notes["system_dropped"] += 1
+        for index, message in enumerate(messages):
+            role = message["role"]
+            if index < systems:
+                notes["system_dropped"] += not _is_printed(content_of(message), text)
+            elif role in SYSTEM_ROLES:
+                notes["system_dropped"] += index not in ends
+            elif role != "assistant" and index not in ends:
+                raise LeftOut("message_dropped", f"the template dropped a {role} message")
+        tools = conversation.tools
         if tools and not _mentions_any(tools, text, starts[-1] if starts else len(text)):
             notes["tools_dropped"] = 1
-        turns = TurnFinder(self.turn_markers, text, notes, conversation.context)
-        spans = turns.find(messages, ends, starts, optional_prefix)
-        return turns.text, spans, notes
+        passages = (
+            self._passage_ends(conversation, adapted, is_prompt) if conversation.documents else []
+        )
+        notes["documents_dropped"] += bool(conversation.documents and not passages)
+        return Anchors(ends, starts, passages)
 
-    @staticmethod
-    def _count_dropped(messages: list[Message], present: set[int], notes: Counter[str]) -> None:
-        for index, message in enumerate(messages):
-            if message["role"] in _SYSTEM and index not in present:
-                notes["system_dropped"] += 1
-            elif message["role"] != "assistant" and index not in present:
-                raise LeftOut(
-                    "message_dropped", f"the template dropped a {message['role']} message"
-                )
+    def _passage_ends(
+        self, conversation: Conversation, adapted: list[Message], is_prompt: bool
+    ) -> list[int]:
+        documents = [
+            {k: sentinels.ended(v, i) if isinstance(v, str) else v for k, v in document.items()}
+            for i, document in enumerate(conversation.documents or ())
+        ]
+        marked = self._render(adapted, replace(conversation, documents=documents), is_prompt)
+        return list(sentinels.take_anchors(marked)[1].values())
 
 
-def _all_but(spans: list[Span], length: int) -> list[Span]:
-    bounds = [0, *chain.from_iterable(spans), length]
-    return [(a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=True) if a < b]
+def _leading_systems(messages: list[Message]) -> int:
+    """How many system messages come first, if a user's follows them."""
+    for count, message in enumerate(messages):
+        if message["role"] not in SYSTEM_ROLES:
+            return count if message["role"] == "user" else 0
+    return 0
+
+
+def _is_printed(system: str, text: str) -> bool:
+    without_switches = re.sub(r"/\w+", "", system).strip()  # such as /no_think
+    return system.strip() in text or end_of(without_switches, text, 0, len(text)) >= 0
 
 
 def _mentions_any(tools: list[Any], text: str, limit: int) -> bool:

@@ -22,16 +22,26 @@ from dataclasses import dataclass
 from functools import lru_cache
 from os.path import commonprefix
 
-from tokenmill.chat.adapter import (
+from tokenmill.chat.adapter import MessageAdapter
+from tokenmill.chat.probes import (
+    ANSWER,
+    ANSWER_2,
     ASK,
     ASK_2,
+    CALL,
+    CALL_RESULT,
+    NAME,
+    QUESTION,
+    QUESTION_2,
     REPLY,
     REPLY_2,
     RESULT,
+    SYSTEM,
     THOUGHT,
     TOOLS,
     VALUE,
-    MessageAdapter,
+    after,
+    between,
     message_of,
     tool_call_message,
 )
@@ -67,28 +77,20 @@ class Closing:
     """Whether the template prints nothing after its last turn, so that a stop must be appended."""
 
 
-_ASK = message_of("user", ASK)
-_ASK_2 = message_of("user", ASK_2)
-_REPLY = message_of("assistant", REPLY)
-_REPLY_2 = message_of("assistant", REPLY_2)
-_CALL = tool_call_message(VALUE)
-_RESULT = message_of("tool", RESULT)
-
-
 class _Probes:
     """Renderings of tiny conversations. One that the template refuses is empty."""
 
     def __init__(self, adapter: MessageAdapter) -> None:
         render = adapter.try_render
-        self.question = render([_ASK])
-        self.prompted = render([_ASK], prompt=True)
-        self.one_exchange = render([_ASK, _REPLY])
-        self.two_exchanges = render([_ASK, _REPLY, _ASK_2, _REPLY_2])
+        self.question = render([QUESTION])
+        self.prompted = render([QUESTION], prompt=True)
+        self.one_exchange = render([QUESTION, ANSWER])
+        self.two_exchanges = render([QUESTION, ANSWER, QUESTION_2, ANSWER_2])
         if not 0 <= self.two_exchanges.find(REPLY) < self.two_exchanges.find(ASK_2):
             self.two_exchanges = ""  # one exchange is all that it takes
-        self.reasoned = render([_ASK, _REPLY | {"reasoning_content": THOUGHT}])
-        self.called = render([_ASK, _CALL], TOOLS)
-        self.answered = render([_ASK, _CALL, _RESULT, _REPLY], TOOLS)
+        self.reasoned = render([QUESTION, ANSWER | {"reasoning_content": THOUGHT}])
+        self.called = render([QUESTION, CALL], TOOLS)
+        self.answered = render([QUESTION, CALL, CALL_RESULT, ANSWER], TOOLS)
 
 
 class TurnMarkers:
@@ -104,6 +106,8 @@ class TurnMarkers:
     stops: list[str]
     markers: set[str]
     """What frames a turn, and so could forge one."""
+    call_markers: set[str]
+    """Further ones that frame calls and the list of tools."""
 
     def __init__(self, adapter: MessageAdapter, tokens: Collection[str], eos: str | None) -> None:
         """`tokens` are the spellings of the tokenizer's added tokens."""
@@ -113,52 +117,67 @@ class TurnMarkers:
             f"{any_of(t for t in tokens if not t.isspace()).pattern}|{MARKER}"
         )
         self._unit = re.compile(rf"{self._marker.pattern}|\w+|.", re.S)
+        self._spaced_marker = re.compile(rf"\s*(?:{self._marker.pattern})\s*")
         self.after_system = lru_cache(64)(self._after_system)
         probes = _Probes(adapter)
-        self._prompt = _after(probes.prompted, ASK)
+        self._next_header = self._markers_of_header(probes)
 
         self.after_user = self._opening_after_user(probes)
         self.plain = self._closing(
-            _between(probes.two_exchanges, REPLY, ASK_2), _after(probes.one_exchange, REPLY)
+            between(probes.two_exchanges, REPLY, ASK_2), after(probes.one_exchange, REPLY)
         )
         self.call = self._call_closing(
-            _between(probes.answered, VALUE, RESULT), _after(probes.called, VALUE)
+            between(probes.answered, VALUE, RESULT), after(probes.called, VALUE)
         )
         self.after_tool = self._opening_after_tool(probes)
 
-        before_reply = _between(probes.two_exchanges, ASK, REPLY)
-        after_header = before_reply.rpartition(self.after_user.header)[2]
-        greeting = adapter.try_render([_REPLY, _ASK, _REPLY_2])
+        before_reply = between(probes.two_exchanges, ASK, REPLY)
+        after_header = after(before_reply, self.after_user.header or REPLY)
+        greeting = adapter.try_render([ANSWER, QUESTION, ANSWER_2])
         self.has_header_without_user = self._has_header(greeting.partition(REPLY)[0], after_header)
         self.after_assistant = self._opening_after_assistant(after_header)
 
         stops = [self.plain.stop, self.plain.final_stop, self.call.stop, self.call.final_stop]
         self.stops = list(dict.fromkeys(stops))
         self.markers = self._framing_markers(probes)
+        self.call_markers = self._call_markers() - self.markers
+        self.empty_reasoning = self._empty_reasoning(probes)
+        """Matches a think block with nothing in it, or what a prompt leaves of one."""
+        without_thinking = adapter.try_render([QUESTION], prompt=True, enable_thinking=False)
+        self.thinking_has_switch = without_thinking != probes.prompted
+
+    def _markers_of_header(self, probes: _Probes) -> list[str]:
+        """Those of the generation prompt that open a turn, and do not close the one before."""
+        prompt = after(probes.prompted, ASK)
+        closer = self._agreeing(prompt, after(probes.question, ASK))
+        if prompt.strip() == closer.strip():  # the template prints the prompt, asked or not
+            return self._marker.findall(prompt)[1:]
+        closing = self._marker.findall(closer)
+        return [marker for marker in self._marker.findall(prompt)[1:] if marker not in closing]
 
     def _opening_after_user(self, probes: _Probes) -> Opening:
         renderings = (probes.one_exchange, probes.two_exchanges, probes.called, probes.reasoned)
-        turns = [_after(text, ASK) for text in renderings if text]
+        turns = [after(text, ASK) for text in renderings if text]
         if probes.two_exchanges:
-            turns.append(_after(probes.two_exchanges, ASK_2))
-        return self._opening(self._prompt, turns, _after(probes.question, ASK))
+            turns.append(after(probes.two_exchanges, ASK_2))
+        return self._opening(after(probes.prompted, ASK), turns, after(probes.question, ASK))
 
     def _opening_after_tool(self, probes: _Probes) -> Opening:
         if RESULT not in probes.answered:
             return self.after_user
         render = self._adapter.try_render
-        so_far = [_ASK, _CALL, _RESULT]
+        so_far = [QUESTION, CALL, CALL_RESULT]
         calls_again = render([*so_far, tool_call_message(THOUGHT)], TOOLS)
-        goes_on = render([*so_far, _REPLY, _ASK_2, _REPLY_2], TOOLS)
+        goes_on = render([*so_far, ANSWER, QUESTION_2, ANSWER_2], TOOLS)
         return self._opening(
-            _after(render(so_far, TOOLS, prompt=True), RESULT),
-            [_after(text, RESULT) for text in (probes.answered, calls_again, goes_on) if text],
-            _after(render(so_far, TOOLS), RESULT),
+            after(render(so_far, TOOLS, prompt=True), RESULT),
+            [after(text, RESULT) for text in (probes.answered, calls_again, goes_on) if text],
+            after(render(so_far, TOOLS), RESULT),
         )
 
     def _opening_after_assistant(self, after_header: str) -> Opening | None:
-        twice = self._adapter.try_render([_ASK, _REPLY, _REPLY_2, _ASK_2])
-        _, stop, following = _between(twice, REPLY, REPLY_2).partition(self.plain.stop)
+        twice = self._adapter.try_render([QUESTION, ANSWER, ANSWER_2, QUESTION_2])
+        _, stop, following = between(twice, REPLY, REPLY_2).partition(self.plain.stop)
         if stop and self._has_header(following, after_header):
             return Opening("", self.after_user.optional_prefix, self.after_user.header)
         if stop and not following.strip():
@@ -166,19 +185,52 @@ class TurnMarkers:
         return None
 
     def _framing_markers(self, probes: _Probes) -> set[str]:
-        with_system = self._adapter.try_render([message_of("system", THOUGHT), _ASK])
+        with_system = self._adapter.try_render([SYSTEM, QUESTION])
+        before_question = probes.one_exchange.partition(ASK)[0]
         frames = [
-            probes.one_exchange.partition(ASK)[0],
             with_system.partition(THOUGHT)[0],
             self.after_user.header,
             self.after_user.required_prefix,
             self.after_tool.required_prefix,
-            _between(probes.two_exchanges, REPLY, ASK_2),
-            _between(probes.answered, VALUE, RESULT).partition(self.call.stop)[2],
+            between(probes.two_exchanges, REPLY, ASK_2),
+            between(probes.answered, VALUE, RESULT).partition(self.call.stop)[2],
             *self.stops,
         ]
-        found = (marker for frame in frames for marker in self._marker.findall(frame))
+        found = {marker for frame in frames for marker in self._marker.findall(frame)}
+        # A default system prompt may have tags of its own, which go with it.
+        always_printed = with_system if THOUGHT in with_system else before_question
+        found |= {m for m in self._marker.findall(before_question) if m in always_printed}
         return {marker for marker in found if not is_think_tag(marker)}
+
+    def _call_markers(self) -> set[str]:
+        """Not those in XML's style, such as `<tool_call>`, which many models write in pieces."""
+        chat = [QUESTION, CALL, CALL_RESULT, ANSWER]
+        text = self._adapter.try_render([SYSTEM, *chat], TOOLS) or self._adapter.try_render(
+            chat, TOOLS
+        )
+        found = self._marker.findall(text) if VALUE in text else []
+        return {
+            m
+            for m in found
+            if re.match(r"\[|<\||.*\|>$", m) and NAME not in m and not is_think_tag(m)
+        }
+
+    def _empty_reasoning(self, probes: _Probes) -> re.Pattern[str] | None:
+        turn = after(probes.reasoned, ASK)
+        tags = [
+            m for m in self._marker.findall(turn + after(probes.prompted, ASK)) if is_think_tag(m)
+        ]
+        closers = [tag for tag in tags if re.search("/|end", tag, re.I)]
+        openers = [tag for tag in tags if tag not in closers]
+        if not closers:
+            return None
+        opener = f"(?:{any_of(openers).pattern})?" if openers else ""
+        return re.compile(rf"\s*{opener}\s*(?:{any_of(closers).pattern})\s*")
+
+    def end_of_marker(self, text: str, start: int, limit: int) -> int | None:
+        """Past the marker that comes next, and the spaces around it."""
+        found = self._spaced_marker.match(text, start, limit)
+        return found.end() if found else None
 
     def _agreeing(self, *texts: str) -> str:
         """Their common start, in whole markers and words."""
@@ -186,7 +238,13 @@ class TurnMarkers:
         return "".join(commonprefix([self._unit.findall(text[:limit]) for text in texts]))
 
     def _opening(self, prompt: str, turns: list[str], without_prompt: str) -> Opening:
-        """Each argument is what follows one message: with the prompt, a turn, or nothing."""
+        """Each argument is what follows one message: with the prompt, a turn, or nothing.
+
+        With ChatML, `without_prompt` is `<|im_end|>\\n`: the message's closer. `prompt` and the
+        turns all go on with `<|im_start|>assistant\\n`: the header. Together they are the required
+        prefix.
+        """
+        prompt = self._spaced_as_turns(prompt, turns)
         required_prefix = self._agreeing(prompt, *turns)
         closer = self._agreeing(prompt, without_prompt)
         # The message's own end varies, as with a counter, so only a header can be relied on.
@@ -199,15 +257,28 @@ class TurnMarkers:
         header = required_prefix.removeprefix(self._agreeing(required_prefix, without_prompt))
         if not header.strip():  # the prompt is part of the message's own end, as `[/INST]` is
             starts = [marker.start() for marker in self._marker.finditer(required_prefix)]
-            header = required_prefix[starts[:2][-1] :] if starts else required_prefix
+            second_or_only = starts[min(1, len(starts) - 1)] if starts else 0
+            header = required_prefix[second_or_only:]
         return Opening(
             required_prefix, tuple(self._unit.findall(prompt[len(required_prefix) :])), header
         )
 
+    def _spaced_as_turns(self, prompt: str, turns: list[str]) -> str:
+        """A template may put other spaces before its prompt's header than before a turn's."""
+        while turns:
+            agreed = self._agreeing(prompt, *turns)
+            rest = prompt[len(agreed) :].lstrip()
+            in_turns = self._agreeing(*(turn[len(agreed) :] for turn in turns))
+            next_word = self._agreeing(rest, in_turns.lstrip())
+            if not next_word or is_think_tag(next_word.split()[0]):
+                break
+            prompt = agreed + in_turns[: len(in_turns) - len(in_turns.lstrip())] + rest
+        return prompt
+
     def _after_system(self, system: str) -> tuple[str, ...]:
         """The `optional_prefix` under this system prompt, which may switch thinking off."""
         chat: list[Message] = [message_of("system", system), message_of("user", ASK)]
-        prompt = _after(self._adapter.try_render(chat, prompt=True), ASK)
+        prompt = after(self._adapter.try_render(chat, prompt=True), ASK)
         required_prefix = self.after_user.required_prefix
         if not required_prefix or not prompt.startswith(required_prefix):
             return self.after_user.optional_prefix
@@ -222,8 +293,9 @@ class TurnMarkers:
         """`middle` runs from a reply to the next question, and `last` from a reply to the end."""
         own = self._agreeing(middle or last, last)
         # Some templates end by opening another turn, and that marker stops nothing.
-        opening = self._marker.findall(self._prompt)[1:]
-        shared = [m for m in self._marker.findall(own) if m not in opening or m == self._eos]
+        shared = [
+            m for m in self._marker.findall(own) if m not in self._next_header or m == self._eos
+        ]
         if shared:
             stop = self._eos if self._eos and self._eos in shared else shared[-1]
             return Closing(stop, stop, False)
@@ -246,7 +318,8 @@ class TurnMarkers:
         own = self._agreeing(middle or last, last)
         if plain.missing_at_end:
             following = self._marker.findall(middle[len(own) :])
-            return Closing(following[0], following[0], True) if following else plain
+            if following:
+                return Closing(following[0], following[0], True)
         markers = self._marker.findall(own)
         return Closing(markers[-1], markers[-1], False) if markers else plain
 
@@ -260,12 +333,3 @@ def unusable(why: str) -> TokenmillError:
         f"The assistant's turns cannot be found in this chat template: {why}. "
         "Give another with --chat-template FILE, or --chat-template chatml."
     )
-
-
-def _after(text: str, word: str) -> str:
-    return text.rpartition(word)[2] if word in text else ""
-
-
-def _between(text: str, first: str, second: str) -> str:
-    between, found, _ = _after(text, first).partition(second)
-    return between if found else ""

@@ -94,6 +94,11 @@ class SandboxedTemplate:
             raise TokenmillError(
                 f"The chat template is not valid Jinja: line {error.lineno}: {error}"
             ) from None
+        tree = sandbox.parse(source)
+        self._keys = {node.attr for node in tree.find_all(jinja2.nodes.Getattr)}
+        self._keys |= {
+            n.value for n in tree.find_all(jinja2.nodes.Const) if isinstance(n.value, str)
+        }
         self._variables = {
             **sandbox.globals,
             "raise_exception": _raise_exception,
@@ -102,13 +107,25 @@ class SandboxedTemplate:
             **variables,
         }
 
-    def render(self, messages: Sequence[Any], tools: Any = None, prompt: bool = False) -> str:
+    def mentions(self, key: str) -> bool:
+        """Whether it could read a message's key of this name."""
+        return key in self._keys
+
+    def render(
+        self,
+        messages: Sequence[Any],
+        tools: Any = None,
+        prompt: bool = False,
+        more_variables: Mapping[str, Any] | None = None,
+    ) -> str:
         """`prompt` asks for the generation prompt."""
         variables = self._variables | {
             "messages": messages,
             "tools": tools,
             "add_generation_prompt": prompt,
         }
+        if more_variables:
+            variables.update(more_variables)
         context = self._compiled.new_context(variables, shared=True)
         try:
             return "".join(self._compiled.root_render_func(context))

@@ -40,6 +40,11 @@ def anchored(message: Message, index: int) -> Message:
     return message | {"content": parts}
 
 
+def ended(text: str, index: int) -> str:
+    """With the closing anchor alone."""
+    return _after(f"{_ANCHOR}{2 * index + 1:0{_WIDTH}}", text) if text.strip() else text
+
+
 def _before(mark: str, text: str) -> str:
     rest = text.lstrip()
     return text[: len(text) - len(rest)] + mark + rest

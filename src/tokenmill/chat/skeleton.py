@@ -6,11 +6,12 @@ the second rendering and the search are not needed.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tokenmill.tokens import Span, offsets_of
+from tokenmill.chat.turns import TurnSpan
+from tokenmill.tokens import offsets_of
 
 
 def stand_in(index: int) -> str:
@@ -21,13 +22,13 @@ def stand_in(index: int) -> str:
 class Skeleton:
     frames: list[str]
     """What is printed before, between and after the messages' words."""
-    turns: dict[int, Span]
+    turns: list[TurnSpan]
     """Each turn's span as it would be if every message were empty."""
     notes: Counter[str]
 
     @staticmethod
     def of(
-        text: str, count: int, turns: Mapping[int, Span], notes: Counter[str]
+        text: str, count: int, turns: Sequence[TurnSpan], notes: Counter[str]
     ) -> "Skeleton | None":
         """From the rendering of `count` stand-ins. None unless each is printed once, in order."""
         words = list(map(stand_in, range(count)))
@@ -39,10 +40,10 @@ class Skeleton:
                 return None
             frames.append(frame)
         before = offsets_of([len(word) for word in words]).tolist()
-        bare = {i: (start - before[i], end - before[i + 1]) for i, (start, end) in turns.items()}
+        bare = [TurnSpan(i, start - before[i], end - before[i + 1]) for i, start, end in turns]
         return Skeleton([*frames, rest], bare, notes)
 
-    def fit(self, text: str, contents: Sequence[str]) -> dict[int, Span] | None:
+    def fit(self, text: str, contents: Sequence[str]) -> list[TurnSpan] | None:
         """The turns in `text`, if it is this skeleton around the contents, trimmed or not."""
         pieces = [""] * (2 * len(contents) + 1)
         pieces[::2] = self.frames
@@ -52,6 +53,4 @@ class Skeleton:
             if "".join(pieces) != text:
                 return None
         before = [0, *accumulate(map(len, contents))]
-        return {
-            i: (start + before[i], end + before[i + 1]) for i, (start, end) in self.turns.items()
-        }
+        return [TurnSpan(i, start + before[i], end + before[i + 1]) for i, start, end in self.turns]

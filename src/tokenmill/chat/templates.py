@@ -11,7 +11,7 @@ import orjson
 
 from tokenmill import fs
 from tokenmill.chat.format import ChatFormat
-from tokenmill.errors import BadRecord, TokenmillError, utf8_of
+from tokenmill.errors import BadRecord, LeftOut, TokenmillError, utf8_of
 from tokenmill.records.conversation import Conversation
 from tokenmill.tokenizer.spec import TokenizerSpec
 
@@ -68,15 +68,22 @@ class ChatFormats:
     def __reduce__(self) -> tuple[Any, ...]:
         return ChatFormats, (self._tokenizer, self._variables, self._date)
 
+    def named(self, name: str) -> ChatFormat:
+        return self._made(name, b"{}")
+
     def of(self, conversation: Conversation) -> ChatFormat:
         name = "tool_use" if conversation.tools and "tool_use" in self._templates else "default"
+        if name not in self._templates and self._templates.keys() == {"tool_use"}:
+            raise LeftOut(
+                "template_refused", "the tokenizer's only template is for chats with tools"
+            )
         if not conversation.variables:
-            return self._made(name, b"{}")
+            return self.named(name)
         own = utf8_of(json.dumps(conversation.variables, ensure_ascii=False, default=str))
         try:
             made = self._made(name, own)
         except TokenmillError as error:
-            self._made(name, b"{}")  # raises if the record is not to blame
+            self.named(name)  # raises if the record is not to blame
             raise BadRecord("invalid_chat", f"with its `chat_template_kwargs`: {error}") from None
         if made.spelled_in(own):
             raise BadRecord("invalid_chat", "its `chat_template_kwargs` spell a control token")
@@ -95,4 +102,8 @@ class ChatFormats:
 
 def missing_markers(tokenizer: TokenizerSpec, date: str) -> list[str]:
     """The markers that the tokenizer's template frames turns with, and its vocabulary lacks."""
-    return ChatFormats(tokenizer, {}, date).of(Conversation([], [])).absent
+    formats = ChatFormats(tokenizer, {}, date)
+    names = [name for name in ("default", "tool_use") if name in templates_of(tokenizer)]
+    used = [formats.named(name) for name in names or ["default"]]
+    markers = [marker for each in used for marker in each.absent]
+    return list(dict.fromkeys(markers + [m for each in used for m in each.absent_for_calls]))

@@ -19,12 +19,12 @@ import json
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from tokenmill.chat.markers import Opening, TurnMarkers
+from tokenmill.chat.markers import Opening, TurnMarkers, is_think_tag
 from tokenmill.errors import LeftOut
 from tokenmill.records.conversation import Message, content_of
-from tokenmill.tokens import Span
 
 _THINKING = re.compile(r"(?:\s*<think>)?(.*?)</think>(.*)", re.S)
 _TAG_OR_WORD = re.compile(r"<[^<>\s]*>|(\w+)")
@@ -48,75 +48,128 @@ def end_of(words: str, text: str, start: int, limit: int) -> int:
     return start
 
 
+class TurnSpan(NamedTuple):
+    message: int
+    start: int
+    end: int
+
+
+class Anchors(NamedTuple):
+    ends: Mapping[int, int]
+    """Where each message of another role ends, by its index."""
+    starts: Sequence[int]
+    """Where they start, in order."""
+    passages: Sequence[int] = ()
+    """Where the record's `documents` end, which a template may print as turns of their own."""
+
+
+def _as_printed(messages: Sequence[Message], moves_text: bool) -> Iterator[tuple[int, Message]]:
+    """With their indices. Gemma 4 prints the text beside a call after the call's results."""
+    moved = None
+    for index, message in enumerate(messages):
+        if moved and message["role"] != "tool":
+            yield moved
+            moved = None
+        has_results = index + 1 < len(messages) and messages[index + 1]["role"] == "tool"
+        if moves_text and has_results and "tool_calls" in message and content_of(message).strip():
+            moved = index, {"role": "assistant", "content": message["content"]}
+            message = message | {"content": None}
+        yield index, message
+    if moved:
+        yield moved
+
+
 class TurnFinder:
     """Walks one rendering from its start to its end."""
 
     def __init__(
         self, turn_markers: TurnMarkers, text: str, notes: Counter[str], context: int
     ) -> None:
-        """What is dropped from the first `context` messages is not counted."""
+        """What is dropped from the first `context` messages is not counted.
+
+        With `--per-turn` or windows, an earlier document has already accounted for those.
+        """
         self._turn_markers = turn_markers
         self._notes = notes
         self._context = context
         self._counting = True
+        self._text_after_stop = ""
+        """The text beside a call, where the template printed it as a turn of its own."""
         self.text = text
         """The rendering, with a stop marker appended if the template gave the last turn none."""
 
     def find(
         self,
         messages: Sequence[Message],
-        ends: Mapping[int, int],
-        starts: Sequence[int],
+        anchors: Anchors,
         optional_prefix: Sequence[str],
-    ) -> dict[int, Span]:
-        """The span of each assistant message, by its index.
-
-        `ends` are the other messages' end anchors, by index, and `starts` their start anchors, in
-        order. `optional_prefix` is that of the opening, under this chat's system prompt.
-        """
-        turn_markers = self._turn_markers
-        spans = {}
+        moves_text: bool,
+    ) -> list[TurnSpan]:
+        """`optional_prefix` is that of the opening, under this chat's system prompt."""
+        printed = list(_as_printed(messages, moves_text))
+        spans = []
         position = 0
         before = None
-        for index, message in enumerate(messages):
+        runs_on = False
+        for place, (index, message) in enumerate(printed):
             if message["role"] != "assistant":
-                if index in ends and ends[index] >= position:
-                    position = ends[index]
+                if anchors.ends.get(index, -1) >= position:
+                    position = anchors.ends[index]
                     before = message
                 continue
             self._counting = index >= self._context
             role = before["role"] if before else None
-            opening = {"user": turn_markers.after_user, "tool": turn_markers.after_tool}.get(
-                role or ""
-            )
-            if opening is None:
-                opening = self._unusual_opening(role)
-            elif before:  # the message's own last spaces, if the template kept them
-                content = content_of(before)
-                spaces = content[len(content.rstrip()) :] if content.strip() else ""
-                position += (
-                    len(spaces)
-                    if self.text.startswith(spaces + opening.required_prefix, position)
-                    else 0
-                )
+            opening = self._header_if_next(position) if runs_on else self._opening_after(role)
+            if before and role in ("user", "tool"):
+                position += self._own_last_spaces(before, opening, position)
             # An empty message starts where it ends, and is not the next one.
             is_empty = before and role != "assistant" and not content_of(before).strip()
-            following = bisect_left(starts, position + bool(is_empty))
-            limit = starts[following] if following < len(starts) else len(self.text)
-            start = self._start(
-                opening,
-                opening.optional_prefix if role == "tool" else optional_prefix,
-                position,
-                limit,
+            following = bisect_left(anchors.starts, position + bool(is_empty))
+            limit = anchors.starts[following] if following < len(anchors.starts) else len(self.text)
+            position = max([position, *(end for end in anchors.passages if end < limit)])
+            prefix = opening.optional_prefix if role == "tool" else optional_prefix
+            start = self._start(opening, prefix, position, limit)
+            next_role = printed[place + 1][1]["role"] if place + 1 < len(printed) else None
+            is_moved_text = message is not messages[index] and "tool_calls" not in message
+            # Some templates print no stop between moved text and the reply that follows it.
+            runs_on = (
+                is_moved_text
+                and next_role == "assistant"
+                and self._turn_markers.after_assistant is None
             )
-            after = messages[index + 1]["role"] if index + 1 < len(messages) else None
-            position = self._end(message, start, limit, after)
-            spans[index] = (start, position)
+            if runs_on:
+                position = self._end_of_words(message, start, limit)
+            else:
+                position = self._end(message, start, limit, next_role)
+            spans.append(TurnSpan(index, start, position))
+            if self._text_after_stop:
+                start = self._start(self._header_if_next(position), (), position, limit)
+                words = {"role": "assistant", "content": self._text_after_stop}
+                self._text_after_stop = ""
+                position = self._end(words, start, limit, next_role)
+                spans.append(TurnSpan(index, start, position))
             before = message
         return spans
 
-    def _unusual_opening(self, role: str | None) -> Opening:
+    def _header_if_next(self, position: int) -> Opening:
+        header = self._turn_markers.after_user.header
+        is_next = (
+            self.text[position : position + len(header) + 8].lstrip().startswith(header.lstrip())
+        )
+        return Opening("", (), header if is_next else "")
+
+    def _own_last_spaces(self, message: Message, opening: Opening, position: int) -> int:
+        """How many follow its anchor, if the template kept them."""
+        content = content_of(message)
+        spaces = content[len(content.rstrip()) :] if content.strip() else ""
+        return (
+            len(spaces) if self.text.startswith(spaces + opening.required_prefix, position) else 0
+        )
+
+    def _opening_after(self, role: str | None) -> Opening:
         turn_markers = self._turn_markers
+        if role in ("user", "tool"):
+            return turn_markers.after_user if role == "user" else turn_markers.after_tool
         if role == "assistant":
             if turn_markers.after_assistant is None:
                 raise _not_found("the template does not set apart two assistant turns in a row")
@@ -137,11 +190,26 @@ class TurnFinder:
             position = at + len(opening.header)
         else:
             raise _not_found("an assistant turn lacks the header that the template usually prints")
-        for token in optional_prefix:
+        for count, token in enumerate(optional_prefix):
             if not text.startswith(token, position, limit):
-                self._notes["generation_prompt_differs"] = 1
-                break
+                return self._past_differing_prompt(optional_prefix, count, position, limit)
             position += len(token)
+        return position
+
+    def _past_differing_prompt(
+        self, prefix: Sequence[str], agreed: int, position: int, limit: int
+    ) -> int:
+        """The turn has only the first `agreed` pieces of the prompt's optional prefix."""
+        tags = [piece for piece in prefix[agreed:] if is_think_tag(piece)]
+        # DeepSeek V3.2 prompts with `<think></think>`, and starts a turn with `</think>` alone.
+        if len(tags) == 2 and self.text.startswith(tags[1], position, limit):
+            return position + len(tags[1])
+        opens_thinking = len(tags) == sum(map(is_think_tag, prefix)) == 1 and "/" not in tags[0]
+        is_last = limit == len(self.text)
+        if opens_thinking and is_last and self._turn_markers.thinking_has_switch:
+            self._notes["thinking_prompt_differs"] = 1
+        elif "".join(prefix[agreed:]).strip():
+            self._notes["generation_prompt_differs"] = 1
         return position
 
     def _end(self, message: Message, start: int, limit: int, next_role: str | None) -> int:
@@ -203,6 +271,8 @@ class TurnFinder:
                 end, position
             ):
                 end = position
+            elif position >= 0 and note == "text_beside_call_dropped":
+                self._text_after_stop = words
             elif self._counting:
                 self._notes[note] += 1
         return end

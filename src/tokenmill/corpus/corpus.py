@@ -76,24 +76,29 @@ class Corpus:
         source: str | Sequence[str] | None = None,
         min_tokens: int | None = None,
         max_tokens: int | None = None,
-        unique: bool = False,
+        unique: bool | str = False,
         *,
         where: str | Sequence[str] = (),
+        preferred: bool = False,
     ) -> "Corpus":
         """The documents that pass every filter given. Nothing is copied.
 
         `indices` are positions, a slice, or a bool for each document. `where` are conditions on
-        columns. `unique` keeps the first of the documents that have the same ids and mask.
+        columns. `unique` keeps the first of the documents that have the same ids and mask; as
+        "prompt" or a column's name, the first record with each. `preferred` gives chosen sides and
+        good answers as plain chats.
 
             corpus.select(min_tokens=16, where=["web:score>=3", "lang!=de,fr"], unique=True)
         """
         filters = Filters(
             indices=indices,
-            source=source if isinstance(source, str | None) else list(source),
+            source=source,
+            preferred=preferred,
             min_tokens=min_tokens,
             max_tokens=max_tokens,
             where=where,
-            unique=unique,
+            unique=bool(unique) and not isinstance(unique, str),
+            unique_by=unique if isinstance(unique, str) else None,
         )
         return corpus_of(filtering.select(self._view, filters))
 
@@ -101,14 +106,20 @@ class Corpus:
         """The same documents in a seeded order: `corpus.shuffle(seed=1).pack(2048)`."""
         return corpus_of(self._view.where(View.order, seed))
 
-    def split(self, validation: float = 0.01, seed: int = 0) -> tuple["Corpus", "Corpus"]:
+    def split(
+        self, validation: float = 0.01, seed: int = 0, *, by: str | None = None
+    ) -> tuple["Corpus", "Corpus"]:
         """Training and validation data, with about that share of the records in validation.
 
         The side depends only on what a record says. So adding data moves nothing, and a record's
-        duplicates, chunks and turns are all on one side.
+        duplicates, chunks and turns are all on one side. With `by="prompt"`, so are the chats that
+        start with the same words from the user; or with a column's name, those with one value.
 
             training, validation = corpus.split(0.01)
         """
+        if by is not None:  # a column may change, so a pickle must hold the documents' numbers
+            is_held_out = self._view.split_mask(validation, seed, True, by)
+            return corpus_of(self._view.take(~is_held_out)), corpus_of(self._view.take(is_held_out))
         training, held_out = (
             self._view.where(View.split_mask, validation, seed, side) for side in (False, True)
         )

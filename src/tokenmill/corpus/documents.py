@@ -1,15 +1,17 @@
 """The documents of one or more corpora, numbered end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.store.manifest import has_preferences
+from tokenmill.store.prompts import read_prompts
 from tokenmill.store.reader import CorpusReader
-from tokenmill.store.shard import TABLE, Shard
+from tokenmill.store.shard import TABLE, Shard, chosen_lengths_in, hash_of, kinds_in
 from tokenmill.tokens import Encoded, Ints, Kind, Mask, offsets_of
 
 
@@ -28,26 +30,64 @@ class Document:
     """Which tokens are trained. None for plain text, where all are."""
     origin: Origin
     kind: str
-    """Either "text" or "chat"."""
+    """One of "text", "chat" and "pair". A pair's `ids` are its two sides, end to end."""
     hash: int
     """128 bits over the ids and mask."""
     record_hash: int
     """64 bits over what its record said. The chunks or turns of one record share it."""
     columns: dict[str, Any]
     """The fields kept with `--keep`."""
+    chosen: Encoded | None = None
+    """Of a pair: the prompt and its better answer, as `ids` and `mask`. Likewise `rejected`."""
+    rejected: Encoded | None = None
+    label: bool | None = None
+    """Whether an answer that has a label is good."""
+
+
+def document_of(
+    ids: Ints, mask: Mask | None, row: Any, origin: Origin, kept: dict[str, Any]
+) -> Document:
+    """`row` is its row of a shard's table."""
+    kind = Kind(int(kinds_in(row["kind"])))
+    hash_ = int.from_bytes(row["hash"].tobytes())
+    if kind == Kind.TEXT or mask is None:
+        return Document(ids, None, origin, kind.word, hash_, int(row["record_hash"]), kept)
+    document = Document(
+        ids, mask, origin, kind.word, hash_, int(row["record_hash"]), kept, label=kind.label
+    )
+    if kind != Kind.PAIR:
+        return document
+    split = int(chosen_lengths_in(row["kind"]))
+    return replace(
+        document,
+        chosen=Encoded(ids[:split], mask[:split]),
+        rejected=Encoded(ids[split:], mask[split:]),
+    )
+
+
+def _as_plain_chat(document: Document) -> Document:
+    ids, mask = document.chosen or (document.ids, document.mask)
+    assert mask is not None
+    hash_ = int.from_bytes(hash_of(ids.data, mask.data, Kind.CHAT))
+    return Document(
+        ids, mask, document.origin, "chat", hash_, document.record_hash, document.columns
+    )
 
 
 class Documents:
-    def __init__(self, stores: Sequence[CorpusReader]) -> None:
+    def __init__(self, stores: Sequence[CorpusReader], preferred: bool = False) -> None:
+        """With `preferred`, a good answer is a plain chat, and so is a pair: its chosen side."""
         self.stores = list(stores)
+        self.preferred = preferred
         self._shard_places = [(store, i) for store in stores for i in range(len(store.shards))]
         self.infos = [shard for store in stores for shard in store.shards]
         self.first = offsets_of([info["documents"] for info in self.infos])
         """The number of each shard's first document."""
+        self.has_preferences = any(map(has_preferences, self.infos))
         self._fields: dict[str, NDArray[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Documents, (self.stores,)
+        return Documents, (self.stores, self.preferred)
 
     def __len__(self) -> int:
         return int(self.first[-1])
@@ -60,6 +100,21 @@ class Documents:
         store, within = self._shard_places[index]
         return store.shard(within)
 
+    def store_of(self, number: int) -> CorpusReader:
+        return self._shard_places[int(self.first.searchsorted(number, "right")) - 1][0]
+
+    def origins(self, name: str) -> NDArray[Any]:
+        """One field of every document's `Origin`."""
+        if name == "source":
+            return np.array(self.source_names, object)[self.sources]
+        parts = [store.parts[within] for store, within in self._shard_places]
+        if name == "line":
+            before = self.per_document([part["lines_before"] for part in parts])
+            return np.asarray(self.field("line").astype(np.int64) + before)
+        names = np.array([name for part in parts for name in part["files"]], object)
+        firsts = self.per_document(offsets_of([len(part["files"]) for part in parts])[:-1].tolist())
+        return np.asarray(names[firsts + self.field("file")])
+
     def get(self, number: int) -> Document:
         index = int(self.first.searchsorted(number, "right")) - 1
         store, within = self._shard_places[index]
@@ -70,17 +125,11 @@ class Documents:
         start = shard.table["end"][i - 1] if i else 0
         end = row["end"]
         source = store.manifest["sources"][part["source"]]["name"]
-        return Document(
-            ids=shard.ids[start:end].copy(),
-            mask=shard.mask[start:end].copy() if row["kind"] and shard.mask is not None else None,
-            origin=Origin(
-                source, part["files"][row["file"]], part["lines_before"] + int(row["line"])
-            ),
-            kind=Kind(row["kind"]).word,
-            hash=int.from_bytes(row["hash"].tobytes()),
-            record_hash=int(row["record_hash"]),
-            columns=shard.kept_fields(i),
-        )
+        origin = Origin(source, part["files"][row["file"]], part["lines_before"] + int(row["line"]))
+        mask = shard.mask[start:end].copy() if row["kind"] and shard.mask is not None else None
+        document = document_of(shard.ids[start:end].copy(), mask, row, origin, shard.kept_fields(i))
+        is_changed = self.preferred and (document.chosen or document.label)
+        return _as_plain_chat(document) if is_changed else document
 
     def field(self, name: str) -> NDArray[Any]:
         """One field of the shards' tables, for every document. It is kept for the next call."""
@@ -95,10 +144,55 @@ class Documents:
         values = np.empty(len(self), TABLE[name])
         for index, (store, within) in enumerate(self._shard_places):
             values[self.first[index] : self.first[index + 1]] = store.table(within)[name]
+        if name == "hash" and self.preferred:
+            changed = np.isin(kinds_in(self.field("kind")), (Kind.PAIR, Kind.GOOD_ANSWER))
+            for number in np.flatnonzero(changed).tolist():
+                values[number] = np.frombuffer(self.get(number).hash.to_bytes(16), "<u8")
         return values
+
+    def prompt_hashes(self, name: str) -> NDArray[np.uint64]:
+        """The `task` or the `prompt` of each document. Plain text has its record's hash."""
+        hashes = self.field("record_hash").copy()
+        for index, (store, within) in enumerate(self._shard_places):
+            if store.shards[within]["chats"]:
+                own = read_prompts(store.folder, store.shards[within])[name]
+                hashes[self.first[index] : self.first[index + 1]] = own
+        return hashes
+
+    @cached_property
+    def record_numbers(self) -> NDArray[np.int64]:
+        """The same for the chunks, turns or windows of one record."""
+        is_first = np.zeros(len(self), bool)
+        is_first[0] = True
+        for name in ("record_hash", "line", "file"):
+            values = self.read_field(name)
+            is_first[1:] |= values[1:] != values[:-1]
+        keys = self.per_document([id(store.parts[within]) for store, within in self._shard_places])
+        is_first[1:] |= keys[1:] != keys[:-1]
+        return np.cumsum(is_first)
+
+    @cached_property
+    def kinds(self) -> NDArray[np.uint8]:
+        if not self.has_preferences:
+            return self.is_chat.view(np.uint8)
+        kinds = kinds_in(self.field("kind"))
+        if self.preferred:
+            kinds[np.isin(kinds, (Kind.PAIR, Kind.GOOD_ANSWER))] = Kind.CHAT
+        return kinds
+
+    @cached_property
+    def chosen_lengths(self) -> NDArray[np.int64]:
+        """0 for what was not stored as a pair."""
+        return chosen_lengths_in(self.field("kind"))
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
+        if not self.preferred:
+            return self._stored_lengths
+        return np.where(self.chosen_lengths > 0, self.chosen_lengths, self._stored_lengths)
+
+    @cached_property
+    def _stored_lengths(self) -> NDArray[np.int64]:
         ends = self.field("end").view(np.int64)
         lengths = np.diff(ends, prepend=0)
         lengths[self.first[:-1]] = ends[self.first[:-1]]
@@ -130,7 +224,7 @@ class Documents:
     def gather(self, numbers: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
         """Slices of documents, end to end. The mask is None if every token is trained."""
         shard_index = self.first.searchsorted(numbers, "right") - 1
-        begins = self.field("end").view(np.int64)[numbers] - self.lengths[numbers] + starts
+        begins = self.field("end").view(np.int64)[numbers] - self._stored_lengths[numbers] + starts
         offsets = offsets_of(lengths)
         ids = np.empty(offsets[-1], dtype)
         mask = None

@@ -14,7 +14,7 @@ from tokenmill.corpus.conditions import meeting
 from tokenmill.corpus.view import View, positions_of
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.selection import Filters
-from tokenmill.tokens import Ints
+from tokenmill.tokens import Ints, Kind
 
 
 class Step(NamedTuple):
@@ -25,7 +25,9 @@ class Step(NamedTuple):
 
 
 class Filtered(NamedTuple):
+    view: View
     positions: Ints
+    """Of its documents in the view that was filtered."""
     left_out: Counter[str]
 
 
@@ -35,16 +37,25 @@ def steps_of(filters: Filters) -> Iterator[Step]:
         yield Step("not in --indices", lambda _: _indices(filters.indices))
     if (source := filters.source) is not None:
         yield Step("of other sources", lambda view: view.from_sources(source))
+    if filters.preferred:
+        yield Step("answers labelled bad", lambda view: view.kinds != Kind.BAD_ANSWER)
     if filters.min_tokens is not None or filters.max_tokens is not None:
         within = partial(View.with_lengths, least=filters.min_tokens, most=filters.max_tokens)
         yield Step("too short or too long", within)
-    for condition in [filters.where] if isinstance(filters.where, str) else filters.where or ():
+    for condition in filters.where:
         yield Step("failing --where", partial(meeting, text=condition))
     if filters.unique:
         yield Step("duplicates", View.first_occurrences)
+    if filters.unique_by is not None:
+        yield Step(
+            f"with an earlier record's {filters.unique_by}",
+            partial(View.first_records, by=filters.unique_by),
+        )
 
 
 def apply_filters(view: View, filters: Filters) -> Filtered:
+    if filters.preferred:
+        view = view.with_chosen_sides()
     positions = np.arange(len(view))
     left_out: Counter[str] = Counter()
     for step in steps_of(filters):
@@ -52,15 +63,15 @@ def apply_filters(view: View, filters: Filters) -> Filtered:
         left_out[step.reason] += max(0, len(view) - len(kept))
         view = view.take(kept)
         positions = positions[kept]
-    return Filtered(positions, +left_out)
+    return Filtered(view, positions, +left_out)
 
 
 def select(view: View, filters: Filters) -> View:
     if not any(steps_of(filters)):
         return view
-    if filters.indices is not None or filters.where:
+    if filters.indices is not None or filters.where or filters.unique_by or filters.preferred:
         # A file or a column may change, so a pickle must hold the documents' numbers themselves.
-        return view.take(_positions(view, filters))
+        return apply_filters(view, filters).view
     return view.where(_positions, filters)
 
 

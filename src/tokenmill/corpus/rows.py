@@ -13,7 +13,7 @@ from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.packing.plan import Account, Plan, position
 from tokenmill.packing.planner import longest_segment, make_plan
-from tokenmill.tokens import Ints, offsets_of, positions_in
+from tokenmill.tokens import Ints, Kind, offsets_of, positions_in
 
 log = logging.getLogger("tokenmill")
 IGNORED = -100
@@ -156,17 +156,39 @@ class PackedRows(Rows):
         )
 
 
+def check_trainable(view: View) -> None:
+    """Whether plain training on every document would be right."""
+    if view.documents.has_preferences:
+        counts = np.bincount(view.kinds, minlength=len(Kind))
+        if counts[Kind.PAIR] or counts[Kind.BAD_ANSWER]:
+            raise TokenmillError(
+                f"These documents hold {counts[Kind.PAIR]:,} preference pair(s) and "
+                f"{counts[Kind.BAD_ANSWER]:,} answer(s) labelled bad, so rejected answers would be "
+                "trained. For the chosen sides and good answers, pass --preferred, or in Python "
+                "select(preferred=True). For DPO or KTO, export with --format jsonl."
+            )
+    sources = [source for store in view.documents.stores for source in store.manifest["sources"]]
+    prompts = [source["name"] for source in sources if source["settings"].get("prompts_only")]
+    if prompts and (view.from_sources(prompts) & view.is_chat).any():
+        raise TokenmillError(
+            f"Source {prompts[0]!r} was built with --prompts-only, and has nothing to train on. "
+            "Export it with --format jsonl."
+        )
+
+
 def pack(view: View, packing: Packing) -> PackedRows:
     """Plans at once, and tells the user of what is lost."""
+    check_trainable(view)
     rows = PackedRows(view, packing)
     overflow = packing.overflow
     account = rows.account
     limit = longest_segment(packing.seq_len, packing.ctx_len)
     dropped = sum(account.documents_left_out.values())
     if dropped and not account.rows:
+        windows = f", or build with --chat-tokens {limit}" if view.is_chat.any() else ""
         raise TokenmillError(
             f"Nothing is left to pack: {dropped:,} document(s) do not fit {limit:,} tokens. "
-            "Raise the length."
+            f"Raise the length{windows}."
         )
     if dropped:
         what = f"{dropped:,} {'document' if overflow == 'drop' else 'chat'}(s)"
@@ -175,7 +197,9 @@ def pack(view: View, packing: Packing) -> PackedRows:
             if overflow == "truncate"
             else f"longer than {limit:,}"
         )
-        way = ", or cut them with --overflow truncate" if overflow == "split" else ""
+        way = ""
+        if overflow != "drop":
+            way = f", or build with --chat-tokens {limit}, which makes them into windows"
         log.warning("Dropped %s %s tokens. Raise --seq-len%s.", what, why, way)
     if account.method == "concat" and view.is_chat.any():
         log.warning("Concatenation cuts chats at the ends of rows. Best fit keeps them whole.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokenmill.corpus.corpus import Corpus, view_of
-from tokenmill.corpus.filtering import apply_filters, select, steps_of
+from tokenmill.corpus.filtering import apply_filters, select
 from tokenmill.corpus.view import View, end_to_end
 from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.settings.selection import Filters, Selection
@@ -34,11 +34,10 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
         raise TokenmillError("No corpus was given.")
     opened = list(map(view_of, given))
     whole = opened[0] if len(opened) == 1 else end_to_end(opened)
-    positions, left_out = apply_filters(whole, selection)
-    view = whole.take(positions) if any(steps_of(selection)) else whole
+    view, positions, left_out = apply_filters(whole, selection)
     validation = None
     if selection.validation:
-        held_out = view.split_mask(selection.validation, selection.seed, held_out=True)
+        held_out = view.split_mask(selection.validation, selection.seed, True, selection.split_by)
         validation = view.take(held_out)
         view = view.take(~held_out)
         positions = positions[~held_out]

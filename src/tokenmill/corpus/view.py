@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from tokenmill import fs
 from tokenmill.corpus.columns import read_column
 from tokenmill.corpus.documents import Document, Documents
+from tokenmill.corpus.groups import group_hashes
 from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.gc_pause import gc_paused
 from tokenmill.packing.order import derive_seed, permutation, splitmix64
 from tokenmill.packing.plan import position
 from tokenmill.store.manifest import Manifest
 from tokenmill.store.reader import CorpusReader
-from tokenmill.tokens import Encoded, Ints, Mask, Tokens, offsets_of
+from tokenmill.tokens import Encoded, Ints, Kind, Mask, Tokens, offsets_of
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer.spec import TokenizerSpec
@@ -89,6 +90,21 @@ class View:
         return self.subset(self.documents.is_chat)
 
     @property
+    def kinds(self) -> NDArray[np.uint8]:
+        return self.subset(self.documents.kinds)
+
+    @property
+    def numbers(self) -> Ints:
+        """Those of its documents among the stored ones."""
+        return self._stored(np.arange(len(self)))
+
+    def with_chosen_sides(self) -> "View":
+        """The same documents, but for a pair its chosen side, and no label on a good answer."""
+        if not self.documents.has_preferences or self.documents.preferred:
+            return self
+        return View(Documents(self.documents.stores, preferred=True), self.numbers)
+
+    @property
     def sources(self) -> Ints:
         """Each document's source, as an index into `documents.source_names`."""
         return self.subset(self.documents.sources)
@@ -145,11 +161,21 @@ class View:
     def order(self, seed: int) -> Ints:
         return permutation(len(self), seed)
 
-    def split_mask(self, share: float, seed: int, held_out: bool) -> Mask:
+    def first_records(self, by: str) -> Mask:
+        """Every document of the first record to have each prompt, or each value of a column."""
+        records = self.subset(self.documents.record_numbers)
+        _, firsts, groups = np.unique(
+            self.subset(group_hashes(self.documents, by, "prompt")),
+            return_index=True,
+            return_inverse=True,
+        )
+        return np.asarray(records == records[firsts][groups])
+
+    def split_mask(self, share: float, seed: int, held_out: bool, by: str | None = None) -> Mask:
         """Which documents a split puts in validation, or else in training."""
         if not 0 <= share <= 1:
             raise TokenmillError(f"validation is a share from 0 to 1, such as 0.01, not {share}.")
-        draws = splitmix64(self.subset(self.documents.field("record_hash")), derive_seed(seed))
+        draws = splitmix64(self.subset(group_hashes(self.documents, by, "task")), derive_seed(seed))
         return np.asarray((draws >> np.uint64(11) < share * 2**53) == held_out)
 
     def gather(self, positions: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
@@ -177,7 +203,11 @@ def end_to_end(views: Sequence[View]) -> View:
     for view in views:
         own_numbers = [begins[s.folder] + np.arange(sizes[s.folder]) for s in view.documents.stores]
         numbers.append(view.subset(np.concatenate(own_numbers)))
-    documents = Documents(list(stores.values())) if others else views[0].documents
+    preferred = any(view.documents.preferred for view in views)
+    if preferred and any((view.kinds > Kind.CHAT).any() for view in views):
+        raise TokenmillError("Use select(preferred=True) on all of these corpora, or on none.")
+    is_same = not others and views[0].documents.preferred == preferred
+    documents = views[0].documents if is_same else Documents(list(stores.values()), preferred)
     return View(documents, np.concatenate(numbers), (end_to_end, list(views)))
 
 

@@ -1,17 +1,25 @@
-"""What a record says, by the settings of its source: text, or a conversation."""
+"""What a record says, by the settings of its source: text, a conversation, or a preference."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokenmill.errors import BadRecord, LeftOut
-from tokenmill.records import dialects, fields
-from tokenmill.records.conversation import Conversation
+from tokenmill.records import chats, dialects, fields, preferences, values
+from tokenmill.records.conversation import (
+    SYSTEM_ROLES,
+    Content,
+    Conversation,
+    Labelled,
+    Pair,
+    Side,
+    sides_of,
+)
 from tokenmill.settings.source import Source
 from tokenmill.sources.reader import Wanted
 from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokens import Text
 
-Content = tuple[Text | Conversation, str]
+Read = tuple[Content, str]
 """With the name of the dialect that it was read as."""
 
 
@@ -23,7 +31,8 @@ class ContentReader:
         template = source.template
         self._template = fields.FormatString(template) if isinstance(template, str) else None
         self._function = template if callable(template) else None
-        self._roles = dict(source.roles or {})
+        self._transform = source.transform if callable(source.transform) else None
+        self._chats = chats.ChatReader(source)
         self._turns = {
             role: fields.FormatString(template, f"--{role}", needs_field=role != "system")
             for role in ("system", "user", "assistant")
@@ -32,35 +41,43 @@ class ContentReader:
         templates = [*self._turns.values(), *([self._template] if self._template else [])]
         paths = [path for template in templates for path in template.paths]
         if not self._template and "user" not in self._turns:
-            paths += [source.field or "text", *dialects.COLUMNS]
+            paths += [
+                source.field or "text",
+                *dialects.COLUMNS,
+                *chats.COLUMNS,
+                *preferences.COLUMNS,
+            ]
+        if source.label_field:
+            paths.append(source.label_field)
         self.wanted = Wanted(
             {name for path in [*paths, *source.keep] for name in fields.top_level(path)},
             everything=bool(self._function or (source.transform and not source.field)),
         )
 
-    def of(self, record: Any) -> Content:
+    def of(self, record: Any) -> Read:
         """Raises LeftOut if the record is empty, and BadRecord if it cannot be used."""
         source = self._source
         content, dialect = self._read(record)
-        if isinstance(content, Conversation):
-            if not content.messages:
+        first = sides_of(content)[0]
+        if isinstance(first, Conversation):
+            if not first.messages:
                 raise LeftOut("empty")
-        elif not content.string or content.string.isspace():
-            if source.placeholder is None or content.trained is not None:
+        elif not first.string or first.string.isspace():
+            if source.placeholder is None or first.trained is not None:
                 raise LeftOut("empty")
             content = Text(source.placeholder, literal_spans=())
         return content, dialect
 
-    def _read(self, record: Any) -> Content:
+    def _read(self, record: Any) -> Read:
         source = self._source
-        field = self._source.field
+        field = source.field
         columnar = isinstance(record, ColumnarRecord)
         if isinstance(record, str):  # from a text file, which has no fields to choose among
             record = {"text": record}
             field = None
         value = fields.get(record, field, "--field") if field else record
-        if source.transform:
-            value = _call(source.transform, value)
+        if self._transform:
+            value = _call(self._transform, value)
             if isinstance(value, Mapping):  # a new record
                 record = value
                 field = None
@@ -69,74 +86,116 @@ class ContentReader:
         if self._function:
             return _as_text(_call(self._function, record), "the function's result"), "text"
         if "user" in self._turns:
-            return self._conversation(
-                self._filled("user", "assistant", record=record), record, {}
-            ), "templates"
+            messages = [self._filled(role, record) for role in ("user", "assistant")]
+            conversation = self._with_system(self._chats.read(messages, {}, False)[0], record)
+            return self._labelled(conversation, record, guess=False), "templates"
         if field or value is not record or isinstance(record, list):
             what = f"field {field!r}" if field else "the record"
             return self._of_value(value, record, columnar, what)
+        if not isinstance(record, Mapping):
+            raise fields.missing(record, "text", "--field")
         return self._of_record(record, columnar)
 
-    def _of_value(self, value: Any, record: Any, columnar: bool, what: str) -> Content:
+    def _of_value(self, value: Any, record: Any, columnar: bool, what: str) -> Read:
         dialect = self._source.dialect
-        if dialect != "text" and (
-            dialect or dialects.holds_messages(value) or _is_json_of_messages(value)
-        ):
-            return self._messages(value, record if isinstance(record, Mapping) else {}, columnar)
-        return _as_text(value, what), "text"
+        is_chat = dialect or values.holds_messages(value) or _is_json_of_messages(value)
+        if dialect == "text" or not is_chat:
+            return _as_text(value, what), "text"
+        return self._of_messages(value, record if isinstance(record, Mapping) else {}, columnar)
 
-    def _of_record(self, original: Any, columnar: bool) -> Content:
-        if not isinstance(original, Mapping):
-            raise fields.missing(original, "text", "--field")
-        record = dialects.lowercased(original)
-        dialect = self._source.dialect or dialects.recognise(record)
+    def _of_record(self, original: Mapping[str, Any], columnar: bool) -> Read:
+        source = self._source
+        record = values.lowercased(original)
+        if not source.dialect and preferences.is_pair(record):
+            return self._pair(record, columnar), "pairs"
+        dialect = source.dialect or dialects.recognise(record)
+        if dialect == "text" and source.prompts_only and not source.dialect and "prompt" in record:
+            prompt = _as_text(record["prompt"], "`prompt`").string
+            return Text(prompt, [(len(prompt), len(prompt))]), "prompt-completion"
         if dialect == "text":
             return _as_text(fields.get(original, "text", "--field"), "field 'text'"), "text"
+        if dialect == "prompt-completion":
+            side = self._prompt_and_completion(record, columnar)
+            # Naming the dialect is how to train on every completion, whatever its label.
+            return self._labelled(side, record, guess=not source.dialect), dialect
         if dialect == "alpaca":
-            return self._conversation(dialects.alpaca_messages(record), original, record), dialect
-        if dialect != "prompt-completion":
-            return self._messages(dialects.messages_in(record), record, columnar)
-        prompt, completion = (
-            fields.get(record, key, "--dialect") for key in ("prompt", "completion")
-        )
-        if isinstance(prompt, list) and isinstance(completion, list):
-            conversation, _ = self._messages([*prompt, *completion], record, columnar)
-            asked = len(conversation.messages) - len(completion)
-            if self._source.train_on != "all":
-                conversation.trained[:asked] = [False] * asked
-            return conversation, dialect
+            reply = values.as_string(fields.get(record, "output", "--dialect"))
+            items = [*dialects.alpaca_prompt(record), {"role": "assistant", "content": reply}]
+        elif dialect == "responses":
+            items = dialects.responses_items(record)
+        elif dialect == "gemini":
+            items = fields.get(record, "contents", "--dialect")
+        else:
+            return self._of_messages(dialects.messages_in(record), record, columnar)
+        conversation, _ = self._chats.read(items, record, columnar, dialect == "responses")
+        return self._labelled(self._with_system(conversation, record), record), dialect
+
+    def _of_messages(self, items: Any, record: Mapping[str, Any], columnar: bool) -> Read:
+        conversation, dialect = self._chats.read(items, record, columnar)
+        if conversation.messages and conversation.messages[-1]["role"] != "assistant":
+            columns = (key for key in dialects.REPLY_COLUMNS if key not in self._source.ignore_keys)
+            reply = next((record[key] for key in columns if values.is_given(record.get(key))), None)
+            if reply is not None:
+                items = [*chats.as_list(items), *dialects.as_messages(reply, "assistant")]
+                conversation, dialect = self._chats.read(items, record, columnar)
+        return self._labelled(self._with_system(conversation, record), record), dialect
+
+    def _pair(self, record: Mapping[str, Any], columnar: bool) -> Pair:
+        def read_chat(items: list[Any], beside: Mapping[str, Any]) -> Conversation:
+            return self._chats.read(items, beside, columnar)[0]
+
+        sides = preferences.read_pair(record, read_chat)
+        return Pair(*(s if isinstance(s, Text) else self._with_system(s, record) for s in sides))
+
+    def _prompt_and_completion(self, record: Mapping[str, Any], columnar: bool) -> Side:
+        prompt = fields.get(record, "prompt", "--dialect")
+        completion = fields.get(record, "completion", "--dialect")
+        trains_prompt = self._source.train_on == "all"
+        if any(
+            isinstance(each, list) or _is_json_of_messages(each) for each in (prompt, completion)
+        ):
+            asked = dialects.as_messages(prompt, "user")
+            items = asked + dialects.as_messages(completion, "assistant")
+            conversation, _ = self._chats.read(items, record, columnar)
+            if not trains_prompt:
+                conversation.with_prompt(len(self._chats.read(asked, record, columnar)[0].messages))
+            return self._with_system(conversation, record)
         prompt = _as_text(prompt, "`prompt`").string
         completion = _as_text(completion, "`completion`").string
-        if not completion.strip():
+        if not completion.strip() and not self._source.prompts_only:
             raise LeftOut("nothing_to_train" if prompt.strip() else "empty")
-        start = 0 if self._source.train_on == "all" else len(prompt)
-        return Text(prompt + completion, [(start, len(prompt) + len(completion))]), dialect
+        start = 0 if trains_prompt else len(prompt)
+        return Text(prompt + completion, [(start, len(prompt) + len(completion))])
 
-    def _filled(self, *roles: str, record: Any) -> list[dict[str, str]]:
-        return [{"role": role, "content": self._turns[role].fill(record).string} for role in roles]
+    def _labelled(self, side: Side, record: Any, guess: bool = True) -> Content:
+        """Unless it may `guess`, only a label that the source names counts."""
+        source = self._source
+        if not (guess or source.label_field):
+            return side
+        label = preferences.label_of(record, source.label_field, source.ignore_keys)
+        if isinstance(label, str) and isinstance(side, Text):
+            raise values.bad_chat(
+                "its `label` is 0. If that marks a bad answer, pass --label-field label; otherwise "
+                "--ignore-key label"
+            )
+        if isinstance(label, str) and isinstance(side, Conversation):
+            side.notes += (label,)
+        if not isinstance(label, bool):
+            return side
+        if isinstance(side, Conversation):  # the verdict is on the last answer alone
+            side.with_prompt(side.answer_start())
+        return Labelled(side, label)
 
-    def _conversation(self, messages: Any, record: Any, extras: Mapping[str, Any]) -> Conversation:
-        return self._with_system(dialects.read_conversation(messages, extras, {}, False)[0], record)
-
-    def _messages(
-        self, raw: Any, record: Mapping[str, Any], columnar: bool
-    ) -> tuple[Conversation, str]:
-        conversation, dialect = dialects.read_conversation(raw, record, self._roles, columnar)
-        return self._with_system(conversation, record), dialect
+    def _filled(self, role: str, record: Any) -> dict[str, str]:
+        return {"role": role, "content": self._turns[role].fill(record).string}
 
     def _with_system(self, conversation: Conversation, record: Any) -> Conversation:
         """`--system` is for the conversations that have no system prompt of their own."""
         messages = conversation.messages
-        if (
-            "system" in self._turns
-            and messages
-            and messages[0]["role"] not in ("system", "developer")
-        ):
-            (system,) = self._filled("system", record=record)
-            if system["content"]:
-                messages.insert(0, system)
-                conversation.trained.insert(0, False)
-        return conversation
+        if "system" not in self._turns or not messages or messages[0]["role"] in SYSTEM_ROLES:
+            return conversation
+        system = self._filled("system", record)["content"]
+        return chats.with_system(conversation, system) if system else conversation
 
 
 def _call(function: Callable[[Any], Any], value: Any) -> Any:
@@ -153,9 +212,9 @@ def _is_json_of_messages(value: Any) -> bool:
     """As a CSV cell holds a conversation. Other JSON in a text field is text."""
     if not isinstance(value, str) or not value[:16].lstrip().startswith("["):
         return False
-    messages = dialects.maybe_json(value)
+    messages = values.maybe_json(value)
     if not isinstance(messages, list):
-        return dialects.starts_as_messages(value)
+        return values.starts_as_messages(value)
     keys = messages[0].keys() if messages and isinstance(messages[0], dict) else set()
     return bool(keys >= {"role", "content"} or keys >= {"from", "value"})
 

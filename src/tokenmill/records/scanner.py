@@ -19,7 +19,7 @@ from tokenmill import fs
 from tokenmill.accounts import PartCounts
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.records.content import ContentReader
-from tokenmill.records.conversation import Conversation
+from tokenmill.records.conversation import Content
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import PartReader
@@ -37,7 +37,7 @@ class Record:
     line: int
     fields: Any
     """As the file has it."""
-    content: Text | Conversation
+    content: Content
     dialect: str
 
 

@@ -11,8 +11,8 @@ from tokenmill.accounts import NOTES, REASONS, WARNINGS
 from tokenmill.corpus.rows import IGNORED, PackedRows, Packing
 from tokenmill.corpus.view import View
 from tokenmill.report import terminal
-from tokenmill.report.samples import decode_after, excerpts
-from tokenmill.report.statistics import Findings
+from tokenmill.report.samples import decode_after, excerpts, named_sides
+from tokenmill.report.statistics import Findings, packable
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask
 
@@ -58,14 +58,15 @@ def _documents(view: View) -> Iterator[dict[str, Any]]:
             own[np.linspace(0, len(own) - 1, max(1, _DOCUMENTS // len(present))).astype(int)]
         ):
             document = view[index]
-            trained = np.ones(len(document.ids), bool) if document.mask is None else document.mask
-            yield {
-                "origin": document.origin,
-                "kind": document.kind,
-                "tokens": len(document.ids),
-                "trained": int(trained.sum()),
-                "pieces": list(_pieces(view.tokenizer, document.ids, trained, 300)),
-            }
+            for name, (ids, mask) in named_sides(document):
+                trained = np.ones(len(ids), bool) if mask is None else mask
+                yield {
+                    "origin": document.origin,
+                    "kind": f"{document.kind}, {name}" if name else document.kind,
+                    "tokens": len(ids),
+                    "trained": int(trained.sum()),
+                    "pieces": list(_pieces(view.tokenizer, ids, trained, 300)),
+                }
 
 
 def _rows(view: View, rows: PackedRows) -> Iterator[dict[str, Any]]:
@@ -99,7 +100,7 @@ def _rows(view: View, rows: PackedRows) -> Iterator[dict[str, Any]]:
 
 
 def page(view: View, found: Findings, seq_len: int, ctx_len: int | None) -> str:
-    rows = PackedRows(view, Packing(seq_len, ctx_len=ctx_len))
+    rows = PackedRows(packable(view), Packing(seq_len, ctx_len=ctx_len))
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
@@ -120,7 +121,7 @@ def page(view: View, found: Findings, seq_len: int, ctx_len: int | None) -> str:
         reasons=REASONS,
         notes={note: words for note, words in NOTES.items() if note not in WARNINGS},
         documents=list(_documents(view)),
-        rows=list(_rows(view, rows)),
+        rows=list(_rows(rows.view, rows)),
         seq_len=seq_len,
         method=rows.account.method,
     )

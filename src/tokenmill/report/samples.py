@@ -9,7 +9,7 @@ from tokenmill.corpus.documents import Document
 from tokenmill.corpus.view import View
 from tokenmill.report.terminal import escape_controls, plural
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Ints, Mask, Span
+from tokenmill.tokens import Encoded, Ints, Mask, Span
 
 OPEN = "⟦"
 CLOSE = "⟧"
@@ -58,22 +58,30 @@ def highlight(tokenizer: TokenizerSpec, ids: Ints, mask: Mask | None, colour: bo
 def shown(
     document: Document, tokenizer: TokenizerSpec, colour: bool, limit: int = 2000
 ) -> list[str]:
-    """A heading and the text. Of a document over `limit` tokens, excerpts."""
-    ids = document.ids
-    mask = document.mask
-    (source, file, line) = document.origin
-    heading = f"--- {source}: {file}:{line}, {plural(len(ids), 'token')}"
-    if mask is not None:
-        heading += f", {int(mask.sum()):,} {OPEN}trained{CLOSE}"
-    text = ""
-    position = 0
-    for start, end in excerpts(len(ids), mask, limit):
-        text += f"\n[... {start - position:,} tokens ...]\n" if start else ""
-        text += highlight(
-            tokenizer, ids[start:end], None if mask is None else mask[start:end], colour
-        )
-        position = end
-    return [escape_controls(heading), text]
+    """A heading and the text of each side. Of one over `limit` tokens, excerpts."""
+    source, file, line = document.origin
+    lines = []
+    for name, (ids, mask) in named_sides(document):
+        heading = f"--- {source}: {file}:{line}, {name and name + ', '}{plural(len(ids), 'token')}"
+        if mask is not None:
+            heading += f", {int(mask.sum()):,} {OPEN}trained{CLOSE}"
+        text = ""
+        position = 0
+        for start, end in excerpts(len(ids), mask, limit):
+            text += f"\n[... {start - position:,} tokens ...]\n" if start else ""
+            text += highlight(
+                tokenizer, ids[start:end], None if mask is None else mask[start:end], colour
+            )
+            position = end
+        lines += [escape_controls(heading), text]
+    return lines
+
+
+def named_sides(document: Document) -> list[tuple[str, Encoded]]:
+    if document.chosen and document.rejected:
+        return [("chosen", document.chosen), ("rejected", document.rejected)]
+    name = {None: "", True: "labelled good", False: "labelled bad"}[document.label]
+    return [(name, Encoded(document.ids, document.mask))]
 
 
 def first_chat(view: View, tokenizer: TokenizerSpec, colour: bool) -> list[str]:
@@ -82,6 +90,6 @@ def first_chat(view: View, tokenizer: TokenizerSpec, colour: bool) -> list[str]:
     for shard in (shard for part in view.manifest["parts"] for shard in part["shards"]):
         if shard["chats"]:
             documents = map(view.__getitem__, range(start, start + shard["documents"]))
-            return shown(next(d for d in documents if d.kind == "chat"), tokenizer, colour, 400)
+            return shown(next(d for d in documents if d.kind != "text"), tokenizer, colour, 400)
         start += shard["documents"]
     return []

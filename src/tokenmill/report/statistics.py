@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from tokenmill import accounts
+from tokenmill.corpus.filtering import select
 from tokenmill.corpus.rows import PackedRows, Packing
 from tokenmill.corpus.view import View
 from tokenmill.packing.planner import METHODS
+from tokenmill.report import preferences
+from tokenmill.settings.selection import Filters
 from tokenmill.store.manifest import Manifest, counts_of
+from tokenmill.tokens import Kind
 
 USUAL_LENGTH = 2048
 Findings = dict[str, Any]
@@ -35,6 +39,9 @@ def of_build(*manifests: Manifest) -> Findings:
             "bytes": account.bytes,
             "documents": account.documents,
             "chats": account.chats,
+            "pairs": account.pairs,
+            "good_answers": account.good_answers,
+            "bad_answers": account.bad_answers,
             "tokens": account.tokens,
             "trained_tokens": account.trained,
             "shards": sum(len(part["shards"]) for part in parts),
@@ -44,6 +51,11 @@ def of_build(*manifests: Manifest) -> Findings:
         "engine": manifests[0]["engine"],
         "warnings": accounts.warnings(account),
     }
+
+
+def packable(view: View) -> View:
+    """Of preferences, rows are packed from the chosen sides and good answers alone."""
+    return select(view, Filters(preferred=True)) if view.documents.has_preferences else view
 
 
 def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = None) -> Findings:
@@ -57,6 +69,7 @@ def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = N
     quantiles = np.quantile(lengths, [0, 0.5, 0.9, 0.99, 1], method="inverted_cdf").tolist()
     counts = np.bincount((2 * np.log2(np.maximum(lengths, 1))).astype(np.int64))
     duplicates = view.duplicates()
+    plain = packable(view)
     found = {
         "documents": len(view),
         "chats": int(is_chat.sum()),
@@ -73,13 +86,19 @@ def statistics(view: View, seq_lens: Sequence[int] = (), ctx_len: int | None = N
             for step in range(int(np.flatnonzero(counts)[0]), len(counts))
         ],
         "packing": [
-            asdict(PackedRows(view, Packing(seq_len, method, ctx_len)).account)
+            asdict(PackedRows(plain, Packing(seq_len, method, ctx_len)).account)
             for seq_len in seq_lens
             for method in METHODS
         ],
     }
     limits = [min(n, ctx_len or n) for n in seq_lens or [USUAL_LENGTH]]
-    found["warnings"] = [*_warnings(found, view.take(is_chat), limits), *built["warnings"]]
+    found["warnings"] = [
+        *_warnings(found, plain.take(plain.is_chat), limits),
+        *built["warnings"],
+    ]
+    if (view.kinds > Kind.CHAT).any():
+        found["preferences"] = preferences.findings(view)
+        found["warnings"][:0] = preferences.warnings(found["preferences"])
     return found
 
 
@@ -120,14 +139,15 @@ def _warnings(found: Findings, chats: View, limits: Sequence[int]) -> Iterator[s
             yield (
                 f"{percent(over / len(chats))} of chats ({over:,}) are longer than {limit:,} "
                 "tokens and will be dropped at that length. They hold "
-                f"{percent(lost / max(1, found['trained_tokens'])).lower()} of the trained tokens."
+                f"{percent(lost / max(1, found['trained_tokens'])).lower()} of the trained tokens. "
+                f"Build with --chat-tokens {limit} to keep them as windows."
             )
     if found["duplicate_rate"] >= 0.01:
         yield (
             f"{percent(found['duplicate_rate'])} of documents ({found['duplicates']:,}) are exact "
             "duplicates. --unique drops them."
         )
-    if (share := found["trained_tokens"] / max(found["tokens"], 1)) < 0.1:
+    if 0 < (share := found["trained_tokens"] / max(found["tokens"], 1)) < 0.1:
         yield f"{percent(share)} of tokens are trained. The rest are prompts."
     if (empty := found["left_out"].get("empty", 0)) >= found["records"] / 10:
         yield (

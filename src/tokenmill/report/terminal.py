@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenmill.accounts import NOTES, REASONS, WARNINGS
+from tokenmill.accounts import NOTES, REASONS, is_warning
 from tokenmill.fs import some_of
 
 # Escape codes, and the marks that reorder text, would act on the terminal instead of showing.
@@ -63,7 +63,14 @@ def summary(found: dict[str, Any]) -> list[str]:
     out += f" ({found['dtype']})"
     if build["chats"]:
         trained = build["trained_tokens"] / build["tokens"]
-        out += f"; {plural(build['chats'], 'chat')}; {trained:.1%} of tokens trained"
+        kinds = {
+            "pair": build["pairs"],
+            "good answer": build["good_answers"],
+            "bad answer": build["bad_answers"],
+        }
+        kinds = {"chat": build["chats"] - sum(kinds.values())} | kinds
+        counts = ", ".join(plural(count, noun) for noun, count in kinds.items() if count)
+        out += f"; {counts}; {trained:.1%} of tokens trained"
     inputs = [f"{read}, {size_of(build['bytes'])}"]
     if count := found["passed_over"]["count"]:
         names = some_of(found["passed_over"]["first"], count)
@@ -77,7 +84,7 @@ def summary(found: dict[str, Any]) -> list[str]:
             [
                 f"{n:,} {NOTES.get(note, note)}"
                 for note, n in found["notes"].items()
-                if note not in WARNINGS
+                if not is_warning(note)
             ],
         ),
         *labelled("Tokenizer", [f"{tokenizer['name']}, {plural(tokenizer['vocab_size'], 'id')}"]),

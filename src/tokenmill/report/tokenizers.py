@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import accounts
+from tokenmill.building.encoders import Encoders
 from tokenmill.building.renderer import NO_DATE, Renderer
 from tokenmill.errors import LeftOut, TokenmillError, check_at_least
 from tokenmill.records.content import ContentReader
@@ -133,7 +134,7 @@ def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
     if not tokenizer.settings.get("chat_template"):
         return "no template"
     source = Source("-")
-    renderer = Renderer(source, tokenizer, NO_DATE)
+    renderer = Renderer(source, Encoders(tokenizer, "reference"), NO_DATE)
     problem = ""
     for chat in (_CHAT, _CHAT[1:]):
         notes: Counter[str] = Counter()
@@ -149,7 +150,7 @@ def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
             f"Some {accounts.WARNINGS[note]}." for note in notes if note in accounts.WARNINGS
         ]
         ((ids, mask),) = Encoder(tokenizer, "reference", rendered.markers).encode(
-            list(rendered.texts)
+            [document.text for document in rendered.documents]
         )
         return "trains " + highlight(tokenizer, ids, mask, colour=False).replace("\n", "\\n")
     warnings.append(problem)

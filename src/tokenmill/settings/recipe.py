@@ -74,6 +74,9 @@ def read_recipe(path: str) -> tuple[list[Options], Options]:
             source["path"] = _beside(folder, paths)
         elif isinstance(paths, list):
             source["path"] = [_beside(folder, p) if isinstance(p, str) else p for p in paths]
+    for table in (options, *sources):
+        if isinstance(table.get("transform"), str):
+            table["transform"] = _beside(folder, table["transform"])
     options.setdefault("config", "")  # so that a dataset's `name` is only a name
     if isinstance(options.get("output"), str):
         options["output"] = _beside(folder, options["output"])

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tokenmill.errors import TokenmillError, check_choice
 from tokenmill.settings.checks import check_type, check_types, check_values
+from tokenmill.settings.functions import load_function
 from tokenmill.settings.setting import Changes, changed, flag, setting
 from tokenmill.settings.source_groups import SourceSettings
 
@@ -61,6 +62,14 @@ class Source(SourceSettings):
             raise TokenmillError(
                 "--per-turn trains one turn a document, so it excludes --train-on all."
             )
+        if self.chat_tokens and self.train_on == "all":
+            raise TokenmillError(
+                "Windows repeat their prompts, so --chat-tokens excludes --train-on all."
+            )
+        if self.prompts_only and (self.per_turn or self.train_on != "assistant"):
+            raise TokenmillError(
+                "--prompts-only trains nothing, so it excludes --per-turn and --train-on."
+            )
         for role in (self.roles or {}).values():
             check_choice("A role", role, ("system", "user", "assistant", "tool", "function_call"))
         if self.separator == "":
@@ -76,9 +85,11 @@ class Source(SourceSettings):
             )
         except LookupError:
             raise TokenmillError(f"--encoding {self.encoding!r} is not a text encoding.") from None
-        object.__setattr__(
-            self, "keep", (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
-        )
+        for key in ("keep", "train_keys", "ignore_keys"):
+            names = getattr(self, key)
+            object.__setattr__(self, key, (names,) if isinstance(names, str) else tuple(names))
+        if isinstance(self.transform, str):
+            object.__setattr__(self, "transform", load_function(self.transform, "--transform"))
 
 
 KEYS = tuple(field.name for field in fields(Source))

@@ -100,8 +100,11 @@ class TextSettings:
     template: str | Callable[[Any], Any] | None = setting(
         None, r"such as '{title}\n\n{body}'", Changes.TOKENS, metavar="STRING", parse=escaped
     )
-    transform: Callable[[Any], Any] | None = setting(
-        None, "a function of the field, or of the record", Changes.TOKENS, flags=()
+    transform: str | Callable[[Any], Any] | None = setting(
+        None,
+        "a function of the field, or of the record",
+        Changes.TOKENS,
+        metavar="FILE.py:FUNCTION",
     )
     placeholder: str | None = setting(
         None,
@@ -136,7 +139,15 @@ class DialectSettings:
         None,
         "how to read a record",
         Changes.TOKENS,
-        choices=("text", "openai", "sharegpt", "alpaca", "prompt-completion"),
+        choices=(
+            "text",
+            "openai",
+            "sharegpt",
+            "alpaca",
+            "prompt-completion",
+            "gemini",
+            "responses",
+        ),
         metavar="NAME",
         otherwise="by its shape",
     )
@@ -167,6 +178,31 @@ class DialectSettings:
     assistant: str | None = setting(
         None, "such as '{answer}'", Changes.TOKENS, metavar="STRING", parse=escaped
     )
+    label_field: str | None = setting(
+        None,
+        "says whether the last answer is good, as true or false, or 1 or 0",
+        Changes.CHATS,
+        metavar="PATH",
+        otherwise="label, if it is true or false",
+        applies_to="chats",
+    )
+    train_keys: Sequence[str] = setting(
+        (),
+        "a key of a message or part that says whether it is trained",
+        Changes.CHATS,
+        flags=["--train-key"],
+        metavar="KEY",
+        repeats=True,
+        applies_to="chats",
+    )
+    ignore_keys: Sequence[str] = setting(
+        (),
+        "a key of a message, or a chat's column, that is harmless",
+        Changes.CHATS,
+        flags=["--ignore-key"],
+        metavar="KEY",
+        repeats=True,
+    )
 
 
 @group
@@ -190,6 +226,33 @@ class ChatSettings:
         flags=["--var"],
         metavar="NAME=VALUE",
         gather=add_variable,
+        applies_to="chats",
+    )
+    mask_reasoning: str | None = setting(
+        None,
+        "leave empty think blocks untrained, or all reasoning",
+        Changes.CHATS,
+        choices=("empty", "all"),
+        applies_to="chats",
+    )
+    chat_tokens: int | None = setting(
+        None,
+        "make a longer chat into windows of at most N tokens",
+        Changes.CHATS,
+        least=1,
+        applies_to="chats",
+    )
+    tool_result_tokens: int | None = setting(
+        None,
+        "cut the middle out of a tool's result that is longer than this",
+        Changes.CHATS,
+        least=8,
+        applies_to="chats",
+    )
+    prompts_only: bool = setting(
+        False,
+        "build each chat's prompt without its last answer, for RL",
+        Changes.TOKENS,
         applies_to="chats",
     )
 

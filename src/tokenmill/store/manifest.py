@@ -1,6 +1,7 @@
 """The manifest, written last. docs/format.md describes every key."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any, NotRequired, TypedDict
 
 import orjson
@@ -11,16 +12,21 @@ from tokenmill.errors import TokenmillError
 from tokenmill.gc_pause import gc_paused
 
 FORMAT = "tokenmill-corpus"
-LATEST_VERSION = 1
+LATEST_VERSION = 2
 """Every version up to this one is read."""
 PLAIN_VERSION = 1
 """A corpus states the lowest version that reads it rightly, so that older releases can open it."""
+PREFERENCES_VERSION = 2
+"""Version 1 would read a pair as one chat, and train on its rejected side."""
+BEHAVIOUR = 3
+"""Raised, with a rule in `building/stale.py`, when the same build gives other shards."""
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
 SHARDS = "shards"
 RECEIPTS = "parts"
 TOKENIZER = "tokenizer"
 COLUMNS = "columns"
+PROMPTS = "prompts"
 
 
 class ShardInfo(TypedDict):
@@ -33,6 +39,14 @@ class ShardInfo(TypedDict):
     masked: bool
     checksum: str
     table_checksum: str
+    pairs: NotRequired[int]
+    """These three are among its `chats`."""
+    good_answers: NotRequired[int]
+    bad_answers: NotRequired[int]
+
+
+def has_preferences(shard: ShardInfo) -> bool:
+    return "pairs" in shard
 
 
 class MadeWith(TypedDict):
@@ -110,6 +124,8 @@ class Manifest(TypedDict):
     tokenizer: TokenizerInfo
     engine: EngineInfo
     date: str | None
+    working_folder: NotRequired[str]
+    """What the names of its inputs are relative to, if any is."""
     sources: list[SourceInfo]
     parts: list[PartInfo]
 
@@ -186,6 +202,16 @@ def counts_of(parts: Iterable[PartInfo]) -> RecordCounts:
         for shard in part["shards"]:
             counts.documents += shard["documents"]
             counts.chats += shard["chats"]
+            counts.pairs += shard.get("pairs", 0)
+            counts.good_answers += shard.get("good_answers", 0)
+            counts.bad_answers += shard.get("bad_answers", 0)
             counts.tokens += shard["tokens"]
             counts.trained += shard["trained"]
     return counts
+
+
+def input_path(manifest: Mapping[str, Any], name: str) -> str:
+    """Where one of a part's `files` was. Version 0.1 left that to the working folder."""
+    if fs.is_url(name):
+        return name
+    return fs.absolute(os.path.join(manifest.get("working_folder", ""), name))

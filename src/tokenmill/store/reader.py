@@ -17,7 +17,8 @@ from tokenmill import fs
 from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.store import cache
 from tokenmill.store.columns import ColumnStore
-from tokenmill.store.manifest import SHARDS, TOKENIZER, ShardInfo, read_manifest
+from tokenmill.store.manifest import PROMPTS, SHARDS, TOKENIZER, ShardInfo, read_manifest
+from tokenmill.store.prompts import prompts_name, read_prompts
 from tokenmill.store.shard import TABLE, Shard, Table, checksum, kept_start, parse_kept, table_start
 
 if TYPE_CHECKING:
@@ -84,7 +85,15 @@ class CorpusReader:
                 problems[name] = f"{name} is missing"
             elif checksum(f"{self.folder}/{name}") != wanted:
                 problems[name] = f"{name} does not match its checksum"
-        return [*problems.values(), *self._column_problems()]
+        return [*problems.values(), *self._prompt_problems(), *self._column_problems()]
+
+    def _prompt_problems(self) -> Iterator[str]:
+        there = fs.sizes(f"{self.folder}/{PROMPTS}")
+        for shard in (shard for shard in self.shards if prompts_name(shard) in there):
+            try:
+                read_prompts(self.folder, shard)
+            except TokenmillError as error:
+                yield str(error)
 
     def _column_problems(self) -> Iterator[str]:
         """A column that lacks newer shards is not damaged. Using it says what to run."""

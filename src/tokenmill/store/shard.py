@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -12,8 +12,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokenmill import fs
+from tokenmill.errors import TokenmillError
 from tokenmill.sources.json_files import has_long_number
 from tokenmill.store.manifest import SHARDS, ShardInfo
+from tokenmill.store.prompts import Prompts, write_prompts
 from tokenmill.tokens import Ints, Kind, Mask, Tokens
 
 TABLE = np.dtype(
@@ -28,12 +30,35 @@ TABLE = np.dtype(
     ]
 )
 Table = NDArray[np.void]
+_KIND_BITS = 4  # of the field `kind`; above them a pair has the length of its chosen side
 _SHARD_DOCUMENTS = 1 << 20  # their table is held in memory until the shard ends
+
+
+def kinds_in(codes: NDArray[Any]) -> NDArray[np.uint8]:
+    """Of the table's `kind` field."""
+    return np.asarray(codes & ((1 << _KIND_BITS) - 1), np.uint8)
+
+
+def chosen_lengths_in(codes: NDArray[Any]) -> NDArray[np.int64]:
+    """0 for what is not a pair."""
+    return np.asarray(codes >> _KIND_BITS, np.int64)
+
+
+def kind_code(kind: Kind, chosen_length: int) -> int:
+    if chosen_length >= 1 << (32 - _KIND_BITS):
+        raise TokenmillError("A pair's chosen side can have at most 268 million tokens.")
+    return kind | chosen_length << _KIND_BITS
+
+
+def hash_of(ids: memoryview, mask: memoryview | None, code: int) -> bytes:
+    """A good answer and a bad one may have the same tokens, and are not duplicates."""
+    seed = 0 if mask is None else xxhash.xxh3_64_intdigest(mask, code if code > Kind.CHAT else 0)
+    return xxhash.xxh3_128_digest(ids, seed)
 
 
 def table_of(
     tokens: Tokens,
-    kinds: Sequence[Kind],
+    kinds: Sequence[int],
     record_hashes: Sequence[int],
     files: Sequence[int],
     lines: Sequence[int],
@@ -44,31 +69,36 @@ def table_of(
     table["file"] = files
     table["line"] = lines
     table["record_hash"] = np.array(record_hashes, np.uint64)
-    offsets = tokens.offsets.tolist()
     ids = tokens.ids.data
-    mask = tokens.mask
-    digests = []
-    for start, end, kind in zip(offsets, offsets[1:], kinds, strict=False):
-        seed = (
-            xxhash.xxh3_64_intdigest(mask[start:end].data)
-            if kind != Kind.TEXT and mask is not None
-            else 0
-        )
-        digests.append(xxhash.xxh3_128_digest(ids[start:end], seed))
+    mask = None if tokens.mask is None else tokens.mask.data
+    digests = [
+        hash_of(ids[start:end], mask[start:end] if code and mask else None, code)
+        for (start, end), code in zip(pairwise(tokens.offsets.tolist()), kinds, strict=True)
+    ]
     table["hash"] = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
     return table
+
+
+class EncodedBatch(NamedTuple):
+    tokens: Tokens
+    table: Table
+    kept: list[bytes]
+    """A line of JSON for each document, or none if no field is kept."""
+    prompts: Prompts
 
 
 class _OpenShard:
     def __init__(self, folder: str, name: str) -> None:
         self.file = fs.NewFile(f"{folder}/{SHARDS}/{name}")
+        self._folder = folder
         self._name = name
+        self._prompts: list[Prompts] = []
         self._digest = xxhash.xxh3_128()
-        self._size = self._columns_size = 0
+        self._size = self._kept_size = 0
         self.tokens = self.documents = 0
         self._tables: list[Table] = []
         self._masks: list[tuple[int, Mask]] = []
-        self._columns: list[bytes] = []
+        self._kept: list[bytes] = []
 
     def _write(self, data: bytes | memoryview) -> None:
         data = memoryview(data).cast("B") if len(data) else b""
@@ -77,14 +107,21 @@ class _OpenShard:
         self._size += len(data)
 
     def add(
-        self, ids: Ints, ends: Ints, mask: Mask | None, table: Table, columns: Sequence[bytes]
+        self,
+        ids: Ints,
+        ends: Ints,
+        mask: Mask | None,
+        table: Table,
+        kept: Sequence[bytes],
+        prompts: Prompts,
     ) -> None:
+        self._prompts.append(prompts)
         self._write(ids.data)
         table["end"] = ends + self.tokens
-        if columns:
-            table["columns_end"] = np.cumsum([len(line) for line in columns]) + self._columns_size
-            self._columns_size = int(table["columns_end"][-1])
-            self._columns.append(b"".join(columns))
+        if kept:
+            table["columns_end"] = np.cumsum([len(line) for line in kept]) + self._kept_size
+            self._kept_size = int(table["columns_end"][-1])
+            self._kept.append(b"".join(kept))
         if mask is not None and table["kind"].any():
             self._masks.append((self.tokens, mask))
         self._tables.append(table)
@@ -99,13 +136,13 @@ class _OpenShard:
                 mask[start : start + len(piece)] = piece
             trained = int(np.count_nonzero(mask))
             self._write(mask.data)
-        self._write(b"".join(self._columns))
+        self._write(b"".join(self._kept))
         self._write(bytes(-self._size % 8))
         table = np.concatenate(self._tables)
         table_bytes = table.tobytes()
         self._write(table_bytes)
         self.file.commit()
-        return ShardInfo(
+        info = ShardInfo(
             name=self._name,
             size=self._size,
             documents=self.documents,
@@ -116,6 +153,14 @@ class _OpenShard:
             checksum=self._digest.hexdigest(),
             table_checksum=xxhash.xxh3_64_hexdigest(table_bytes),
         )
+        counts = np.bincount(kinds_in(table["kind"]), minlength=len(Kind)).tolist()
+        if any(counts[Kind.PAIR :]):
+            info["pairs"] = counts[Kind.PAIR]
+            info["good_answers"] = counts[Kind.GOOD_ANSWER]
+            info["bad_answers"] = counts[Kind.BAD_ANSWER]
+        if info["chats"]:
+            write_prompts(self._folder, info, np.concatenate(self._prompts))
+        return info
 
 
 class ShardWriter:
@@ -128,8 +173,8 @@ class ShardWriter:
         self._shard: _OpenShard | None = None
         self._finished: list[ShardInfo] = []
 
-    def add(self, tokens: Tokens, table: Table, columns: Sequence[bytes]) -> None:
-        """`columns` is a line of JSON for each document, or empty if none are kept."""
+    def add(self, batch: EncodedBatch) -> None:
+        tokens, table, kept, prompts = batch
         first = 0
         offsets = tokens.offsets
         while first < len(table):
@@ -143,7 +188,14 @@ class ShardWriter:
             end = offsets[last]
             mask = None if tokens.mask is None else tokens.mask[start:end]
             ends = offsets[first + 1 : last + 1] - start
-            shard.add(tokens.ids[start:end], ends, mask, table[first:last], columns[first:last])
+            shard.add(
+                tokens.ids[start:end],
+                ends,
+                mask,
+                table[first:last],
+                kept[first:last],
+                prompts[first:last],
+            )
             if shard.tokens >= self._limit or shard.documents >= _SHARD_DOCUMENTS:
                 self.finish()
             first = last

@@ -15,6 +15,8 @@ from tokenmill.store.manifest import (
     FORMAT,
     MANIFEST,
     PLAIN_VERSION,
+    PREFERENCES_VERSION,
+    PROMPTS,
     RECEIPTS,
     SHARDS,
     TOKENIZER,
@@ -25,14 +27,17 @@ from tokenmill.store.manifest import (
     ShardInfo,
     check_version,
     damage_in,
+    has_preferences,
     read_ours,
 )
+from tokenmill.store.prompts import prompts_name
 from tokenmill.store.shard import checksum
 
 _TOKENIZER_FILES = r"tokenizer\.(json|model)|tokenizer_config\.json|chat_template\.jinja"
 _OURS = {
     SHARDS: re.compile(r"[0-9a-f]{32}-\d+\.bin"),
     RECEIPTS: re.compile(r"[0-9a-f]{32}\.json"),
+    PROMPTS: re.compile(r"[0-9a-f]{32}\.bin"),
     TOKENIZER: re.compile(_TOKENIZER_FILES),
     "": re.compile(r"(manifest|unfinished)\.json"),
 }
@@ -40,6 +45,13 @@ _OURS = {
 
 def write_receipt(folder: str, receipt: Receipt) -> None:
     """Written after the part's shards, so a part with a receipt is whole."""
+    if any(map(has_preferences, receipt["shards"])):
+        # Or version 0.1 could finish this build, and call it a corpus of its own format.
+        note = read_ours(f"{folder}/{UNFINISHED}")
+        if note and note["version"] < PREFERENCES_VERSION:
+            fs.write(
+                f"{folder}/{UNFINISHED}", orjson.dumps(note | {"version": PREFERENCES_VERSION})
+            )
     fs.write(f"{folder}/{RECEIPTS}/{receipt['key']}.json", orjson.dumps(receipt))
 
 
@@ -130,7 +142,7 @@ class CorpusWriter:
         """From here until the commit, the corpus does not open."""
         note = {
             "format": FORMAT,
-            "version": PLAIN_VERSION,
+            "version": self.previous.get("version", PLAIN_VERSION),
             "date": date,
             "tokenizer": {"files": self._tokenizer_files()},
         }
@@ -144,7 +156,9 @@ class CorpusWriter:
 
     def clear(self) -> None:
         """Forget all finished work. Only files that tokenmill wrote are removed."""
-        fs.remove(f"{self.folder}/{p}" for sub in (RECEIPTS, SHARDS) for p in self._ours(sub))
+        fs.remove(
+            f"{self.folder}/{p}" for sub in (RECEIPTS, SHARDS, PROMPTS) for p in self._ours(sub)
+        )
 
     def commit(self, manifest: Manifest, tokenizer_files: Mapping[str, bytes]) -> None:
         for name, data in tokenizer_files.items():
@@ -155,12 +169,13 @@ class CorpusWriter:
         for part in manifest["parts"]:
             wanted.add(f"{RECEIPTS}/{part['key']}.json")
             wanted.update(f"{SHARDS}/{shard['name']}" for shard in part["shards"])
+            wanted.update(f"{PROMPTS}/{prompts_name(shard)}" for shard in part["shards"])
         # Another tokenizer's files must go first, or they would be loaded in place of this one's.
         self._sweep([TOKENIZER], wanted)
         fs.write(
             f"{self.folder}/{MANIFEST}", orjson.dumps(manifest, option=orjson.OPT_APPEND_NEWLINE)
         )
-        self._sweep(["", RECEIPTS, SHARDS], wanted | {MANIFEST})
+        self._sweep(["", RECEIPTS, SHARDS, PROMPTS], wanted | {MANIFEST})
         checksums = {shard["checksum"] for part in manifest["parts"] for shard in part["shards"]}
         ColumnStore(self.folder).sweep(checksums)
 

@@ -160,6 +160,8 @@ class Encoder:
             if not text.has_bos_eos and scan.controls:  # a template may have typed them already
                 before = nothing if np.array_equal(ids[: len(prefix)], prefix) else prefix
                 after = nothing if np.array_equal(ids[len(ids) - len(suffix) :], suffix) else suffix
+            if text.is_prompt:
+                after = nothing
             if scan.escaped or may_forge:
                 forced = max(0, int(np.count_nonzero(self._is_control[ids])) - len(scan.controls))
                 notes["control_tokens_unescapable"] += forced
@@ -182,7 +184,11 @@ class Encoder:
     def without_end_marker(self, text: Text, framing: Framing, notes: Counter[str]) -> Text:
         """An end marker at the record's very end is its one EOS, not text."""
         tail = text.string[-64:]
-        if text.has_bos_eos or not (stripped := tail.rstrip()).endswith(self.end_markers):
+        if (
+            text.has_bos_eos
+            or text.is_prompt
+            or not (stripped := tail.rstrip()).endswith(self.end_markers)
+        ):
             return text
         marker = max((end for end in self.end_markers if stripped.endswith(end)), key=len)
         end = len(text.string) - len(tail) + len(stripped)

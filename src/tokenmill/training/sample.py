@@ -11,7 +11,7 @@ import orjson
 from tokenmill import fs
 from tokenmill.accounts import RecordCounts
 from tokenmill.errors import TokenmillError, utf8_of
-from tokenmill.records.conversation import Conversation, content_of
+from tokenmill.records.conversation import Content, Conversation, content_of, sides_of
 from tokenmill.records.scanner import REJECTIONS, Scanner
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
@@ -67,12 +67,15 @@ def _strings(conversation: Conversation) -> Iterator[str]:
             yield f"{function['name']} {as_text}"
 
 
+def _strings_of(content: Content) -> Iterator[str]:
+    for side in sides_of(content):
+        yield from _strings(side) if isinstance(side, Conversation) else [side.string]
+
+
 def _pieces_in(scanner: Scanner) -> Iterator[bytes]:
     for record in scanner:
-        content = record.content
         try:
-            strings = _strings(content) if isinstance(content, Conversation) else [content.string]
-            texts = [utf8_of(string) for string in strings if string]
+            texts = [utf8_of(string) for string in _strings_of(record.content) if string]
         except REJECTIONS as problem:
             scanner.reject(record, problem)
             continue

@@ -1,0 +1,139 @@
+"""From a part's records to encoded documents: the loop at the heart of a build.
+
+    read and parse      Scanner        a line of JSON    -> a Text, a Conversation or a Pair
+    render              Renderer       those             -> Texts, with their trained spans
+    chunk               _chunks        a long Text       -> shorter ones
+    encode              Encoder        PendingDocuments  -> ids, a mask and table rows
+
+Each step is a stream, so memory does not grow with the part. `job.py` writes the result.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tokenmill.building.encoders import Encoders
+from tokenmill.building.pending import PendingDocument
+from tokenmill.building.renderer import NO_DATE, Renderer
+from tokenmill.chunking.chunker import Budget, cuts
+from tokenmill.errors import check_at_least
+from tokenmill.records.kept import KeptFields
+from tokenmill.records.prompts import prompt_hashes
+from tokenmill.records.scanner import REJECTIONS, Record, Scanner
+from tokenmill.settings.source import Source
+from tokenmill.store.prompts import PROMPT_ROW
+from tokenmill.store.shard import EncodedBatch, kind_code, table_of
+from tokenmill.tokenizer.encoder import Encoder, Framing
+from tokenmill.tokenizer.engines.crosscheck import CheckSample
+from tokenmill.tokens import Kind, Text, Tokens
+
+
+class DocumentMaker:
+    """For one source."""
+
+    def __init__(
+        self, source: Source, encoders: Encoders, framing: Framing, date: str | None
+    ) -> None:
+        self._source = source
+        self._encoders = encoders
+        self._framing = framing
+        self._renderer = Renderer(source, encoders, date or NO_DATE)
+        self._budget = None
+        if source.chunk_tokens is not None:
+            room = len(framing.prefix) + len(framing.suffix)
+            check_at_least(
+                "--chunk-tokens, with room for BOS and EOS,", source.chunk_tokens, room + 1
+            )
+            self._budget = budget_of(source, source.chunk_tokens - room)
+
+    def documents(
+        self,
+        scanner: Scanner,
+        kept: KeptFields | None = None,
+        wanted: Callable[[Record], bool] | None = None,
+    ) -> Iterator[PendingDocument]:
+        notes = scanner.counts.notes
+        for record in filter(wanted, scanner):
+            try:
+                kept_line = kept.json_line(record.fields) if kept and self._source.keep else b""
+                renderings, kind, record_hash, markers = self._renderer.render(
+                    record.content, record.dialect, notes
+                )
+            except REJECTIONS as problem:
+                scanner.reject(record, problem)
+                continue
+            prompts = (
+                (record_hash, record_hash) if kind == Kind.TEXT else prompt_hashes(record.content)
+            )
+            encoder = self._encoders.of(markers)
+            for content, text, rejected in renderings:
+                text = encoder.without_end_marker(text, self._framing, notes)
+                if rejected:
+                    rejected = encoder.without_end_marker(rejected, self._framing, notes)
+                pieces = [(content, text)]
+                if self._budget and kind == Kind.TEXT:
+                    pieces = [(each, each) for each in _chunks(text, encoder, self._budget, notes)]
+                for said, piece in pieces:
+                    yield PendingDocument(
+                        said,
+                        piece,
+                        rejected,
+                        kind,
+                        markers,
+                        record_hash,
+                        prompts,
+                        record.file,
+                        record.line,
+                        kept_line,
+                    )
+
+    def encode(
+        self,
+        batch: list[PendingDocument],
+        notes: Counter[str],
+        sample: CheckSample,
+        threads: bool = False,
+    ) -> EncodedBatch:
+        """Raises EngineMismatch if the fast engine is wrong on the sample."""
+        encoder = self._encoders.of(batch[0].markers)
+        encoder.parallel = threads
+        texts = [text for each in batch for text in (each.text, each.rejected) if text]
+        encoder.check(sample, texts)
+        tokens = encoder.documents(texts, self._framing, notes)
+        kinds: list[int] = [document.kind for document in batch]
+        if len(texts) > len(batch):
+            tokens, kinds = _with_sides_joined(tokens, batch)
+        table = table_of(
+            tokens,
+            kinds,
+            record_hashes=[document.record_hash for document in batch],
+            files=[document.file for document in batch],
+            lines=[document.line for document in batch],
+        )
+        prompts = np.array([tuple(document.prompts) for document in batch], PROMPT_ROW)
+        return EncodedBatch(tokens, table, [each.kept for each in batch if each.kept], prompts)
+
+
+def _with_sides_joined(tokens: Tokens, batch: list[PendingDocument]) -> tuple[Tokens, list[int]]:
+    """A pair is one document, which notes where its chosen side ends."""
+    ends = iter(tokens.offsets[1:].tolist())
+    offsets = [0]
+    codes = []
+    for document in batch:
+        chosen_length = next(ends) - offsets[-1] if document.rejected else 0
+        codes.append(kind_code(document.kind, chosen_length))
+        offsets.append(next(ends))
+    return Tokens(tokens.ids, np.array(offsets), tokens.mask), codes
+
+
+def _chunks(text: Text, encoder: Encoder, budget: Budget, notes: Counter[str]) -> list[Text]:
+    found = list(cuts(text, encoder, budget))
+    notes["chunks_short"] += sum(cut.tokens < budget.least for cut in found)
+    return [text.slice(cut.start, cut.end) for cut in found] or [Text("")]
+
+
+def budget_of(source: Source, most: int) -> Budget:
+    return Budget.checked(
+        most, source.min_tokens, source.overlap, source.close_early, source.language
+    )

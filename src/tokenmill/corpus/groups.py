@@ -1,0 +1,50 @@
+"""Which documents belong together, for a split or for keeping one of each."""
+
+import json
+import logging
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tokenmill.corpus.columns import read_column
+from tokenmill.corpus.documents import Documents
+from tokenmill.errors import TokenmillError
+
+
+def group_hashes(documents: Documents, by: str | None, prompt_field: str) -> NDArray[np.uint64]:
+    """`by` is "prompt", a column, or None for what the record says."""
+    if by is None:
+        return documents.field("record_hash")
+    if not isinstance(by, str):
+        raise TokenmillError(f'Documents are grouped by "prompt" or by a column, not by {by!r}.')
+    if by == "prompt":
+        if not documents.is_chat.any():
+            raise TokenmillError(
+                f"{documents.name} has no chats, and so no prompts. Name a column."
+            )
+        return documents.prompt_hashes(prompt_field)
+    hashes = documents.field("record_hash").copy()
+    missing = 0
+    for index, value in enumerate(read_column(documents.stores, by).values.tolist()):
+        if value is None or value != value or value == "":
+            missing += 1
+        else:
+            hashes[index] = xxhash.xxh3_64_intdigest(_spelling(value).encode(errors="replace"))
+    if missing == len(hashes):
+        raise TokenmillError(f"No document has a value for {by!r}.")
+    if missing:
+        logging.getLogger("tokenmill").warning(
+            "%s document(s) have no value for %r, and are each grouped by what they say.",
+            f"{missing:,}",
+            by,
+        )
+    return hashes
+
+
+def _spelling(value: Any) -> str:
+    """7, 7.0 and "7" are one id, as JSON, pandas and a CSV give it."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

@@ -1,0 +1,150 @@
+"""From a record's messages, and the columns beside them, to a Conversation."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokenmill.accounts import unread_key
+from tokenmill.errors import BadRecord
+from tokenmill.records import fields, hermes, providers
+from tokenmill.records.conversation import SYSTEM_ROLES, Conversation, Turn, content_of
+from tokenmill.records.keys import KeyReader
+from tokenmill.records.messages import MessageReader, plain_messages
+from tokenmill.records.values import (
+    as_string,
+    bad_chat,
+    has_nulls,
+    is_given,
+    maybe_json,
+    starts_as_messages,
+    truth_of,
+    without_nulls,
+)
+from tokenmill.settings.source import Source
+
+_SYSTEM = ("system", "system_prompt", "systemInstruction", "system_instruction")
+_MEDIA = ("image", "images", "audio", "audios", "video", "videos")
+_SWITCHES = ("enable_thinking", "reasoning_effort")
+COLUMNS = (*_SYSTEM, *_MEDIA, *_SWITCHES, "tools", "functions", "documents", "chat_template_kwargs")
+_COLUMN_SET = frozenset(COLUMNS)
+
+
+class ChatReader:
+    def __init__(self, source: Source) -> None:
+        self._roles = dict(source.roles or {})
+        self._train_keys = source.train_keys
+        self._ignored = source.ignore_keys
+
+    def read(
+        self, stored: Any, record: Mapping[str, Any], columnar: bool, are_tools_bare: bool = False
+    ) -> tuple[Conversation, str]:
+        """With its dialect. `columnar` says that nulls are a table's padding."""
+        items = as_list(without_nulls(stored) if columnar else stored)
+        if not self._roles and (plain := plain_messages(items)) is not None:
+            conversation = Conversation(
+                plain, [message["role"] == "assistant" for message in plain]
+            )
+            dialect = "openai"
+        else:
+            conversation, dialect = self._read_messages(items)
+        if not _COLUMN_SET.isdisjoint(record):
+            columns = {
+                key: without_nulls(record[key]) if columnar else record[key]
+                for key in COLUMNS
+                if key not in self._ignored and is_given(record.get(key))
+            }
+            conversation = _with_columns(
+                conversation, columns, are_tools_bare or dialect == "sharegpt"
+            )
+        has_calls = columnar and any("tool_calls" in m for m in conversation.messages)
+        uses_tools = has_calls or (columnar and conversation.tools)
+        if uses_tools and (has_nulls(stored, False) or has_nulls(record.get("tools"))):
+            conversation.notes += ("nulls_dropped",)
+        for message in conversation.messages:
+            if "<tool" in content_of(message):
+                return hermes.without_tags(conversation), dialect
+        return conversation, dialect
+
+    def _read_messages(self, items: Sequence[Any]) -> tuple[Conversation, str]:
+        keys = KeyReader(self._train_keys, self._ignored)
+        reader = MessageReader(self._roles, keys)
+        conversation = Conversation([], []).with_turns(reader.read(items))
+        conversation.other_keys = tuple(keys.for_template)
+        conversation.notes = (*reader.notes, *map(unread_key, keys.unread))
+        return conversation, reader.dialect
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    items = maybe_json(value) or []
+    if starts_as_messages(items):
+        raise bad_chat(
+            "the messages are text that is neither whole JSON nor a Python literal, as when a "
+            "spreadsheet cuts a long cell or NumPy prints an array. Save them as JSON; or, if this "
+            "is plain text, pass --dialect text"
+        )
+    if not isinstance(items, list | tuple):
+        raise bad_chat(f"the messages are {fields.kind_of(items)}, not a list")
+    return items
+
+
+def with_system(conversation: Conversation, system: str) -> Conversation:
+    """For one that has no system prompt of its own."""
+    messages = conversation.messages
+    if not messages or messages[0]["role"] in SYSTEM_ROLES:
+        return conversation
+    turns = [Turn({"role": "system", "content": system}, False), *conversation.turns()]
+    result = conversation.with_turns(turns)
+    if result.prompt_length is not None:
+        result.prompt_length += 1
+    if conversation.with_tags:
+        result.with_tags = with_system(conversation.with_tags, system)
+    return result
+
+
+def _with_columns(
+    conversation: Conversation, columns: dict[str, Any], are_tools_bare: bool
+) -> Conversation:
+    for key in _MEDIA:
+        if columns.get(key) and columns[key] != "[]":
+            raise BadRecord(
+                "not_text",
+                f"the conversation has a column {key!r}, and tokenmill builds text only. If the "
+                f"chat makes sense without it, pass --ignore-key {key}",
+            )
+    system = next((providers.system_text(columns[key]) for key in _SYSTEM if key in columns), "")
+    if system.strip() and conversation.messages:
+        first = conversation.messages[0]
+        if first["role"] == "developer":
+            turns = [Turn({"role": "system", "content": system}, False), *conversation.turns()]
+            conversation = conversation.with_turns(turns)
+        elif first["role"] != "system":
+            conversation = with_system(conversation, system)
+        elif system.strip() not in content_of(first):
+            conversation.notes += ("system_column_unused",)
+    conversation.tools = _tools(columns, are_tools_bare)
+    conversation.variables = _variables(columns)
+    if documents := maybe_json(columns.get("documents")):
+        listed = documents if isinstance(documents, list | tuple) else [documents]
+        conversation.documents = [
+            d if isinstance(d, dict) else {"text": as_string(d)} for d in listed
+        ]
+    return conversation
+
+
+def _variables(columns: dict[str, Any]) -> dict[str, Any]:
+    own = maybe_json(columns.get("chat_template_kwargs") or {})
+    if not isinstance(own, dict):
+        raise bad_chat("`chat_template_kwargs` is not an object")
+    switches = {key: columns[key] for key in _SWITCHES if key in columns}
+    if truth_of(switches.get("enable_thinking")) is not None:
+        switches["enable_thinking"] = truth_of(switches["enable_thinking"])
+    return switches | own
+
+
+def _tools(columns: dict[str, Any], are_bare: bool) -> list[Any] | None:
+    given = maybe_json(columns.get("tools") or columns.get("functions"))
+    if not given:
+        return None
+    tools = list(map(maybe_json, given)) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(tool, dict) for tool in tools):
+        raise bad_chat("`tools` is not a list of objects")
+    return providers.tools_in_common_form(tools, are_bare or not columns.get("tools"))

@@ -1,0 +1,289 @@
+"""Reading a list of messages, whatever their spelling, into turns of OpenAI's form.
+
+Items and turns need not match one to one:
+
+    user: [tool_result, tool_result]                    two tool messages    (Anthropic, Gemini)
+    assistant: text; tool_call: a; tool_call: b         one assistant turn   (ms-swift, Responses)
+"""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenmill.records import fields
+from tokenmill.records.conversation import REASONING, Message, Turn
+from tokenmill.records.keys import KeyReader
+from tokenmill.records.providers import in_common_form
+from tokenmill.records.values import as_string, bad_chat, is_given, maybe_json, not_text
+
+_ROLES = {
+    "system": "system", "developer": "developer", "user": "user", "human": "user",
+    "assistant": "assistant", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant",
+    "model": "assistant", "function_call": "function_call", "tool_call": "function_call",
+    "tool": "tool", "function": "tool", "observation": "tool", "ipython": "tool",
+    "function_response": "tool", "tool_response": "tool", "reasoning": "reasoning",
+}  # fmt: skip
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_SAYING = {"content", "value", "tool_calls", "function_call", "refusal", *_REASONING_KEYS}
+_READ = {"role", "from", "weight", *_SAYING}
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_TEXT_TYPES = ("text", "input_text", "output_text", "refusal")
+_REASONING_TYPES = (
+    "thinking",
+    "reasoning",
+    "reasoning_text",
+    "reasoning_content",
+    "redacted_thinking",
+)
+_CALL_TYPES = ("tool_use", "tool_call", "function_call")
+_RESULT_TYPES = ("tool_result", "tool_response", "function_call_output")
+_TEXT_KEYS = ("text", "value", "refusal", *_REASONING_KEYS)
+_MEDIA = re.compile("image|audio|video")
+
+
+@dataclass
+class _Draft:
+    """A turn that later items may add to. Each piece has a flag: whether it may be trained."""
+
+    role: str
+    number: int
+    extras: dict[str, Any] = field(default_factory=dict)
+    texts: list[tuple[str, bool]] = field(default_factory=list)
+    thoughts: list[tuple[str, bool]] = field(default_factory=list)
+    calls: list[tuple[dict[str, Any], bool]] = field(default_factory=list)
+    has_content: bool = False
+    """Otherwise its content is null."""
+    is_trained: bool = True
+    awaits_reply: bool = False
+    """Whether it is reasoning alone, of the turn that comes next."""
+
+    def absorb(self, other: "_Draft") -> None:
+        self.extras |= other.extras
+        self.texts += other.texts
+        self.thoughts += other.thoughts
+        self.calls += other.calls
+        self.has_content |= other.has_content
+        self.awaits_reply = other.awaits_reply
+
+    def finished(self) -> Turn:
+        if (self.calls or self.thoughts) and self.role != "assistant":
+            raise bad_chat(
+                f"message {self.number} has tool calls or reasoning, but is not the assistant's"
+            )
+        texts = [text for text, _ in self.texts]
+        content = texts if len(texts) > 1 else "".join(texts)
+        message: Message = {"role": self.role, "content": content if self.has_content else None}
+        message |= self.extras
+        if self.thoughts:
+            message["reasoning_content"] = "\n\n".join(text for text, _ in self.thoughts)
+        if self.calls:
+            message["tool_calls"] = [call for call, _ in self.calls]
+        if self.role != "assistant":
+            return Turn(message, False)
+        flags = [flag for piece, flag in [*self.texts, *self.thoughts, *self.calls] if piece]
+        if all(flags) or not any(flags):
+            return Turn(message, flags[0] if flags else self.is_trained)
+        if not all(flag for _, flag in self.calls) or len({flag for _, flag in self.thoughts}) > 1:
+            raise bad_chat(
+                f"message {self.number} is trained but for a tool call or some of its reasoning, "
+                "which cannot be told apart in a rendering. Flag the whole turn"
+            )
+        untrained = {index for index, (_, flag) in enumerate(self.texts) if not flag}
+        if self.thoughts and not self.thoughts[0][1]:
+            untrained.add(REASONING)
+        return Turn(message, True, frozenset(untrained))
+
+
+class MessageReader:
+    """Of one conversation."""
+
+    def __init__(self, roles: Mapping[str, str], keys: KeyReader) -> None:
+        self._roles = roles
+        self._keys = keys
+        self.dialect = "openai"
+        self.notes: dict[str, None] = {}
+
+    def read(self, items: Sequence[Any]) -> list[Turn]:
+        drafts: list[_Draft] = []
+        for number, item in enumerate(map(maybe_json, items), 1):
+            if not isinstance(item, Mapping):
+                raise bad_chat(f"message {number} is {fields.kind_of(item)}, not an object")
+            if "from" in item:
+                self.dialect = "sharegpt"
+            item = in_common_form(item, number)
+            role = self._role(item, number)
+            for draft in self._drafts(item, role, number):
+                last = drafts[-1] if drafts else None
+                both_replies = last and last.role == draft.role == "assistant"
+                if last and both_replies and (role == "function_call" or last.awaits_reply):
+                    last.absorb(draft)
+                else:
+                    drafts.append(draft)
+        return [draft.finished() for draft in drafts]
+
+    def _role(self, item: Mapping[str, Any], number: int) -> str:
+        name = item.get("role", item.get("from"))
+        if not isinstance(name, str):
+            keys = ", ".join(map(str, item))
+            raise bad_chat(
+                f"message {number} has no `role` or `from` (it has: {keys}). Reshape it with "
+                "--transform"
+            )
+        role = _ROLES.get(self._roles.get(name, name).lower())
+        if role is None:
+            raise bad_chat(
+                f"message {number} has the role {name!r}. Say what that is with "
+                f"--role {_quoted(name + '=user')} (or assistant, system or tool)"
+            )
+        is_bare = item.keys() <= {"role", "from", "weight", "name"}
+        if not item.keys() & _SAYING and not is_bare and role != "tool":
+            raise bad_chat(
+                f"message {number} has no `content` or `value`. Reshape it with --transform"
+            )
+        return role
+
+    def _drafts(self, item: Mapping[str, Any], role: str, number: int) -> Iterator[_Draft]:
+        """The results among its parts, and then the message itself if more is left of it."""
+        flag = self._keys.flag(item, number)
+        self._keys.note_others(item, _READ, kept=True)
+        draft = _Draft("assistant" if role in ("function_call", "reasoning") else role, number)
+        if flag and draft.role != "assistant" and not is_given(item.get("weight")):
+            self.notes["prompts_flagged"] = None
+        draft.is_trained = trained = flag is not False
+        draft.extras = {k: v for k, v in item.items() if k not in _READ and v is not None}
+        content = item.get("content", item.get("value"))
+        calls = maybe_json(item.get("tool_calls") or item.get("function_call"))
+        thought = next((item[key] for key in _REASONING_KEYS if item.get(key)), None)
+        results: list[_Draft] = []
+        if role == "reasoning":
+            thought = content
+            draft.awaits_reply = True
+        elif role == "function_call":
+            if isinstance(content, str) and (
+                inline := re.match(r"\s*<think>(.*?)</think>", content, re.S)
+            ):
+                thought = inline[1].strip()
+                content = content[inline.end() :]
+            calls = maybe_json(content)
+        else:
+            results = self._read_content(content or item.get("refusal") or content, draft)
+            if content and item.get("refusal") not in (None, "", content):
+                self._keys.unread["refusal"] = None
+        if thought and not draft.thoughts:
+            draft.thoughts.append((as_string(thought), trained))
+        if calls and not draft.calls:
+            for call in calls if isinstance(calls, list | tuple) else [calls]:
+                draft.calls.append(self._call(maybe_json(call), draft))
+        if draft.role == "assistant" and results:
+            raise bad_chat(f"message {number} is the assistant's, but holds a tool's result")
+        yield from results
+        if draft.texts or draft.calls or draft.thoughts or not results:
+            yield draft
+
+    def _read_content(self, content: Any, draft: _Draft) -> list[_Draft]:
+        """Into the draft. Returns the tools' results that were among its parts."""
+        if content is None:
+            return []
+        if not _is_parts(content, draft.role):
+            if draft.role != "tool" and isinstance(content, Mapping | list):
+                what = fields.kind_of(content)
+                raise bad_chat(f"the content of message {draft.number} is {what}, not text")
+            draft.texts.append((as_string(content), draft.is_trained))
+            draft.has_content = True
+            return []
+        results = []
+        for part in content:
+            if isinstance(part, str):
+                draft.texts.append((part, draft.is_trained))
+            elif part["type"] in _RESULT_TYPES:
+                results.append(self._result(part, draft.number))
+            else:
+                self._read_part(part, draft)
+        draft.has_content = bool(draft.texts) or not draft.calls
+        return results
+
+    def _read_part(self, part: Mapping[str, Any], draft: _Draft) -> None:
+        kind = part["type"]
+        trained = draft.is_trained and self._keys.flag(part, draft.number) is not False
+        if kind in _CALL_TYPES:
+            inner = maybe_json(part["value"]) if "value" in part else part
+            call, call_trained = self._call(inner, draft)
+            draft.calls.append((call, trained and call_trained))
+            return
+        if kind not in _TEXT_TYPES and kind not in _REASONING_TYPES:
+            raise not_text(f"a part of type {kind!r}")
+        key = next((key for key in _TEXT_KEYS if part.get(key) is not None), None)
+        if kind == "redacted_thinking":
+            self.notes["reasoning_redacted"] = None
+            return
+        if key is None and not part.keys() & set(_TEXT_KEYS):
+            raise bad_chat(f"a {kind} part of message {draft.number} has no `text`")
+        self._keys.note_others(part, [key or ""], kept=False)
+        text = as_string(part.get(key or ""))
+        if kind in _TEXT_TYPES:
+            draft.texts.append((text, trained))
+        elif text:
+            draft.thoughts.append((text, trained))
+
+    def _result(self, part: Mapping[str, Any], number: int) -> _Draft:
+        result = _Draft("tool", number)
+        key = next((key for key in ("content", "value", "output", "text") if key in part), "")
+        self._keys.note_others(part, [key], kept=False)
+        if call_id := part.get("tool_use_id") or part.get("tool_call_id") or part.get("call_id"):
+            result.extras["tool_call_id"] = call_id
+        if part.get("name"):
+            result.extras["name"] = part["name"]
+        self._read_content("" if part.get(key) in (None, []) else part[key], result)
+        return result
+
+    def _call(self, call: Any, draft: _Draft) -> tuple[dict[str, Any], bool]:
+        function = maybe_json(call.get("function", call)) if isinstance(call, Mapping) else None
+        if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+            raise bad_chat(
+                f"a tool call in message {draft.number} is not a JSON object with a `name`"
+            )
+        trained = draft.is_trained and self._keys.flag(call, draft.number) is not False
+        key = next((key for key in _ARGUMENT_KEYS if function.get(key) is not None), None)
+        whole = {"name": function["name"], "arguments": function[key] if key else {}}
+        self._keys.note_others(function, [key or ""], kept=False)
+        if "function" in call:
+            self._keys.note_others(call, ["function"], kept=True)
+            own = {
+                k: v for k, v in function.items() if k != key or k in ("arguments", "parameters")
+            }
+            return {**call, "function": own | whole}, trained
+        ids = {"id": call["id"]} if "id" in call else {}
+        return {"type": "function", "function": whole} | ids, trained
+
+
+def _quoted(argument: str) -> str:
+    quoted = shlex.quote(argument)
+    return quoted if quoted != argument else f"'{argument}'"
+
+
+def _is_parts(content: Any, role: str) -> bool:
+    if not isinstance(content, list | tuple):
+        return False
+    if role != "tool":
+        return all(isinstance(p, str) or (isinstance(p, Mapping) and "type" in p) for p in content)
+    # A tool's result may be any list, even of objects that have a key named `type`.
+    kinds = [part.get("type") if isinstance(part, Mapping) else None for part in content]
+    return bool(kinds) and all(
+        kind in _TEXT_TYPES or kind in _RESULT_TYPES or _MEDIA.search(str(kind)) for kind in kinds
+    )
+
+
+def plain_messages(items: Sequence[Any]) -> list[Message] | None:
+    """A shortcut for the usual chat: only `role` and `content`, spelled as they are stored."""
+    messages = []
+    for item in items:
+        if type(item) is not dict or len(item) != 2:
+            return None
+        role = item.get("role")
+        content = item.get("content")
+        if type(content) is not str or role not in ("user", "assistant", "system"):
+            return None
+        messages.append({"role": role, "content": content})
+    return messages

@@ -1,0 +1,101 @@
+"""Providers' own forms of a message, each put into OpenAI's chat form or into typed parts."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokenmill.records.values import as_string, bad_chat, maybe_json, not_text
+
+Item = Mapping[str, Any]
+_RESPONSES_TYPES = ("function_call", "function_call_output", "reasoning")
+
+
+def in_common_form(item: Item, number: int) -> Item:
+    if "parts" in item and "content" not in item and "value" not in item:
+        return _of_gemini(item, number)
+    if item.get("type") in _RESPONSES_TYPES and "role" not in item and "from" not in item:
+        return _of_responses(item)
+    return item
+
+
+def _without(item: Item, *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in item.items() if key not in keys}
+
+
+def _of_responses(item: Item) -> Item:
+    """An item of OpenAI's Responses API. Calls and reasoning are later joined into their turn."""
+    ids = {"id": item["call_id"]} if item.get("call_id") else {}
+    rest = _without(item, "type", "id", "status", "call_id")
+    if item["type"] == "function_call":
+        return {"role": "function_call", "content": rest | ids}
+    if item["type"] == "function_call_output":
+        result = {"role": "tool", "content": item.get("output")}
+        return _without(rest, "output") | result | ({"tool_call_id": ids["id"]} if ids else {})
+    blocks = item.get("content") or item.get("summary") or []
+    if not isinstance(blocks, list):
+        blocks = [blocks]
+    texts = (block.get("text") if isinstance(block, Mapping) else block for block in blocks)
+    thought = "\n\n".join(map(as_string, texts))
+    return _without(rest, "summary", "encrypted_content") | {
+        "role": "reasoning",
+        "content": thought,
+    }
+
+
+def _of_gemini(item: Item, number: int) -> Item:
+    parts = item["parts"] if isinstance(item["parts"], list) else [item["parts"]]
+    content = [_gemini_part(part, number) for part in parts]
+    return {"role": "user", **_without(item, "parts"), "content": content}
+
+
+def _gemini_part(part: Any, number: int) -> Any:
+    if not isinstance(part, Mapping):
+        return part
+    for key in ("functionCall", "function_call"):
+        if isinstance(call := part.get(key), Mapping):
+            return _without(part, key) | dict(call) | {"type": "tool_use"}
+    for key in ("functionResponse", "function_response"):
+        if isinstance(result := part.get(key), Mapping):
+            own = {"content": as_string(result.get("response")), "tool_use_id": result.get("id")}
+            return (
+                _without(part, key) | _without(result, "response") | own | {"type": "tool_result"}
+            )
+    if "text" in part:
+        return _without(part, "thought") | {"type": "thinking" if part.get("thought") else "text"}
+    if not part:
+        raise bad_chat(f"message {number} has an empty part")
+    raise not_text(f"a part of type {next(iter(part))!r}")
+
+
+def system_text(value: Any) -> str:
+    """A system prompt in a column: a string, Anthropic's blocks, or Gemini's instruction."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        key = next((key for key in ("text", "parts", "content", "value") if key in value), None)
+        if key is None:
+            raise bad_chat("the system prompt is an object with no `text` or `parts`")
+        return system_text(value[key])
+    return "".join(map(system_text, value)) if isinstance(value, list | tuple) else as_string(value)
+
+
+def tools_in_common_form(tools: list[dict[str, Any]], are_bare: bool) -> list[dict[str, Any]]:
+    """`are_bare` says that the dialect lists functions with nothing around them."""
+    result = []
+    for tool in tools:
+        declared = tool.get("functionDeclarations") or tool.get("function_declarations")
+        if declared:
+            result += [_wrapped(function) for function in maybe_json(declared)]
+        elif "input_schema" in tool:
+            own = _without(tool, "cache_control", "type").items()
+            result.append(_wrapped({"parameters" if k == "input_schema" else k: v for k, v in own}))
+        elif "function" in tool or not are_bare:
+            result.append(tool)
+        else:
+            result.append(
+                _wrapped(_without(tool, "type") if tool.get("type") == "function" else tool)
+            )
+    return result
+
+
+def _wrapped(function: Any) -> dict[str, Any]:
+    return {"type": "function", "function": function}

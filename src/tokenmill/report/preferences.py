@@ -1,0 +1,45 @@
+"""What is worth knowing of pairs and labelled answers before training on them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenmill.corpus.view import View
+from tokenmill.tokens import Kind
+
+_STRONG_BIAS = 0.75
+_ENOUGH_PAIRS = 10
+
+
+def findings(view: View) -> dict[str, int]:
+    counts = np.bincount(view.kinds, minlength=len(Kind)).tolist()
+    pairs = view.take(view.kinds == Kind.PAIR)
+    chosen = pairs.subset(pairs.documents.chosen_lengths)
+    rejected = pairs.lengths - chosen
+    equally_long = (
+        pairs[index].ids.reshape(2, -1) for index in np.flatnonzero(chosen == rejected).tolist()
+    )
+    return {
+        "pairs": counts[Kind.PAIR],
+        "good_answers": counts[Kind.GOOD_ANSWER],
+        "bad_answers": counts[Kind.BAD_ANSWER],
+        "identical_sides": sum(np.array_equal(sides[0], sides[1]) for sides in equally_long),
+        "chosen_longer": int((chosen > rejected).sum()),
+        "chosen_shorter": int((chosen < rejected).sum()),
+    }
+
+
+def warnings(found: dict[str, int]) -> Iterator[str]:
+    pairs = found["pairs"]
+    if found["identical_sides"]:
+        yield (
+            f"{found['identical_sides']:,} of {pairs:,} pairs have identical sides, and teach "
+            "nothing."
+        )
+    for word in ("longer", "shorter"):
+        count = found[f"chosen_{word}"]
+        if pairs >= _ENOUGH_PAIRS and count >= _STRONG_BIAS * pairs:
+            yield (
+                f"The chosen side is {word} in {count / pairs:.0%} of pairs. A model may learn "
+                "this length bias in place of the preference."
+            )
