@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tokenmill import fs
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.exports.request import ExportRequest, write_ids
@@ -20,7 +21,9 @@ from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, TokenizerSpec
 
 def datatrove(request: ExportRequest) -> list[str]:
     width = np.dtype(request.dtype).itemsize
-    name = _original_name(request.view.tokenizer) or _copy_tokenizer(request)
+    name = _original_name(request.view.tokenizer) or os.path.abspath(
+        request.path(fs.EXPORTED_TOKENIZER)
+    )
     if "|" in name or "\n" in name:
         raise TokenmillError(f"datatrove's metadata cannot name {name!r}. Choose another output.")
     several = len(request.splits) > 1
@@ -76,14 +79,3 @@ def _original_name(tokenizer: TokenizerSpec) -> str | None:
     except TokenmillError:
         return None
     return name if names_a_class and is_same and "|" not in name else None
-
-
-def _copy_tokenizer(request: ExportRequest) -> str:
-    tokenizer = request.view.tokenizer
-    files = {tokenizer.file: tokenizer.data} | tokenizer.side_files()
-    config = json.loads(files[CONFIG_FILE]) | {"tokenizer_class": "PreTrainedTokenizerFast"}
-    files[CONFIG_FILE] = json.dumps(config, indent=2).encode()
-    (request.folder / "tokenizer").mkdir()
-    for name, data in files.items():
-        (request.folder / "tokenizer" / name).write_bytes(data)
-    return os.path.abspath(request.path("tokenizer"))

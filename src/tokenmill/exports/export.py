@@ -7,10 +7,11 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.corpus.mixing import MixedRows, Share, log_repeats, mix_documents
-from tokenmill.corpus.rows import PackedRows, Packing, Rows, pack
+from tokenmill.corpus.rows import PackedRows, Packing, Rows, check_trainable, pack
 from tokenmill.corpus.selection import Chosen, Corpora, choose
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
+from tokenmill.exports.provenance import write_provenance
 from tokenmill.exports.request import ExportRequest
 from tokenmill.exports.staging import staged
 from tokenmill.packing.plan import Account
@@ -18,6 +19,7 @@ from tokenmill.settings.checks import check_keys
 from tokenmill.settings.export import ExportCall, ExportSettings
 from tokenmill.settings.formats import EXPORT_FORMATS
 from tokenmill.settings.setting import settings_in, with_parameters_of
+from tokenmill.tokens import Kind
 
 
 @dataclass
@@ -50,6 +52,7 @@ def export(
     if chosen.validation:
         splits["validation"] = chosen.validation
     masked = not settings.drop_mask and any(view.is_chat.any() for view in splits.values())
+    holds_pairs = _check_kinds(list(splits.values()), settings)
     _check_fit(format, chosen.train, masked)
     if settings.seq_len is None:
         contents = _as_documents(splits, chosen, settings)
@@ -70,19 +73,40 @@ def export(
             contents.splits,
             contents.rows,
             masked,
-            settings.offsets,
-            settings.shard_tokens,
+            holds_pairs,
+            settings,
         )
         load = write(request)
+        write_provenance(request, contents.sizes)
     mixture = dict(zip(chosen.ingredients, contents.shares, strict=True))
     return Exported(contents.sizes, chosen.left_out, mixture, contents.accounts, load)
+
+
+def _check_kinds(views: list[View], settings: ExportSettings) -> bool:
+    """Refuses what the format would train wrongly. Returns whether it is a table of pairs."""
+    format = EXPORT_FORMATS[settings.format]
+    if format.holds_records:
+        return False
+    if (
+        format.holds_rows
+        and settings.seq_len is None
+        and all((v.kinds == Kind.PAIR).all() for v in views)
+    ):
+        return True
+    for view in views:
+        check_trainable(view)
+    return False
 
 
 def _check_fit(name: str, view: View, masked: bool) -> None:
     """Whether the format can hold these documents."""
     format = EXPORT_FORMATS[name]
     if masked and not format.holds_masks:
-        others = ", ".join(other for other, each in EXPORT_FORMATS.items() if each.holds_masks)
+        others = ", ".join(
+            other
+            for other, each in EXPORT_FORMATS.items()
+            if each.holds_masks and not each.holds_records
+        )
         raise TokenmillError(
             f"{name} cannot hold the chats' loss masks, so every token would be trained. Choose "
             f"one of {others}, or pass --drop-mask."
@@ -93,7 +117,9 @@ def _check_fit(name: str, view: View, masked: bool) -> None:
         raise TokenmillError(
             f"{name} needs one token between documents, and these corpora differ in BOS or EOS."
         )
-    if not format.holds_rows and not all(suffix for _, suffix in framings):
+    if not (format.holds_rows or format.holds_records) and not all(
+        suffix for _, suffix in framings
+    ):
         logging.getLogger("tokenmill").warning(
             "The corpus was built with --no-eos, and %s expects one.", name
         )

@@ -59,11 +59,11 @@ def _write(blocks: Iterator[Ints], paths: list[Path], size: int, dtype: str) -> 
 
 
 def llmc(request: ExportRequest) -> list[str]:
-    if request.shard_tokens > 10**9:
+    if request.settings.shard_tokens > 10**9:
         raise TokenmillError("llm.c counts a shard's tokens in 32 bits. Lower --shard-tokens.")
     for split, view in request.splits.items():
         # Rounding leaves no tiny last shard, which could not hold a global batch.
-        count = max(1, round(int(view.lengths.sum()) / request.shard_tokens))
+        count = max(1, round(int(view.lengths.sum()) / request.settings.shard_tokens))
         names = [
             f"data_train_{i + 1:06}.bin" if split == "train" else f"data_val_{i:06}.bin"
             for i in range(count)
@@ -71,7 +71,7 @@ def llmc(request: ExportRequest) -> list[str]:
         _write(
             _delimited(view, request),
             [request.folder / name for name in names],
-            request.shard_tokens,
+            request.settings.shard_tokens,
             request.dtype,
         )
     reader, train_flag, validation_flag = _READERS[request.dtype]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tokenmill.corpus.rows import Rows
 from tokenmill.corpus.view import View
+from tokenmill.settings.export import ExportSettings
 from tokenmill.store.manifest import TokenizerInfo
 from tokenmill.tokenizer.encoder import id_type
 
@@ -22,8 +23,8 @@ class ExportRequest:
     rows: dict[str, Rows]
     """The same splits, if they are packed."""
     masked: bool
-    offsets: bool
-    shard_tokens: int
+    holds_pairs: bool
+    settings: ExportSettings
 
     @property
     def tokenizer(self) -> TokenizerInfo:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ import xxhash
 
 from tokenmill.corpus.rows import IGNORED, Rows, segment_offsets
 from tokenmill.corpus.view import BLOCK_TOKENS, View
+from tokenmill.exports.columns import as_arrow, column_values
 from tokenmill.exports.request import ExportRequest
-from tokenmill.tokens import Ints, offsets_of
+from tokenmill.tokens import Ints, offsets_of, positions_in
 
+_OWN = ("input_ids", "attention_mask", "labels", "chosen_ids", "rejected_ids")
 _FOR_TRL = [
     "# With TRL: SFTConfig({}), or it cuts and packs these again.",
     "# The labels hold the loss mask, so leave assistant_only_loss off.",
@@ -24,6 +26,12 @@ _FOR_TRL = [
 
 
 def _for_trl(request: ExportRequest) -> list[str]:
+    if request.holds_pairs:
+        return [
+            "# For TRL's RewardTrainer. RewardConfig(max_length=None), or it drops the longer "
+            "pairs.",
+            "# DPOTrainer takes no ids: export with --format jsonl for that.",
+        ]
     settings = "packing=False, max_length=None"
     if request.rows:
         settings += ", padding_free=True"  # without it, TRL 1.17 ignores `seq_lengths`
@@ -48,6 +56,41 @@ def _documents(view: View, request: ExportRequest) -> Iterator[dict[str, Any]]:
         yield {name: _lists(values, block.offsets) for name, values in columns.items()}
 
 
+def _pairs(view: View) -> Iterator[dict[str, Any]]:
+    """As TRL's RewardTrainer takes them."""
+    chosen_lengths = view.subset(view.documents.chosen_lengths)
+    first = 0
+    for block in view.blocks(np.int32):
+        lengths = np.diff(block.offsets)
+        chosen = chosen_lengths[first : first + len(lengths)]
+        is_chosen = positions_in(lengths) < np.repeat(chosen, lengths)
+        yield {
+            "chosen_ids": _lists(block.ids[is_chosen], offsets_of(chosen)),
+            "rejected_ids": _lists(block.ids[~is_chosen], offsets_of(lengths - chosen)),
+        }
+        first += len(lengths)
+
+
+def _blocks(request: ExportRequest, split: str) -> Iterator[tuple[dict[str, Any], int]]:
+    """The columns of some rows, and their number of tokens."""
+    view = request.splits[split]
+    if request.rows:
+        blocks = _packed(request.rows[split], request)
+    else:
+        blocks = _pairs(view) if request.holds_pairs else _documents(view, request)
+    # Of all the splits at once, so that each has the same types.
+    every = [
+        column_values(each, request.settings.columns, _OWN) for each in request.splits.values()
+    ]
+    more = {name: as_arrow([v for own in every for v in own[name]]) for name in every[0]}
+    first = sum(map(len, takewhile(lambda other: other is not view, request.splits.values())))
+    for block in blocks:
+        count = len(next(iter(block.values())))
+        tokens = sum(len(own.values) for name, own in block.items() if name.endswith("_ids"))
+        yield block | {name: own.slice(first, count) for name, own in more.items()}, tokens
+        first += count
+
+
 def _packed(rows: Rows, request: ExportRequest) -> Iterator[dict[str, Any]]:
     """Without the padding, as TRL takes them."""
     step = max(1, BLOCK_TOKENS // rows.seq_len)
@@ -64,7 +107,7 @@ def _packed(rows: Rows, request: ExportRequest) -> Iterator[dict[str, Any]]:
             "labels": _lists(labels.astype(np.int32), bounds),
             "seq_lengths": _lists(np.diff(segments).astype(np.int32), firsts),
         }
-        if request.offsets:
+        if request.settings.offsets:
             ends = segments[1:] - np.repeat(bounds[:-1], np.diff(firsts))
             offsets = np.insert(ends, firsts[:-1], 0).astype(np.int32)
             columns["offsets"] = _lists(offsets, firsts + np.arange(len(firsts)))
@@ -75,17 +118,14 @@ def _files(request: ExportRequest, split: str) -> Iterator[tuple[int, Iterator[A
     """Each file's number and record batches."""
 
     def numbered() -> Iterator[tuple[int, Any]]:
-        number = tokens = 0
-        for columns in (
-            _packed(request.rows[split], request)
-            if request.rows
-            else _documents(request.splits[split], request)
-        ):
+        number = 0
+        in_file = 0
+        for columns, tokens in _blocks(request, split):
             yield number, pa.record_batch(columns)
-            tokens += len(columns["input_ids"].values)
-            if tokens >= request.shard_tokens:
-                number = number + 1
-                tokens = 0
+            in_file += tokens
+            if in_file >= request.settings.shard_tokens:
+                number += 1
+                in_file = 0
 
     for number, batches in groupby(numbered(), lambda pair: pair[0]):
         yield number, (batch for _, batch in batches)

@@ -3,7 +3,9 @@
 from tokenmill.errors import StorageError
 from tokenmill.fs.backends import failing_as
 from tokenmill.fs.files import (
+    EXPORT_RECORD,
     EXPORTED,
+    EXPORTED_TOKENIZER,
     TEMPORARY,
     NewFile,
     check_writable,
@@ -35,6 +37,8 @@ from tokenmill.fs.paths import (
 
 __all__ = [
     "EXPORTED",
+    "EXPORTED_TOKENIZER",
+    "EXPORT_RECORD",
     "NOT_A_FILE",
     "TEMPORARY",
     "Entry",

@@ -15,6 +15,8 @@ from tokenmill.fs.paths import absolute, is_url
 
 EXPORTED = ".tokenmill-export"
 """Names the files of an export, so that they are not taken for data, nor others for them."""
+EXPORT_RECORD = "export.json"
+EXPORTED_TOKENIZER = "tokenizer"
 TEMPORARY = re.compile(r"\.[0-9a-f]{8}\.tmp$")
 
 

@@ -1,7 +1,7 @@
 """The settings of an export."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from tokenmill.settings.checks import check_values
 from tokenmill.settings.formats import EXPORT_FORMATS
 from tokenmill.settings.selection import SELECTION_GROUPS, Selection
 from tokenmill.settings.setting import group, option
-from tokenmill.settings.values import amount
+from tokenmill.settings.values import add_names, amount
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -26,9 +26,37 @@ class ExportFiles:
     _: KW_ONLY
     drop_mask: bool = option(False, "train every token of the chats")
     shard_tokens: int = option(
-        10**8, "in a file of parquet, datasets or llmc", least=1, parse=amount, otherwise="100M"
+        10**8,
+        "in a file of parquet, datasets, jsonl or llmc",
+        least=1,
+        parse=amount,
+        otherwise="100M",
     )
     overwrite: bool = option(False, "replace an earlier export; no other file is removed")
+    columns: Sequence[str] = option(
+        (),
+        "add kept fields, columns, or origin, source, file and line",
+        metavar="NAME",
+        gather=add_names,
+        argparse={"nargs": "+"},
+    )
+
+
+@group
+class RecordSettings:
+    """Records, for jsonl"""
+
+    compress: str | None = option(None, "the files", choices=("gzip", "zstd"))
+    prompts_only: bool = option(False, "write each chat's prompt without its last answer, for RL")
+    decode: bool = option(
+        False, "decode plain text from its tokens, and do not read its input again"
+    )
+    transform: str | Callable[[Any], Any] | None = option(
+        None, "the function that the corpus was built with", metavar="FILE.py:FUNCTION"
+    )
+    workers: int | None = option(
+        None, "processes that read inputs again", least=1, otherwise="every core"
+    )
 
 
 @group
@@ -58,19 +86,38 @@ class PackingSettings:
     offsets: bool = option(False, "add each row's offsets (cu_seqlens)")
 
 
-EXPORT_GROUPS = (ExportFiles, PackingSettings, *SELECTION_GROUPS)
+EXPORT_GROUPS = (ExportFiles, PackingSettings, RecordSettings, *SELECTION_GROUPS)
 
 
 @dataclass(frozen=True)
-class ExportSettings(Selection, PackingSettings, ExportFiles):
+class ExportSettings(Selection, RecordSettings, PackingSettings, ExportFiles):
     def __post_init__(self) -> None:
+        Selection.__post_init__(self)
         check_values(self)
+        names = self.columns or ()
+        object.__setattr__(self, "columns", (names,) if isinstance(names, str) else tuple(names))
+        format = EXPORT_FORMATS[self.format]
+        for_records = self.compress or self.prompts_only or self.decode or self.transform
+        if for_records and not format.holds_records:
+            raise TokenmillError(
+                "--compress, --prompts-only, --decode and --transform need --format jsonl."
+            )
+        if format.holds_records and self.drop_mask:
+            raise TokenmillError(
+                "jsonl holds messages, and has no mask to drop. Leave out --drop-mask."
+            )
+        if self.columns and (
+            self.seq_len is not None or not (format.holds_rows or format.holds_records)
+        ):
+            raise TokenmillError(
+                "--columns needs a document a row: jsonl, or parquet or datasets with no --seq-len."
+            )
         for_rows = self.packing or self.ctx_len or self.overflow or self.tail or self.offsets
         if self.seq_len is None and for_rows:
             raise TokenmillError(
                 "--packing, --ctx-len, --overflow, --tail and --offsets need --seq-len."
             )
-        if self.seq_len is not None and not EXPORT_FORMATS[self.format].holds_rows:
+        if self.seq_len is not None and not format.holds_rows:
             raise TokenmillError(
                 f"{self.format} holds documents, which its trainer cuts into rows. Leave out "
                 "--seq-len."

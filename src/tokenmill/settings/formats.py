@@ -46,6 +46,8 @@ class ExportFormat(NamedTuple):
     holds_masks: bool = False
     holds_rows: bool = False
     """Whether it takes `--seq-len`. Otherwise its trainer cuts rows, and finds documents by EOS."""
+    holds_records: bool = False
+    """Whether it holds what documents say, in place of their tokens."""
     has_one_separator: bool = False
     """Whether one token must stand between any two documents."""
 
@@ -57,6 +59,7 @@ class ExportFormat(NamedTuple):
 EXPORT_FORMATS = {
     "parquet": ExportFormat("tables", holds_masks=True, holds_rows=True),
     "datasets": ExportFormat("tables", holds_masks=True, holds_rows=True),
+    "jsonl": ExportFormat("jsonl", holds_masks=True, holds_records=True),
     "megatron": ExportFormat("megatron"),
     "nanogpt": ExportFormat("nanogpt"),
     "llmc": ExportFormat("llmc", has_one_separator=True),

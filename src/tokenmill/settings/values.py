@@ -66,3 +66,7 @@ def add_column(columns: dict[str, str] | None, text: str) -> dict[str, str]:
     if not equals:
         raise ValueError(f"takes NAME=file.py:function, not {text!r}")
     return (columns or {}) | {name: function}
+
+
+def add_names(names: list[str] | None, words: list[str]) -> list[str]:
+    return [*(names or ()), *(name for word in words for name in word.split(",") if name)]

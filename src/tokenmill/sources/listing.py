@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
-from tokenmill.fs import EXPORTED, Entry, some_of
+from tokenmill.fs import EXPORT_RECORD, EXPORTED, EXPORTED_TOKENIZER, Entry, some_of
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES
 from tokenmill.settings.source import Source, paths_of
 from tokenmill.sources.files import File, file_of, split_extension
@@ -24,7 +24,7 @@ _WORK_FOLDER = re.compile(r"(^|/)_(temporary|delta_log|spark_metadata)/")
 _ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?")
 _SHARD = re.compile(r"(|.*/)shards/[0-9a-f]{32}-\d+\.bin")
 _OUTPUT = re.compile(
-    r"((shards|parts)/[0-9a-f]{32}\b.*|(manifest|unfinished)\.json.*|\.tokenmill-lock.*"
+    r"((shards|parts|prompts)/[0-9a-f]{32}\b.*|(manifest|unfinished)\.json.*|\.tokenmill-lock.*"
     r"|columns/\w+(\.json|/[0-9a-f]{32}-.*)"
     r"|tokenizer/(tokenizer|chat_template)[._].*|tokenizer(_config)?\.json)"
 )
@@ -180,7 +180,10 @@ def _of_exports(found: dict[str, Entry], visible: list[str]) -> set[str]:
         for mark in marks
         for name in re.findall(r'"([^"]+)"', fs.read(root + mark).decode(errors="replace"))
     }
-    return set() if written.issuperset(visible) else written
+    if not written.issuperset(visible):
+        return written
+    about = rf"(.*/)?({EXPORT_RECORD}|{EXPORTED_TOKENIZER}/[^/]+)"
+    return {name for name in written if re.fullmatch(about, name)}
 
 
 def _of_known_formats(names: Collection[str], forced: str | None) -> set[str]:

@@ -18,9 +18,9 @@ from tokenmill.settings.source import Source
 from tokenmill.sources.files import File
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 """What decompressors raise. The storage's own failures arrive as StorageError instead."""

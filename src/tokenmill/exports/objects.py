@@ -1,0 +1,148 @@
+"""The JSON object of each selected document: read again from its input, or else decoded."""
+
+import logging
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tokenmill.corpus.documents import Documents
+from tokenmill.errors import TokenmillError
+from tokenmill.exports.origins import ReadAgain, Search, source_of, stretches_of
+from tokenmill.exports.request import ExportRequest
+from tokenmill.fs import some_of
+from tokenmill.records.conversation import as_json
+from tokenmill.tokenizer.engines.crosscheck import PROBES
+from tokenmill.tokens import Ints
+from tokenmill.workers.start import open_pool
+
+log = logging.getLogger("tokenmill")
+
+
+class Objects:
+    """Each selected document's JSON object, by its stored number."""
+
+    def __init__(self, request: ExportRequest, scratch: str) -> None:
+        settings = request.settings
+        self._view = request.view
+        self._documents = documents = request.view.documents
+        self._numbers = np.unique(
+            np.concatenate([view.numbers for view in request.splits.values()])
+        )
+        self._spans = np.zeros((len(self._numbers), 3), np.int64)
+        """The index of a scratch file, and a start and an end in it."""
+        self._paths: list[str] = []
+        self._open: dict[int, int] = {}
+        self._not_exact = 0
+        stored = Documents(documents.stores)  # whose hashes are of whole pairs
+        wanted = (
+            self._numbers[documents.is_chat[self._numbers]] if settings.decode else self._numbers
+        )
+        searches = list(_searches(stored, wanted, settings.transform))
+        task = ReadAgain(documents.stores, scratch, documents.preferred, settings.prompts_only)
+        with open_pool(task, searches, settings.workers) as pool:
+            for index, found in pool.map(searches, lambda _: None):
+                places = self._numbers.searchsorted(searches[index].numbers)
+                self._spans[places, 0] = len(self._paths)
+                self._spans[places, 1:] = found.spans
+                self._paths.append(found.path)
+        self._check_missing(self._numbers[self._spans[:, 2] == 0], settings.decode)
+
+    def _check_missing(self, missing: Ints, is_asked_for: bool) -> None:
+        documents = self._documents
+        chats = missing[documents.is_chat[missing]]
+        if not len(chats) and (is_asked_for or not len(missing)):
+            return
+        origin = documents.get(int(chats[0] if len(chats) else missing[0])).origin
+        settings = next(
+            source["settings"]
+            for store in documents.stores
+            for source in store.manifest["sources"]
+            if source["name"] == origin.source
+        )
+        why = f"{some_of([origin.file])} has gone or changed (line {origin.line} is not as it was)"
+        advice = "Put it back, or build again."
+        if "transform" in settings:
+            why += ", or the build's function was not given"
+            advice = "Pass the same --transform, which a corpus does not hold."
+        if len(chats):
+            raise TokenmillError(
+                f"{len(chats):,} chat(s) cannot be read again, and tokens cannot give messages: "
+                f"{why}. {advice}"
+            )
+        log.warning("%s document(s) are decoded from their tokens: %s.", f"{len(missing):,}", why)
+
+    def of(self, number: int) -> bytes:
+        file, start, end = self._spans[self._numbers.searchsorted(number)].tolist()
+        if not end:
+            return as_json({"text": self._decoded(number)})
+        if file not in self._open:
+            if len(self._open) >= 128:
+                os.close(self._open.pop(next(iter(self._open))))
+            self._open[file] = os.open(self._paths[file], os.O_RDONLY)
+        return os.pread(self._open[file], end - start, start)
+
+    def _decoded(self, number: int) -> str:
+        document = self._documents.get(number)
+        store = self._documents.store_of(number)
+        known = store.manifest["tokenizer"]
+        ids = document.ids.tolist()
+        if ids[: len(known["prefix"])] == known["prefix"]:
+            del ids[: len(known["prefix"])]
+        if known["suffix"] and ids[-len(known["suffix"]) :] == known["suffix"]:
+            del ids[-len(known["suffix"]) :]
+        tokenizer = self._view.tokenizer
+        text = tokenizer.decode(ids)
+        if xxhash.xxh3_64_intdigest(text.encode()) != document.record_hash:
+            source = next(
+                s for s in store.manifest["sources"] if s["name"] == document.origin.source
+            )
+            # A chunk has no hash of its own text.
+            self._not_exact += "chunk_tokens" not in source["settings"] or not self._is_lossless
+        return text
+
+    @cached_property
+    def _is_lossless(self) -> bool:
+        tokenizer = self._view.tokenizer
+        return all(tokenizer.decode(tokenizer.encode(text)) == text for text in PROBES)
+
+    def finish(self) -> None:
+        for descriptor in self._open.values():
+            os.close(descriptor)
+        if self._not_exact:
+            log.warning(
+                "%s decoded document(s) may differ from their records: the tokenizer loses "
+                "characters, such as case, accents or spaces.",
+                f"{self._not_exact:,}",
+            )
+
+
+def _searches(documents: Documents, wanted: Ints, transform: Any) -> Iterator[Search]:
+    """Leaves out the documents whose files have gone."""
+    record_hashes = documents.field("record_hash")
+    hashes = documents.field("hash")[:, 0]
+    start = 0
+    for store_index, store in enumerate(documents.stores):
+        by_files: dict[tuple[Any, ...], list[tuple[Any, Ints]]] = {}
+        for part in store.manifest["parts"]:
+            stop = start + sum(shard["documents"] for shard in part["shards"])
+            own = wanted[wanted.searchsorted(start) : wanted.searchsorted(stop)]
+            by_files.setdefault((part["source"], *part["files"]), []).append((part, own))
+            start = stop
+        sources = [
+            source_of(store, index, transform) for index in range(len(store.manifest["sources"]))
+        ]
+        for (source_index, *_), members in by_files.items():
+            source = sources[source_index]
+            groups = [own for _, own in members]
+            if source is None or not any(map(len, groups)):
+                continue
+            stretches = stretches_of(store, source, [part for part, _ in members]) or []
+            if len(stretches) == 1:
+                groups = [np.concatenate(groups)]
+            for stretch, own in zip(stretches, groups, strict=False):
+                if len(own):
+                    yield Search(store_index, source, stretch, own, record_hashes[own], hashes[own])

@@ -1,0 +1,64 @@
+"""What every export holds beside its data: the tokenizer, and a record of how it was made."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from tokenmill import fs
+from tokenmill.exports.request import ExportRequest
+from tokenmill.settings.setting import settings_in
+from tokenmill.tokenizer.spec import CONFIG_FILE
+from tokenmill.version import __version__
+
+
+def write_provenance(request: ExportRequest, sizes: Mapping[str, tuple[int, int]]) -> None:
+    tokenizer = request.view.tokenizer
+    files = {tokenizer.file: tokenizer.data} | tokenizer.side_files()
+    config = json.loads(files[CONFIG_FILE]) | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    files[CONFIG_FILE] = json.dumps(config, indent=2).encode()
+    for name, data in files.items():
+        fs.write(f"{request.folder}/{fs.EXPORTED_TOKENIZER}/{name}", data)
+
+    settings = {
+        name: value
+        for name, declared in settings_in(type(request.settings)).items()
+        if name not in ("output", "overwrite", "workers")
+        if not _is_default(value := getattr(request.settings, name), declared.default)
+    }
+    record = {
+        "tokenmill": __version__,
+        "corpora": [
+            {
+                "path": fs.printable(fs.redact_url(store.folder)),
+                "fingerprint": store.fingerprint,
+                "tokenizer": store.manifest["tokenizer"]["name"],
+                "sources": store.manifest["sources"],
+            }
+            for store in request.view.documents.stores
+        ],
+        "settings": settings,
+        "splits": {
+            name: {"rows": rows, "tokens": tokens, "fingerprint": request.splits[name].fingerprint}
+            for name, (rows, tokens) in sizes.items()
+        },
+    }
+    text = json.dumps(record, indent=2, default=_in_words) + "\n"
+    fs.write(f"{request.folder}/{fs.EXPORT_RECORD}", text.encode())
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
+
+
+def _in_words(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        return f"<{len(value):,} values, {xxhash.xxh3_64_hexdigest(value.tobytes())}>"
+    return f"<{value.__name__}>" if hasattr(value, "__name__") else str(value)

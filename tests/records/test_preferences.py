@@ -1,0 +1,182 @@
+"""Pairs, labelled answers and prompts: reading, storing, selecting and refusing them."""
+
+import json
+import pickle
+import subprocess
+
+import pytest
+from chatting import CASES, chat, said, shown, trained_of
+from overlays import released
+from support import EOT, ROOT, command, ids_of, public_data, write_jsonl
+
+import tokenmill
+from tokenmill import Corpus, TokenmillError
+
+PROMPT = chat("Hi", "Yes?", "2+2?")["messages"]
+GOOD, BAD = said("assistant", "Four."), said("assistant", "Five.")
+HH = "\n\nHuman: Hi\n\nAssistant: Yes?\n\nHuman: 2+2?\n\nAssistant:"
+SHAREGPT = [
+    {"from": {"user": "human", "assistant": "gpt"}[m["role"]], "value": m["content"]}
+    for m in PROMPT
+]
+PAIR = {"prompt": PROMPT, "chosen": [GOOD], "rejected": [BAD]}
+FORMS = {
+    "explicit": PAIR,
+    "implicit": {"chosen": [*PROMPT, GOOD], "rejected": [*PROMPT, BAD]},
+    "implicit, with its prompt repeated": {
+        "prompt": "2+2?",
+        "chosen": [*PROMPT, GOOD],
+        "rejected": [*PROMPT, BAD],
+        "messages": [*PROMPT, GOOD],
+    },
+    "as JSON in cells": {key: json.dumps(value) for key, value in PAIR.items()},
+    "sharegpt": {
+        "conversations": SHAREGPT,
+        "chosen": {"from": "gpt", "value": "Four."},
+        "rejected": {"from": "gpt", "value": "Five."},
+    },
+    "alpaca": {
+        "instruction": "2+2?",
+        "input": "",
+        "history": [["Hi", "Yes?"]],
+        "chosen": "Four.",
+        "rejected": "Five.",
+    },
+    "openai": {
+        "input": {"messages": PROMPT},
+        "preferred_output": [GOOD],
+        "non_preferred_output": [BAD],
+    },
+    "ms-swift": {"messages": [*PROMPT, GOOD], "rejected_response": "Five."},
+    "hh-rlhf": {"chosen": f"{HH} Four.", "rejected": f"{HH} Five."},
+    "hh-rlhf, with a prompt": {"prompt": HH, "chosen": " Four.", "rejected": " Five."},
+}
+
+
+def sides(corpus):
+    return trained_of(corpus, lambda d: d.chosen), trained_of(corpus, lambda d: d.rejected)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_of_a_pair_is_one_document_that_trains_each_sides_own_answer(name, chats, caplog):
+    corpus = chats(FORMS[name], {"messages": [*PROMPT, GOOD]}, {"messages": [*PROMPT, BAD]})
+    pair, good, bad = corpus
+    assert (pair.kind, pair.label, good.kind, good.chosen) == ("pair", None, "chat", None)
+    assert [pair.chosen.ids.tolist(), pair.rejected.ids.tolist()] == ids_of([good, bad])
+    assert sides(corpus.select([0])) == (["Four.<|im_end|>"], ["Five.<|im_end|>"])
+    assert not caplog.text
+
+
+def test_plain_strings_need_no_template(corpus_of):
+    explicit = {"prompt": "the mill", "chosen": " turned", "rejected": " was"}
+    implicit = {"chosen": "the mill turned", "rejected": "the mill that"}
+    assert sides(corpus_of([explicit, implicit])) == (
+        [f" turned{EOT}"] * 2,
+        [f" was{EOT}", f" that{EOT}"],
+    )
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"chosen": chat("Q", "A")["messages"], "rejected": chat("R", "B")["messages"]},
+        {"chosen": [GOOD], "rejected": [BAD]},
+    ],
+)
+def test_a_pair_with_no_one_prompt_is_refused(record, chats):
+    with pytest.raises(TokenmillError, match="prompt"):
+        chats(record)
+
+
+LABELLED = [
+    {"messages": [*PROMPT, BAD], "label": False},
+    {"prompt": PROMPT, "completion": [GOOD], "label": True},
+    {"prompt": "2+2=", "completion": "5", "label": "False"},
+    {"instruction": "2+2?", "output": "Five.", "kto_tag": False},
+]
+
+
+def test_an_answer_keeps_its_label_and_a_bad_one_is_never_trained(chats, cli):
+    corpus = chats(*LABELLED, PAIR, chat("Q", "A"))
+    assert [each.label for each in corpus] == [False, True, False, False, None, None]
+    for refused in (lambda: corpus.pack(256), lambda: tokenmill.mix([corpus], [1]).pack(256)):
+        with pytest.raises(TokenmillError, match="--preferred"):
+            refused()
+    for format in ("parquet", "olmo", "megatron"):
+        export = ("export", "out", "-o", format, "--format", format, "--drop-mask")
+        assert "--preferred" in cli(*export, fails=True).err
+        assert "3 documents: answers labelled bad" in cli(*export, "--preferred").out
+    preferred = pickle.loads(pickle.dumps(corpus.select(preferred=True)))
+    assert trained_of(preferred) == ["Four.<|im_end|>", "Four.<|im_end|>", "A<|im_end|>"]
+    assert [(each.kind, each.label) for each in preferred] == [("chat", None)] * 3
+    assert preferred.lengths.tolist() == [len(each.ids) for each in preferred]
+    assert len(preferred.select(unique=True)) == 2
+    (row,) = preferred.pack(256)
+    labels = corpus.tokenizer.decode(row["labels"][row["labels"] >= 0])
+    assert labels.count("Four.") == 2 and "Five" not in labels
+
+
+def test_a_label_of_zero_is_named_and_the_advice_works(chats, caplog):
+    record = {"messages": [*PROMPT, BAD], "label": 0}
+    assert chats(record)[0].label is None and "--label-field label" in caplog.text
+    caplog.clear()
+    assert chats(record, label_field="label")[0].label is False
+    assert chats(record | {"label": False}, ignore_keys="label")[0].label is None
+    assert not caplog.text
+
+
+def test_answers_with_no_prompt_are_named(build, chatty, caplog):
+    build(CASES / "dpo_trl.jsonl", tokenizer=chatty, field="chosen")
+    assert "trained with no prompt" in caplog.text
+
+
+def test_the_public_files(build, chatty):
+    kto = build(public_data("chat/kto_en.json.gz"), "kto", chatty)
+    assert (len(kto), len(kto.select(preferred=True))) == (300, 150)
+    dpo = build(public_data("chat/dpo_sharegpt_en.json.gz"), "dpo", chatty)
+    assert [each.kind for each in dpo] == ["pair"] * 150
+
+
+def test_prompts_alone_are_built_on_request(chats):
+    records = [{"prompt": PROMPT}, {"messages": [*PROMPT, GOOD]}, PAIR, {"prompt": "2+2="}]
+    corpus = chats(*records, prompts_only=True)
+    assert shown(corpus) == ["<bos>u:Hi|a:Yes?|u:2+2?|a:"] * 3 + ["<bos>2+2="]
+    assert corpus.manifest["version"] == 1
+    with pytest.raises(TokenmillError, match="--format jsonl"):
+        corpus.pack(256)
+
+
+def test_inspect_shows_both_sides_and_warns(chats, cli, tmp_path):
+    wordy = [
+        PAIR | {"chosen": [said("assistant", f"It is four, as {i} others agree.")]}
+        for i in range(12)
+    ]
+    chats(*wordy, PAIR | {"rejected": [GOOD]})
+    out = cli("inspect", "out", "--show", 1, "--html", "r.html").out
+    assert "1 of 13 pairs have identical sides" in out and "longer in 92% of pairs" in out
+    assert "13 pairs" in out and "rejected, " in out and "⟦Five.<|im_end|>⟧" in out
+    assert "pair, rejected" in (tmp_path / "r.html").read_text()
+
+
+def test_the_release_refuses_such_a_corpus_finished_or_not(chatty, tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [PAIR, LABELLED[0]])
+
+    def old(*arguments):
+        done = subprocess.run(command(*arguments), env=released(), capture_output=True, text=True)
+        return done.returncode, "corpus format 2" in done.stderr, "Traceback" in done.stderr
+
+    tokenmill.build(path, tmp_path / "out", chatty, part_of="0/1")
+    assert old("build", path, "-o", tmp_path / "out", "--tokenizer", chatty) == (1, True, False)
+    assert tokenmill.build(path, tmp_path / "out", chatty).manifest["version"] == 2
+    assert old("inspect", tmp_path / "out") == (1, True, False)
+    write_jsonl(path, [chat("Q", "A")])
+    assert tokenmill.build(path, tmp_path / "out", chatty).manifest["version"] == 1
+    assert old("inspect", tmp_path / "out") == (0, False, False)
+
+
+def test_the_second_format_still_opens(cli):
+    folder = ROOT / "tests" / "fixtures" / "corpus-v2"
+    corpus = Corpus(folder)
+    assert sides(corpus.select([0])) == (["Four.<|im_end|>"], ["Five.<|im_end|>"])
+    assert [(d.kind, d.label) for d in corpus] == [("pair", None), ("chat", False)]
+    assert "is sound" in cli("verify", folder).out
