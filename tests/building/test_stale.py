@@ -6,8 +6,9 @@ import subprocess
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from chatting import CASES
 from overlays import released
-from support import EOT, command, ids_of, prose, shard_times, write_jsonl
+from support import EOT, command, prose, shard_times, write_jsonl
 from tokenizers import normalizers
 
 from tokenmill import Corpus
@@ -44,14 +45,18 @@ def broken_array(folder):
     return ["bad.json", "--on-error", "skip"]
 
 
+def hashes_in(folder):
+    return [document.hash for document in Corpus(folder)]
+
+
 def rebuilt(arguments, cli, tmp_path):
     """Whether the first shard was kept. The result must equal a fresh build, and differ."""
     old = command("build", *arguments, "-o", "out")
     subprocess.run(old, env=released(), cwd=tmp_path, check=True, capture_output=True)
-    wrong, before = ids_of(Corpus("out")), shard_times(tmp_path / "out")
+    wrong, before = hashes_in("out"), shard_times(tmp_path / "out")
     cli("build", *arguments, "-o", "out")
     cli("build", *arguments, "-o", "fresh")
-    assert ids_of(Corpus("out")) == ids_of(Corpus("fresh")) != wrong
+    assert hashes_in("out") == hashes_in("fresh") != wrong
     assert "every part was already built" in cli("build", *arguments, "-o", "out").out
     first = Corpus("out").manifest["parts"][0]["shards"][0]["name"]
     return shard_times(tmp_path / "out")[first] == before[first]
@@ -63,6 +68,29 @@ def rebuilt(arguments, cli, tmp_path):
 def test_a_misread_part_is_built_again_and_the_others_are_kept(fault, cli, bpe, tmp_path):
     write_jsonl(tmp_path / "good.jsonl", prose(5))
     assert rebuilt(["--tokenizer", bpe, "good.jsonl", *fault(tmp_path)], cli, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": CHAT, "label": False},
+        {"messages": [CHAT[0], CHAT[1] | {"train": False}, *CHAT]},
+        {"messages": CHAT, "system_prompt": "Be brief."},
+        {"messages": [CHAT[0]], "response": "Hello"},
+    ],
+    ids=["label", "flag", "system prompt", "reply"],
+)
+def test_a_misread_chat_among_plain_ones_is_found(record, cli, bpe, tmp_path):
+    plain = [{"messages": [CHAT[0], CHAT[1] | {"content": text}]} for text in prose(100)]
+    write_jsonl(tmp_path / "good.jsonl", plain)
+    write_jsonl(tmp_path / "bad.jsonl", [*plain, record])
+    assert rebuilt(["--tokenizer", bpe, "good.jsonl", "bad.jsonl", *CHATML], cli, tmp_path)
+
+
+def test_plain_chats_of_a_template_that_was_misread(cli, bpe, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"messages": CHAT}])
+    template = ["--chat-template", CASES / "prompt_whitespace.jinja", "--add-token"]
+    assert not rebuilt(["--tokenizer", bpe, "a.jsonl", *template], cli, tmp_path)
 
 
 def test_a_csv_whose_data_was_taken_for_its_header_is_now_refused(cli, bpe, tmp_path):

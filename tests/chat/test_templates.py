@@ -358,3 +358,30 @@ def test_the_shared_templates_are_in_the_sweep():
     assert len([name for name in TEMPLATES if name.startswith("2-")]) == len(
         list(public_data("templates").iterdir())
     )
+
+
+def test_a_trained_call_parses_back_wherever_trl_has_a_parser(bpe_json):
+    from trl.chat_template_utils import add_response_schema, parse_response
+
+    parsed = {}
+    for name in (name for name in TEMPLATES if not re.search(r"-|_v\d+$", name)):
+        subject = Subject(TEMPLATES[name], bpe_json)
+        try:
+            tokenizer = add_response_schema(subject.theirs)
+            messages = CASES["tool, arguments as a string"][:2]
+            (text,) = subject.render({"messages": messages, "tools": TOOLS}, Counter())
+        except (ValueError, LeftOut):
+            continue
+        ((start, end),) = text.trained
+        prompt, turn = (
+            tokenizer.encode(s, add_special_tokens=False)
+            for s in (text.string[:start], text.string[start:end])
+        )
+        calls = parse_response(tokenizer, turn, prompt).get("tool_calls", ())
+        parsed[name] = [each["function"] for each in calls]
+    wrong = {
+        name: found
+        for name, found in parsed.items()
+        if found != [{"name": "lookup", "arguments": {"key": "As1"}}]
+    }
+    assert len(parsed) > 15 and "gemma4" in parsed and not wrong
