@@ -79,3 +79,14 @@ def test_a_report_does_not_replace_an_input_that_is_html(build, cli, tmp_path):
     assert (
         "one of the corpus's inputs" in cli("inspect", "out", "--html", "page.html", fails=True).err
     )
+
+
+def test_both_guards_hold_from_another_working_folder(cli, bpe, tmp_path, monkeypatch):
+    build = ("build", "a.html", "--input-format", "text", "-o", "../out", "--tokenizer", bpe)
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.html").write_text(name)
+        monkeypatch.chdir(tmp_path / name)
+        assert ("from other inputs" in cli(*build).err) == (name == "two")
+    monkeypatch.chdir(tmp_path)
+    assert "corpus's inputs" in cli("inspect", "out", "--html", "two/a.html", fails=True).err

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.sources.parts import Part
-from tokenmill.store.manifest import counts_of
+from tokenmill.store.manifest import counts_of, input_path
 from tokenmill.store.writer import CorpusWriter
 
 log = logging.getLogger("tokenmill")
@@ -22,7 +22,7 @@ def check_replacing(
     old_keys = {part["key"] for part in there}
     if old_keys.issubset(keys):
         return
-    old_files = {fs.absolute(name) for part in there for name in part["files"]}
+    old_files = {input_path(writer.previous, name) for part in there for name in part["files"]}
     new_files = (fs.absolute(piece.file.name) for part in parts for piece in part.pieces)
     if not (old_keys.isdisjoint(keys) and old_files.isdisjoint(new_files)):
         log.info("The inputs or settings have changed, so the corpus there is brought up to date.")

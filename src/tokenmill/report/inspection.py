@@ -12,6 +12,7 @@ from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.report.statistics import Findings, statistics
 from tokenmill.settings.selection import Selection
+from tokenmill.store.manifest import input_path
 
 
 def selected(corpora: Corpora, **selecting: Any) -> tuple[Chosen, View, Findings]:
@@ -61,7 +62,12 @@ def _check_replaceable(path: str, view: View) -> None:
     if entry is None or not entry.size or entry.problem:
         return
     name = fs.redact_url(path)
-    inputs = {f for store in view.documents.stores for part in store.parts for f in part["files"]}
+    inputs = {
+        input_path(store.manifest, name)
+        for store in view.documents.stores
+        for part in store.manifest["parts"]
+        for name in part["files"]
+    }
     if any(fs.same_file(path, each) for each in inputs):
         raise TokenmillError(f"{name} is one of the corpus's inputs. Choose another for --html.")
     is_page = path.lower().endswith((".html", ".htm"))
