@@ -28,7 +28,7 @@ def test_the_reference_page_is_what_the_declarations_give():
 
 def test_every_field_of_a_build_or_a_source_says_what_it_changes():
     for group in (Source, BuildSettings):
-        names = {field.name for field in fields(group)} - {"path"}
+        names = {field.name for field in fields(group)} - {"path", "_given"}
         assert {name for name, each in settings_in(group).items() if each.setting.changes} == names
 
 
@@ -75,12 +75,14 @@ def test_a_sources_own_value_wins_though_it_is_the_default(build, tmp_path):
     assert own.mask.sum() < shared.mask.sum()
 
 
-def test_what_a_source_was_given_survives_a_pickle_and_a_copy_claims_no_more():
+def test_what_a_source_was_given_survives_a_pickle_and_a_copy():
     def train_on(source):
         return as_sources(source, {"train_on": "all"})[0].train_on
 
     assert train_on(pickle.loads(pickle.dumps(Source("a", train_on="assistant")))) == "assistant"
     assert train_on(replace(Source("a"), name="b")) == "all"
+    assert train_on(replace(Source("a", train_on="assistant"), name="b")) == "assistant"
+    assert Source(**vars(Source("a"))) == Source("a") and train_on(vars(Source("a"))) == "assistant"
     assert as_sources(Source("a", field=None), {"field": "body"})[0].field == "body"
 
 

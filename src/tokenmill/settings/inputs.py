@@ -43,7 +43,9 @@ def as_sources(inputs: Inputs, shared: Mapping[str, Any]) -> list[Source]:
         if isinstance(item, Source):
             specs.append({"path": item.path, **given_to(item)})
         elif isinstance(item, Mapping):
-            specs.append({key.replace("-", "_"): value for key, value in item.items()})
+            specs.append(
+                {key.replace("-", "_"): value for key, value in item.items() if key != "_given"}
+            )
         elif isinstance(item, str):
             specs.append({"path": item})
         else:

@@ -1,6 +1,7 @@
 """A source: some inputs, and the settings that say how they become documents."""
 
 import codecs
+import dataclasses
 import inspect
 import os
 from collections.abc import Sequence
@@ -41,15 +42,18 @@ class Source(SourceSettings):
         flags=(),
     )
 
+    _given: tuple[str, ...] = dataclasses.field(default=(), kw_only=True, repr=False, compare=False)
+    """The keywords that it was given, as a value that equals its default does not show that."""
+
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
-        """Notes which keywords were given, as a value that equals its default does not show it."""
         source = super().__new__(cls)
-        is_copy = keywords.keys() >= set(KEYS)  # `dataclasses.replace` gives them all
-        given = [] if is_copy else [key for key, value in keywords.items() if value is not None]
-        object.__setattr__(source, "_given", tuple(given))
+        if not keywords.keys() >= set(KEYS):  # a copy is given them all, and `_given` with them
+            given = tuple(key for key in KEYS if keywords.get(key) is not None)
+            object.__setattr__(source, "_keywords", given)
         return source
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_given", vars(self).pop("_keywords", self._given))
         check_type("path", self.path, (str, os.PathLike, Sequence))
         check_types(Source, vars(self))
         check_values(self, spelling=str)
@@ -92,10 +96,10 @@ class Source(SourceSettings):
             object.__setattr__(self, "transform", load_function(self.transform, "--transform"))
 
 
-KEYS = tuple(field.name for field in fields(Source))
+KEYS = tuple(field.name for field in fields(Source) if field.name != "_given")
 # `help()` would otherwise show the parameters of `__new__`.
 Source.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    list(inspect.signature(Source.__init__).parameters.values())[1:]
+    [each for each in inspect.signature(Source.__init__).parameters.values() if each.name in KEYS]
 )
 
 
