@@ -59,7 +59,15 @@ def test_workers_and_job_arrays_give_the_same_bytes(corpus, build, tmp_path):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda t: [1], lambda t: 1, lambda t: t, lambda t: np.ones((len(t), 2)), lambda t: 1 / 0],
+    [
+        lambda t: [1],
+        lambda t: 1,
+        lambda t: t,
+        lambda t: np.ones((len(t), 2)),
+        lambda t: 1 / 0,
+        lambda t: dict(enumerate(t)),
+        lambda t: [2**63 + 1, *[1] * (len(t) - 1)],
+    ],
 )
 def test_a_function_that_gives_no_number_for_each_text_is_refused(function, corpus):
     with pytest.raises(TokenmillError, match="The function of column 'bad'"):
@@ -103,3 +111,20 @@ def test_reading_a_column_of_a_remote_corpus_fetches_no_token(bpe, tmp_path, mon
     assert Corpus(url).column("size").tolist() == [len(record["text"]) for record in records]
     assert sum(map(len, fetched)) < corpus.lengths.sum() / 5
     fsspec.filesystem("memory").rm(url, recursive=True)
+
+
+def test_each_file_has_its_own_helpers_and_overwrite_starts_afresh(corpus, cli, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "own_helper.py").write_text(
+            f"def value(): return int(open('{name}.txt').read())"
+        )
+        (tmp_path / name / "score.py").write_text(
+            "import own_helper\nf = lambda t: [own_helper.value()] * len(t)"
+        )
+    annotate = ("annotate", "out", "--column", "a=a/score.py:f", "--column", "b=b/score.py:f")
+    for a, more in ((1, ()), (3, ("--overwrite",))):
+        (tmp_path / "a.txt").write_text(str(a))
+        (tmp_path / "b.txt").write_text("2")
+        cli(*annotate, *more)
+        assert (corpus.column("a")[0], corpus.column("b")[0]) == (a, 2)

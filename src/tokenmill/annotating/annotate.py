@@ -70,6 +70,8 @@ def run_annotation(
         if taken := [name for name in done.columns if name in kept_names(store)]:
             raise TokenmillError(f"{store.name} keeps a field {taken[0]!r}. Choose another name.")
         with locked(store.folder, settings.share):
+            for each in annotators if settings.overwrite else ():
+                store.columns.clear(each.name)
             work = _missing(store, annotators, settings.share or (0, 1))
             task = _AnnotateShard(store, annotators)
             with (

@@ -1,7 +1,7 @@
 """A column from the user's own function."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,21 @@ class Scorer:
             numbers = np.array([np.nan if value is None else value for value in listed])
         except (TypeError, ValueError):
             numbers = np.array(None)
-        if numbers.shape != (len(texts),) or numbers.dtype.kind not in "biuf":
+        if (
+            isinstance(result, Mapping)
+            or numbers.shape != (len(texts),)
+            or numbers.dtype.kind not in "biuf"
+        ):
             raise TokenmillError(
                 f"{whose} must give one number for each text. For {len(texts):,} it gave "
                 f"{repr(result)[:80]}."
             )
+        if (
+            any(
+                type(value) is int and value != stored
+                for value, stored in zip(listed, numbers.tolist(), strict=True)
+            )
+            or numbers.dtype.kind == "u"
+        ):
+            raise TokenmillError(f"{whose} gave a whole number too large to store exactly.")
         return {self.name: numbers}

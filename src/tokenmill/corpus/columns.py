@@ -23,7 +23,8 @@ class Column(NamedTuple):
             return self.values
         types = set(map(type, self.values))
         if types in ({int}, {bool}):
-            return np.array(self.values.tolist())
+            exact = np.array(self.values.tolist())
+            return exact if exact.dtype.kind in "biu" else self.values  # too large for any
         if types <= {int, float, type(None)}:
             return np.array(self.values.tolist(), float)
         return self.values

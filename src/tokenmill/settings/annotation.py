@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tokenmill.errors import TokenmillError
 from tokenmill.settings.build import ClusterSettings, WorkerSettings
 from tokenmill.settings.checks import check_types, check_values
 from tokenmill.settings.setting import group, option
@@ -21,6 +22,9 @@ class ColumnSettings:
         metavar="NAME=FILE.py:FUNCTION",
         gather=add_column,
     )
+    overwrite: bool = option(
+        False, "make them afresh, as when a file that a function opens has changed"
+    )
 
 
 ANNOTATION_GROUPS = (ColumnSettings, WorkerSettings, ClusterSettings)
@@ -31,6 +35,8 @@ class AnnotationSettings(ClusterSettings, WorkerSettings, ColumnSettings):
     def __post_init__(self) -> None:
         check_types(AnnotationSettings, vars(self))
         check_values(self)
+        if self.share and self.overwrite:
+            raise TokenmillError("With --part-of, --overwrite would remove the other shares' work.")
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

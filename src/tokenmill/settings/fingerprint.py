@@ -131,9 +131,11 @@ def _parts(value: Any, used: tuple[str, ...]) -> list[Any] | None:
         return []
     if hasattr(value, "__wrapped__"):  # staticmethod, lru_cache and their like
         return [value.__wrapped__]
-    if not _is_installed(module) and hasattr(value, "__dict__") and not hasattr(value, "__slots__"):
+    if _is_installed(module):
+        return None
+    if hasattr(value, "__dict__") and not hasattr(value, "__slots__"):
         return [type(value), vars(value)]
-    return None
+    return [type(value), _pickled(value)]  # which names its class, but holds none of its code
 
 
 def _pickled(value: Any) -> bytes:

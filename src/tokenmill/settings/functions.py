@@ -8,6 +8,9 @@ from typing import Any
 
 from tokenmill.errors import TokenmillError, did_you_mean
 
+_helpers: set[str] = set()
+"""The modules that such files imported from beside them."""
+
 
 def load_function(spelling: str, option: str) -> Callable[[Any], Any]:
     """Runs the file, as Python would on importing it. Modules beside it can be imported."""
@@ -25,13 +28,19 @@ def load_function(spelling: str, option: str) -> Callable[[Any], Any]:
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module
     cloudpickle.register_pickle_by_value(module)  # a worker elsewhere may not have the file
-    if (folder := os.path.dirname(os.path.abspath(path))) not in sys.path:
-        sys.path.append(folder)
+    folder = os.path.dirname(os.path.abspath(path))
+    _put_first(folder)
+    before = set(sys.modules)
     try:
         with open(path, "rb") as file:  # not from its bytecode, which can miss a quick edit
             exec(compile(file.read(), path, "exec"), vars(module))
     except Exception as error:
         raise TokenmillError(f"{option}: {path} raised {type(error).__name__}: {error}") from error
+    for imported in sys.modules.keys() - before:
+        file_name = getattr(sys.modules[imported], "__file__", None) or ""
+        if os.path.dirname(file_name) == folder:
+            cloudpickle.register_pickle_by_value(sys.modules[imported])
+            _helpers.add(imported)
     function: Callable[[Any], Any] | None = getattr(module, name, None)
     if not callable(function):
         known = [key for key, value in vars(module).items() if callable(value)]
@@ -39,3 +48,12 @@ def load_function(spelling: str, option: str) -> Callable[[Any], Any]:
             f"{option}: {path} has no function {name!r}. {did_you_mean(name, known)}"
         )
     return function
+
+
+def _put_first(folder: str) -> None:
+    """Two files may each have a `utils.py` of their own beside them."""
+    while _helpers:
+        sys.modules.pop(_helpers.pop(), None)
+    if folder in sys.path:
+        sys.path.remove(folder)
+    sys.path.insert(0, folder)

@@ -10,6 +10,7 @@ The group's JSON is written last. Version 0.1 passes over the whole folder.
 """
 
 import io
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypedDict
@@ -108,8 +109,18 @@ class ColumnStore:
         old = (f for f in self._files(name) if f[1] != group["key"] or f[0] != f.string)
         fs.remove(f"{self._folder}/{name}/{file.string}" for file in old)
 
+    def clear(self, name: str) -> None:
+        fs.remove(f"{self._folder}/{name}/{file.string}" for file in self._files(name))
+
     def sweep(self, checksums: Collection[str]) -> None:
-        """Remove the files of shards that are gone."""
+        """Remove the files of shards that are gone, and say which groups now lack some."""
         for name in self._names():
-            old = (file for file in self._files(name) if file[2] not in checksums)
-            fs.remove(f"{self._folder}/{name}/{file.string}" for file in old)
+            files = list(self._files(name))
+            fs.remove(f"{self._folder}/{name}/{f.string}" for f in files if f[2] not in checksums)
+            if lacking := len(set(checksums) - {file[2] for file in files}):
+                logging.getLogger("tokenmill").warning(
+                    "%d new or rebuilt shard(s) lack the column %r. Run `tokenmill annotate` "
+                    "again.",
+                    lacking,
+                    name,
+                )
