@@ -123,3 +123,24 @@ def test_recipes_that_weigh_one_source_differently_are_an_error(weighted, cli):
     export = ("export", "one", "two", "-o", "x", "--format", "parquet")
     assert "'web' the weights 0.5 and 0.9" in cli(*export, fails=True).err
     cli(*export, "--weights", "web=1", "code=1")
+
+
+def test_text_that_a_csv_holds(corpus_of, caplog):
+    rows = [("True", "10", "de"), ("False", "9", "fr"), ("TRUE", "0.2", "de,fr")]
+    corpus = corpus_of(
+        [{"text": "a", "ok": ok, "n": n, "lang": lang} for ok, n, lang in rows],
+        keep=["ok", "n", "lang"],
+    )
+    assert len(corpus.select(where="ok==true")) == 2 == len(corpus.select(where="lang=='de','fr'"))
+    assert not caplog.text
+    assert len(corpus.select(where="lang!=de|fr")) == 3 and "no document has 'de|fr'" in caplog.text
+    for unclear in ("n>=5%", "lang!=de,fr"):
+        with pytest.raises(TokenmillError, match="--where"):
+            corpus.select(where=unclear)
+
+
+def test_where_takes_any_iterable_of_conditions_and_nothing_else(table):
+    assert len(table.select(where=(each for each in ["score>=2", "score<=3"]))) == 1
+    for wrong in (table.column("score") > 2, len, True):
+        with pytest.raises(TokenmillError, match="`where` takes conditions"):
+            table.select(where=wrong)

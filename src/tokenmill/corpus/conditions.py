@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from tokenmill.corpus.columns import column_names, read_column
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.tokens import Mask
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -32,6 +32,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 _CONDITION = re.compile(rf"\s*(.+?)\s*({'|'.join(_COMPARISONS)})\s*(.+?)\s*", re.S)
 _LISTED = re.compile(r"""\s*('[^']*'|"[^"]*"|[^,]+?)\s*(?:,|$)""")
 _NUMBERS = ({int}, {float}, {int, float})
+_TRUTHS = ("true", "false")
 _THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+")
 
 
@@ -128,12 +129,18 @@ class _Condition:
         return self.compare in (operator.eq, operator.ne)
 
     def literals(self, wanted: str, stored: NDArray[Any]) -> list[_Literal]:
-        """What commas part, unless a document has the very text, commas and all."""
+        """What commas part, unless documents have the very text, commas and all."""
         whole = _Literal.of(wanted)
         is_text = stored.dtype == object
-        if is_text and not whole.is_quoted and "," in wanted and wanted in stored.tolist():
-            return [whole]
         pieces = list(map(_Literal.of, _LISTED.findall(wanted)))
+        texts = {value for value in stored.tolist() if isinstance(value, str)} if is_text else set()
+        if len(pieces) > 1 and wanted in texts:
+            if texts.isdisjoint(piece.text for piece in pieces):
+                return [whole]
+            raise TokenmillError(
+                f"--where {self.text!r}: some documents have that very text, and some a piece of "
+                "it. Put quotes around the text, or around each piece."
+            )
         if _THOUSANDS.fullmatch(wanted):
             raise self._not_a_number(
                 wanted, "Leave out the commas; or for a list, put a space after each."
@@ -144,6 +151,22 @@ class _Condition:
             raise self._not_a_number(
                 wanted, "For several conditions, repeat --where. Quote such text."
             )
+        words = [piece.text for piece in pieces if piece.number is None]
+        if (
+            words
+            and texts
+            and not self._is_equality
+            and None not in map(_number, filter(None, texts))
+        ):
+            raise self._not_a_number(words[0], f"The values of {self.column} are.")
+        unknown = [word for word in words if word not in texts and word.lower() not in _TRUTHS]
+        if unknown and texts and self._is_equality:
+            logging.getLogger("tokenmill").warning(
+                "--where %r: no document has %r. %s",
+                self.text,
+                unknown[0],
+                did_you_mean(unknown[0], sorted(texts)[:1000]),
+            )
         return pieces
 
     def test(self, values: NDArray[Any], literals: list[_Literal]) -> Mask:
@@ -152,15 +175,21 @@ class _Condition:
         return np.asarray(combine.reduce(results), bool)
 
     def _test_one(self, values: NDArray[Any], literal: _Literal) -> Mask:
-        if values.dtype.kind in "iuf" and literal.number is not None:
+        if (
+            values.dtype.kind in "iuf"
+            and literal.number is not None
+            and abs(literal.number) < 1e300
+        ):
             return np.asarray(self.compare(values, literal.number))
         if literal.number is None and {type(value) for value in values.tolist()} in _NUMBERS:
+            if literal.text.lower() == "nan" and self.compare is operator.ne:
+                return np.ones(len(values), bool)
             raise self._not_a_number(literal.text, f"The values of {self.column} are.")
         return np.array([self._holds(value, literal) for value in values.tolist()], bool)
 
     def _holds(self, value: Any, literal: _Literal) -> bool:
         if isinstance(value, bool) and literal.number is None:
-            if literal.text.lower() not in ("true", "false"):
+            if literal.text.lower() not in _TRUTHS:
                 raise TokenmillError(f"--where {self.text!r}: {self.column} is true or false.")
             return bool(self.compare(value, literal.text.lower() == "true"))
         if isinstance(value, int | float):
@@ -172,6 +201,8 @@ class _Condition:
                 f"--where {self.text!r}: {self.column} holds lists or objects, which cannot be "
                 "compared. Keep one of their fields, such as meta.lang."
             )
+        if literal.text.lower() in _TRUTHS and not literal.is_quoted:  # as a CSV spells it
+            return bool(self.compare(value.lower(), literal.text.lower()))
         if literal.number is None or (literal.is_quoted and self._is_equality):
             return bool(self.compare(value, literal.text))
         if value.strip().lower() in ("", "nan"):  # a CSV's missing number
