@@ -19,10 +19,10 @@ test: .venv/test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The wheel alone, as on a machine that has nothing else.
-test-bare: | $(BIN)/python
+test-bare:
 	rm -rf build/bare build/wheel
-	$(BIN)/python -m pip wheel -q --no-deps -w build/wheel .
 	$(PYTHON) -m venv build/bare
+	build/bare/bin/python -m pip wheel -q --no-deps -w build/wheel .
 	build/bare/bin/python -m pip install -q --no-compile build/wheel/*.whl
 	build/bare/bin/python tests/bare_install.py
 

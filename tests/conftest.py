@@ -174,3 +174,9 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_a_skip((yield))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no core idles at the end."""
+    longest = ("test_ray_and_s3_in_a", "test_all_of_this_on", "test_examples.py", "test_docs.py")
+    items.sort(key=lambda item: not any(name in item.nodeid for name in longest))
