@@ -95,6 +95,10 @@ WARNINGS = {
     "system_column_unused": (
         "chats have a system message, and another system prompt in a column, which was not used"
     ),
+    "system_unused": (
+        "prompts are plain strings, which get no template, and so not --system. To make chats of "
+        "them, pass --user and --assistant"
+    ),
     "prompts_flagged": (
         "chats have a flag that asks to train a message that is not the assistant's. Only "
         "--train-on all does that"

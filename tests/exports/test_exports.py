@@ -154,7 +154,12 @@ def test_several_corpora_and_overwriting(corpus_of, cli, tmp_path):
     assert "--overwrite" in cli(*export, "olmo", fails=True).err
     (tmp_path / "x" / "notes.txt").write_text("mine")
     cli(*export, "olmo", "--overwrite", "--weights", 1, 0)
-    assert sorted(files_in(tmp_path / "x")) == [".tokenmill-export", "notes.txt", "train.npy"]
+    assert [name for name in files_in(tmp_path / "x") if "tokenizer/" not in name] == [
+        ".tokenmill-export",
+        "export.json",
+        "notes.txt",
+        "train.npy",
+    ]
     assert np.fromfile("x/train.npy", np.uint16).tolist() == flat(one)
     (tmp_path / "x" / "train.bin").write_text("mine")
     assert "not from an export" in cli(*export, "nanogpt", "--overwrite", fails=True).err

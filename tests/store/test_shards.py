@@ -75,7 +75,7 @@ def test_a_pickled_corpus_reopens_unless_it_was_rebuilt(corpus_of):
 
 def test_a_later_format_is_refused(corpus_of, tmp_path):
     manifest = corpus_of(["a"]).manifest
-    (tmp_path / "out" / "manifest.json").write_text(json.dumps(manifest | {"version": 2}))
+    (tmp_path / "out" / "manifest.json").write_text(json.dumps(manifest | {"version": 99}))
     for action in (lambda: Corpus(tmp_path / "out"), lambda: corpus_of(["a"])):
         with pytest.raises(TokenmillError, match="Upgrade tokenmill"):
             action()

@@ -15,7 +15,7 @@ Say that three parts were planned, and the first run was killed:
 A changed file or setting gives another key, which has no receipt, so it needs no case of its own.
 `reuse.py` has the exceptions. Before the first part is built, `unfinished.json` takes the place of
 the manifest, so that nobody reads half a corpus. The commit writes the manifest from the receipts,
-in the plan's order, and removes the files that it does not list.
+in the plan's order, and removes those of our own files that it does not list.
 """
 
 import logging
@@ -135,7 +135,7 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], user: User) -> Run:
 
 
 class _Lock(ExitStack):
-    """The folder's lock. Taking it makes the folder, so a new one waits for sound settings."""
+    """The folder's lock, taken late for a new folder, lest a bad setting leave one behind."""
 
     def __init__(self, folder: str, share: tuple[int, int] | None) -> None:
         super().__init__()

@@ -24,8 +24,10 @@ class PartKeys:
     ) -> None:
         self._settings = [settings_key(build, s, tokenizer.fingerprint, date) for s in sources]
         self._sources = sources
-        for_text = tokenizer.changed(chat_template=None).fingerprint
-        self._for_text = [settings_key(build, s, for_text, None, [Changes.TOKENS]) for s in sources]
+        without_template = tokenizer.changed(chat_template=None).fingerprint
+        self._content = [
+            settings_key(build, s, without_template, None, [Changes.TOKENS]) for s in sources
+        ]
         self._for_chats = [
             settings_key(build, s, tokenizer.fingerprint, date, [Changes.CHATS]) for s in sources
         ]
@@ -37,7 +39,7 @@ class PartKeys:
     def made_with(self, part: Part) -> MadeWith:
         source = self._sources[part.source]
         return MadeWith(
-            content=_hash(self._for_text[part.source], part),
+            content=_hash(self._content[part.source], part),
             chats=self._for_chats[part.source],
             on_error=source.on_error,
             max_record_bytes=source.max_record_bytes,
@@ -48,6 +50,6 @@ def _hash(settings: str, part: Part) -> str:
     pieces = []
     for piece in part.pieces:
         file = piece.file
-        content = (fs.identity(file.url), file.size, file.version, file.format, file.rows)
-        pieces.append((*content, piece.start, piece.stop))
+        identity = (fs.identity(file.url), file.size, file.version, file.format, file.rows)
+        pieces.append((*identity, piece.start, piece.stop))
     return xxhash.xxh3_128_hexdigest(ascii([settings, pieces]).encode())

@@ -37,6 +37,7 @@ class Changes(enum.Enum):
     TOKENS = "every part"
     CHATS = "parts with chats"
     BAD_RECORDS = "parts with bad records"
+    """But a lower limit builds every part again, as any may have a record that is over it."""
     PARTS = "parts whose files differ"
     """It chooses, reads or divides files, all of which shows in the part itself."""
     NOTHING = "nothing"
