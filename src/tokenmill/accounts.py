@@ -56,6 +56,7 @@ NOTES = {
     ),
     "call_ids_replaced": "chats got other ids for their tool calls, as the template refuses theirs",
     "systems_joined": "chats had their system messages joined, as the template takes only one",
+    "reply_in_column": "chats got their last reply from a column",
     "windowed": "chats were longer than --chat-tokens, and became windows",
     "results_shortened": "tool results were shortened to --tool-result-tokens",
     "encoded_by_reference": "documents went to the reference, as the fast engine may err on them",
@@ -96,16 +97,20 @@ WARNINGS = {
         "chats have a system message, and another system prompt in a column, which was not used"
     ),
     "system_unused": (
-        "prompts are plain strings, which get no template, and so not --system. To make chats of "
-        "them, pass --user and --assistant"
+        "prompts are plain strings, which get no template, and so no system prompt. To make chats "
+        "of them, pass --user and --assistant"
     ),
     "prompts_flagged": (
         "chats have a flag that asks to train a message that is not the assistant's. Only "
         "--train-on all does that"
     ),
-    "label_of_zero": (
-        "chats have a `label` of 0, and are trained. If that marks a bad answer, pass "
-        "--label-field label; otherwise --ignore-key label"
+    "label_unread": (
+        "chats have a `label` such as 0 or false, and are trained. If that marks a bad answer, "
+        "pass --label-field label; otherwise --ignore-key label"
+    ),
+    "two_outputs": (
+        "records have a list of two texts as their `output`, which is trained as JSON. If they are "
+        "a chosen and a rejected answer, name them so with --transform"
     ),
     "no_prompt": (
         "chats have only the assistant's messages, so answers are trained with no prompt. "

@@ -104,3 +104,26 @@ def test_a_transform_from_a_file_on_the_command_line_and_in_a_recipe(cli, chatty
         "build", "job/a.jsonl", "-o", "x", "--transform", "job/shape.py:aschat", *flags, fails=True
     )
     assert "Did you mean 'as_chat'" in error.err
+
+
+def test_a_flagged_part_is_not_looked_for_in_the_reasoning(chats):
+    reply = said("assistant", [text("mill", weight=0), text(" was")], reasoning_content="a mill")
+    assert trained_of(chats({"messages": [ASK, reply]})) == ["<think>a mill</think> was<|im_end|>"]
+
+
+def test_a_replys_flag_is_for_the_reasoning_item_before_it_too(chats):
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    items = [ASK, said("assistant", "A"), ASK, thought, said("assistant", "B", weight=0)]
+    assert trained_of(chats({"input": items, "text": {"format": {}}})) == ["A<|im_end|>"]
+
+
+def test_masking_reasoning_takes_only_a_block_at_the_start(chats):
+    corpus = chats(
+        chat("Q", "[THINK]So.[/THINK]A"), chat("Q", "Close with </think> it"), mask_reasoning="all"
+    )
+    assert trained_of(corpus) == ["A<|im_end|>", "Close with </think> it<|im_end|>"]
+
+
+def test_a_column_that_repeats_a_reply_or_is_no_text_is_no_reply(chats):
+    corpus = chats(chat("Q", "A", "bye", output="A"), chat("Q", "A", "bye", response=200))
+    assert trained_of(corpus) == ["A<|im_end|>"] * 2

@@ -1,5 +1,6 @@
 """Pairs, labelled answers and prompts: reading, storing, selecting and refusing them."""
 
+import functools
 import json
 import pickle
 import subprocess
@@ -48,6 +49,28 @@ FORMS = {
         "non_preferred_output": [BAD],
     },
     "ms-swift": {"messages": [*PROMPT, GOOD], "rejected_response": "Five."},
+    "as pandas writes cells": {
+        "conversations": repr(SHAREGPT),
+        "chosen": repr({"from": "gpt", "value": "Four."}),
+        "rejected": repr(BAD),
+    },
+    "query": {
+        "query": "2+2?",
+        "history": "[['Hi', 'Yes?']]",
+        "response": "Four.",
+        "rejected_response": "Five.",
+    },
+    "strings, with a history": {
+        "prompt": "2+2?",
+        "history": [["Hi", "Yes?"]],
+        "chosen": "Four.",
+        "rejected": "Five.",
+    },
+    "gemini": {
+        "contents": [{"role": m["role"], "parts": [{"text": m["content"]}]} for m in PROMPT],
+        "chosen": "Four.",
+        "rejected": "Five.",
+    },
     "hh-rlhf": {"chosen": f"{HH} Four.", "rejected": f"{HH} Five."},
     "hh-rlhf, with a prompt": {"prompt": HH, "chosen": " Four.", "rejected": " Five."},
 }
@@ -81,6 +104,7 @@ def test_plain_strings_need_no_template(corpus_of):
     [
         {"chosen": chat("Q", "A")["messages"], "rejected": chat("R", "B")["messages"]},
         {"chosen": [GOOD], "rejected": [BAD]},
+        chat("Q", "A", chosen="one model", rejected="another"),
     ],
 )
 def test_a_pair_with_no_one_prompt_is_refused(record, chats):
@@ -116,8 +140,19 @@ def test_an_answer_keeps_its_label_and_a_bad_one_is_never_trained(chats, cli):
     assert labels.count("Four.") == 2 and "Five" not in labels
 
 
-def test_a_label_of_zero_is_named_and_the_advice_works(chats, caplog):
-    record = {"messages": [*PROMPT, BAD], "label": 0}
+@pytest.mark.parametrize(
+    ("record", "options"),
+    [
+        ({"messages": [*PROMPT, BAD], "label": 0}, {}),
+        ({"messages": [*PROMPT, BAD], "label": "bad"}, {}),
+        ({"prompt": "2+2=", "completion": "5", "label": -1}, {}),
+        ({"q": "2+2?", "a": "5", "label": False}, {"user": "{q}", "assistant": "{a}"}),
+    ],
+)
+def test_a_label_that_may_be_a_verdict_is_named_and_the_advice_works(
+    record, options, chats, caplog
+):
+    chats = functools.partial(chats, **options)
     assert chats(record)[0].label is None and "--label-field label" in caplog.text
     caplog.clear()
     assert chats(record, label_field="label")[0].label is False
@@ -180,3 +215,11 @@ def test_the_second_format_still_opens(cli):
     assert sides(corpus.select([0])) == (["Four.<|im_end|>"], ["Five.<|im_end|>"])
     assert [(d.kind, d.label) for d in corpus] == [("pair", None), ("chat", False)]
     assert "is sound" in cli("verify", folder).out
+
+
+def test_a_call_in_a_pairs_prompt_is_not_trained_where_it_stays_in_tags(chats):
+    record = json.loads((CASES / "hermes.jsonl").read_text())
+    record |= {"conversations": record["conversations"][:-1], "chosen": "3 mm.", "rejected": "No."}
+    options = {"chat_template": CASES / "prompt_whitespace.jinja", "add_token": True}
+    assert sides(chats(record, **options)) == (["3 mm.<|im_end|>"], ["No.<|im_end|>"])
+    assert len(chats(record, prompts_only=True, **options)) == 1

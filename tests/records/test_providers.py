@@ -44,6 +44,11 @@ SAME = {
         [TOOL],
     ),
     "system blocks": (case("anthropic_system_blocks"), FRENCH, None),
+    "system blocks in a cell": (
+        {key: json.dumps(value) for key, value in case("anthropic_system_blocks").items()},
+        FRENCH,
+        None,
+    ),
     "system column": (case("system_prompt_col"), FRENCH, None),
     "gemini": (case("gemini"), [BRIEF, *chat("Hello", "Hi.")["messages"]], None),
     "gemini's calls": (

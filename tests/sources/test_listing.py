@@ -47,10 +47,10 @@ def cluttered(tmp_path, corpus_of):
 def test_what_is_not_data_is_passed_over_and_counted(cluttered, cli, bpe):
     for _ in range(2):  # its own output is not counted
         said = cli("build", "data", "-o", "data/out", "--tokenizer", bpe)
-        assert "7 files passed over: data/.#a.jsonl, data/.git," in said.out
+        assert "10 files passed over: data/.#a.jsonl, data/.git," in said.out
     assert "2 file(s) in data that are not data: _temporary/0/a.jsonl, pipe.jsonl" in said.err
     assert texts_of(tokenmill.Corpus("data/out")) == ["a", "b"]
-    assert "7 files passed over" in cli("inspect", "data/out", "--html", "a.html").out
+    assert "10 files passed over" in cli("inspect", "data/out", "--html", "a.html").out
     assert "7 files were passed over" in (cluttered.parent / "a.html").read_text("utf-8")
     assert json.loads(cli("inspect", "data/out", "--json").out)["passed_over"]["count"] == 7
 

@@ -90,8 +90,6 @@ class Renderer:
                 found[note] += 1
             if all(message["role"] == "assistant" for message in first.messages):
                 found["no_prompt"] += 1
-        elif self._source.system:
-            found["system_unused"] += 1
         if found:
             notes.update(found)
         notes[f"read_as_{dialect}"] += 1

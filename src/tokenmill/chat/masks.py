@@ -1,5 +1,6 @@
 """From the turns of a rendering to its trained spans."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -9,6 +10,10 @@ from tokenmill.chat.turns import TurnSpan, end_of
 from tokenmill.errors import LeftOut
 from tokenmill.records.conversation import REASONING, Conversation, Message
 from tokenmill.tokens import Span
+
+_CLOSER = re.compile(r"(?:</think>|\[/THINK\])\s*")
+_INLINE = re.compile(rf"\s*(?:<think>|\[THINK\]).*?{_CLOSER.pattern}", re.S)
+_OPENED = re.compile(r"(?:<think>|\[THINK\])\s*$")
 
 
 class Training(NamedTuple):
@@ -46,6 +51,8 @@ def trained_spans(
         if position > start:
             holes.append((start, position))
         if untrained:
+            if "reasoning_content" in message:  # which may hold a part's words too
+                position = max(position, _end_of_reasoning(text, start, end, message, markers))
             holes += _untrained_parts(text, position, end, message, untrained)
     if training.everything:
         return _without([(0, len(text))], holes)
@@ -57,12 +64,16 @@ def _end_of_reasoning(
 ) -> int:
     """Past the tag that closes it. `start` if none is printed."""
     reasoning = message.get("reasoning_content", "").strip()
-    position = end_of(reasoning, text, start, end) if reasoning else -1
-    if position >= 0 and (closed := markers.end_of_marker(text, position, end - 1)):
-        return closed
-    if (position := text.find("</think>", start, end)) >= 0:
-        return markers.end_of_marker(text, position, end) or start
-    return start
+    position = start
+    while reasoning and (found := end_of(reasoning, text, position, end)) > position:
+        if closed := markers.end_of_marker(text, found, end - 1):
+            return closed
+        position = found  # a short one may also be in a marker
+    # Or it is written in the reply, whose opening tag may be the prompt's.
+    inline = _INLINE.match(text, start, end)
+    if not inline and _OPENED.search(text, max(0, start - 32), start):
+        inline = _CLOSER.search(text, start, end)
+    return inline.end() if inline else start
 
 
 def _untrained_parts(

@@ -1,5 +1,6 @@
 """What a record says, by the settings of its source: text, a conversation, or a preference."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from tokenmill.records.conversation import (
     Labelled,
     Pair,
     Side,
+    content_of,
     sides_of,
 )
 from tokenmill.settings.source import Source
@@ -28,6 +30,8 @@ class ContentReader:
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        self.notes: Counter[str] = Counter()
+        """What the user should hear of."""
         template = source.template
         self._template = fields.FormatString(template) if isinstance(template, str) else None
         self._function = template if callable(template) else None
@@ -40,6 +44,15 @@ class ContentReader:
         }
         templates = [*self._turns.values(), *([self._template] if self._template else [])]
         paths = [path for template in templates for path in template.paths]
+        # A label that a template prints is data. Naming this dialect trains every completion.
+        harmless = (
+            [*paths, *source.ignore_keys]
+            if source.dialect != "prompt-completion"
+            else preferences.LABELS
+        )
+        self._label_keys = [key for key in preferences.LABELS if key not in harmless]
+        if "user" in self._turns:
+            paths += self._label_keys
         if not self._template and "user" not in self._turns:
             paths += [
                 source.field or "text",
@@ -109,17 +122,23 @@ class ContentReader:
         if not source.dialect and preferences.is_pair(record):
             return self._pair(record, columnar), "pairs"
         dialect = source.dialect or dialects.recognise(record)
-        if dialect == "text" and source.prompts_only and not source.dialect and "prompt" in record:
+        may_be_prompt = dialect == "text" and source.prompts_only and not source.dialect
+        if may_be_prompt and "prompt" in record:
             prompt = _as_text(record["prompt"], "`prompt`").string
             return Text(prompt, [(len(prompt), len(prompt))]), "prompt-completion"
+        if may_be_prompt and "instruction" in record:
+            record = {**record, "output": ""}
+            dialect = "alpaca"
         if dialect == "text":
             return _as_text(fields.get(original, "text", "--field"), "field 'text'"), "text"
         if dialect == "prompt-completion":
             side = self._prompt_and_completion(record, columnar)
-            # Naming the dialect is how to train on every completion, whatever its label.
-            return self._labelled(side, record, guess=not source.dialect), dialect
+            return self._labelled(side, record), dialect
         if dialect == "alpaca":
-            reply = values.as_string(fields.get(record, "output", "--dialect"))
+            output = fields.get(record, "output", "--dialect")
+            if isinstance(output, list) and list(map(type, output)) == [str, str]:
+                self.notes["two_outputs"] += 1
+            reply = values.as_string(output)
             items = [*dialects.alpaca_prompt(record), {"role": "assistant", "content": reply}]
         elif dialect == "responses":
             items = dialects.responses_items(record)
@@ -132,25 +151,39 @@ class ContentReader:
 
     def _of_messages(self, items: Any, record: Mapping[str, Any], columnar: bool) -> Read:
         conversation, dialect = self._chats.read(items, record, columnar)
-        if conversation.messages and conversation.messages[-1]["role"] != "assistant":
-            columns = (key for key in dialects.REPLY_COLUMNS if key not in self._source.ignore_keys)
-            reply = next((record[key] for key in columns if values.is_given(record.get(key))), None)
-            if reply is not None:
-                items = [*chats.as_list(items), *dialects.as_messages(reply, "assistant")]
-                conversation, dialect = self._chats.read(items, record, columnar)
+        is_open = conversation.messages and conversation.messages[-1]["role"] != "assistant"
+        if is_open and (reply := self._reply_in_column(conversation, record)):
+            conversation, dialect = self._chats.read(
+                [*chats.as_list(items), *reply], record, columnar
+            )
+            self.notes["reply_in_column"] += 1
         return self._labelled(self._with_system(conversation, record), record), dialect
+
+    def _reply_in_column(self, conversation: Conversation, record: Mapping[str, Any]) -> list[Any]:
+        """Not one that only repeats a reply of the chat."""
+        replies = [content_of(m) for m in conversation.messages if m["role"] == "assistant"]
+        for key in dialects.REPLY_COLUMNS:
+            value = record.get(key)
+            is_reply = isinstance(value, str | list | Mapping) and value and value not in replies
+            if is_reply and key not in self._source.ignore_keys:
+                return dialects.as_messages(value, "assistant")
+        return []
 
     def _pair(self, record: Mapping[str, Any], columnar: bool) -> Pair:
         def read_chat(items: list[Any], beside: Mapping[str, Any]) -> Conversation:
             return self._chats.read(items, beside, columnar)[0]
 
-        sides = preferences.read_pair(record, read_chat)
+        sides = preferences.read_pair(record, read_chat, "system" in self._turns)
         return Pair(*(s if isinstance(s, Text) else self._with_system(s, record) for s in sides))
 
     def _prompt_and_completion(self, record: Mapping[str, Any], columnar: bool) -> Side:
         prompt = fields.get(record, "prompt", "--dialect")
         completion = fields.get(record, "completion", "--dialect")
-        trains_prompt = self._source.train_on == "all"
+        keys = [key for key in self._label_keys if key in record]
+        is_labelled = (
+            self._source.label_field or preferences.evident_label(record, keys) is not None
+        )
+        trains_prompt = self._source.train_on == "all" and not is_labelled
         if any(
             isinstance(each, list) or _is_json_of_messages(each) for each in (prompt, completion)
         ):
@@ -164,24 +197,24 @@ class ContentReader:
         completion = _as_text(completion, "`completion`").string
         if not completion.strip() and not self._source.prompts_only:
             raise LeftOut("nothing_to_train" if prompt.strip() else "empty")
+        if self._source.system or values.is_given(record.get("system")):
+            self.notes["system_unused"] += 1
         start = 0 if trains_prompt else len(prompt)
         return Text(prompt + completion, [(start, len(prompt) + len(completion))])
 
     def _labelled(self, side: Side, record: Any, guess: bool = True) -> Content:
         """Unless it may `guess`, only a label that the source names counts."""
         source = self._source
-        if not (guess or source.label_field):
-            return side
-        label = preferences.label_of(record, source.label_field, source.ignore_keys)
-        if isinstance(label, str) and isinstance(side, Text):
-            raise values.bad_chat(
-                "its `label` is 0. If that marks a bad answer, pass --label-field label; otherwise "
-                "--ignore-key label"
-            )
-        if isinstance(label, str) and isinstance(side, Conversation):
-            side.notes += (label,)
-        if not isinstance(label, bool):
-            return side
+        if source.label_field:
+            label = preferences.declared_label(record, source.label_field)
+        else:
+            keys = [key for key in self._label_keys if key in record]
+            found = preferences.evident_label(record, keys) if keys and guess else None
+            if found is None:
+                if keys and any(preferences.may_be_bad(record[key]) for key in keys):
+                    self.notes["label_unread"] += 1
+                return side
+            label = found
         if isinstance(side, Conversation):  # the verdict is on the last answer alone
             side.with_prompt(side.answer_start())
         return Labelled(side, label)
@@ -216,7 +249,9 @@ def _is_json_of_messages(value: Any) -> bool:
     if not isinstance(messages, list):
         return values.starts_as_messages(value)
     keys = messages[0].keys() if messages and isinstance(messages[0], dict) else set()
-    return bool(keys >= {"role", "content"} or keys >= {"from", "value"})
+    return bool(
+        keys >= {"role", "content"} or keys >= {"from", "value"} or keys >= {"role", "parts"}
+    )
 
 
 def _as_text(value: Any, what: str) -> Text:

@@ -86,10 +86,11 @@ class Conversation:
         """With the first `length` messages as its prompt, none of which is trained."""
         self.prompt_length = length
         self.trained[:length] = [False] * length
-        if self.with_tags:  # whose messages are fewer, but not its users'
-            users = sum(message["role"] == "user" for message in self.messages[:length])
-            places = [i for i, m in enumerate(self.with_tags.messages) if m["role"] == "user"]
-            self.with_tags.with_prompt(places[users - 1] + 1 if users else 0)
+        if self.with_tags:  # whose tools' results are fewer, but not its replies
+            earlier = sum(message["role"] == "assistant" for message in self.messages[:length])
+            written = self.with_tags.messages
+            replies = [i for i, message in enumerate(written) if message["role"] == "assistant"]
+            self.with_tags.with_prompt([*replies, len(written)][earlier])
         return self
 
     def answer_start(self) -> int:

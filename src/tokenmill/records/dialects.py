@@ -18,7 +18,8 @@ COLUMNS = (
 
 def recognise(record: Mapping[str, Any]) -> str:
     """Of a record that is no pair, and whose source names no field. Anything else is text."""
-    has_text = bool(record.get("text"))
+    # A request to the Responses API has an object named `text`.
+    has_text = bool(record.get("text")) and not isinstance(record["text"], Mapping)
     for column in MESSAGE_COLUMNS:
         if column in record:
             found = maybe_json(record[column])
@@ -61,7 +62,7 @@ def as_messages(value: Any, role: str) -> list[Any]:
     """A string, a message or a list of them, as a list."""
     parsed = maybe_json(value)
     first = maybe_json(parsed[0]) if isinstance(parsed, list | tuple) and parsed else parsed
-    is_messages = isinstance(first, Mapping) and ("role" in first or "from" in first)
+    is_messages = isinstance(first, Mapping) and bool(first.keys() & {"role", "from"})
     if isinstance(value, str) and not is_messages:  # a reply may be JSON itself
         return [{"role": role, "content": value}]
     if isinstance(parsed, list | tuple):

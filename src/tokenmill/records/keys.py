@@ -14,7 +14,7 @@ from tokenmill.records.values import bad_chat, is_given, truth_of
 TRAIN_FLAGS = ("weight", "loss_weight", "loss", "train", "training", "trainable")
 _BOOKKEEPING = re.compile(
     r"""(.*_)?(id|ids|uuid|identifier|idx|index|time|timestamp|ts|date|datetime|at|signature)
-    |created|updated|name|type|status|meta|metadata|(additional|response)_(kwargs|metadata)
+    |created|updated|name|type|status|meta|metadata|response_metadata
     |model|lang|language|usage(_metadata)?|(finish|stop)_reason|logprobs|annotations|citations
     |cache_control|encrypted_content|is_error|turn|turn_number|(num|n)_tokens|token_count""",
     re.X,

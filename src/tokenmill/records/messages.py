@@ -60,6 +60,8 @@ class _Draft:
     """Whether it is reasoning alone, of the turn that comes next."""
 
     def absorb(self, other: "_Draft") -> None:
+        if self.awaits_reply and not other.is_trained:  # the reply's flag is for the whole turn
+            self.thoughts = [(text, False) for text, _ in self.thoughts]
         self.extras |= other.extras
         self.texts += other.texts
         self.thoughts += other.thoughts

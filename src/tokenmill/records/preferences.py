@@ -15,15 +15,17 @@ from typing import Any
 from tokenmill.errors import LeftOut
 from tokenmill.records import dialects, fields
 from tokenmill.records.chats import as_list
-from tokenmill.records.conversation import Conversation, Pair
+from tokenmill.records.conversation import SYSTEM_ROLES, Conversation, Pair
 from tokenmill.records.values import bad_chat, holds_messages, is_given, maybe_json, truth_of
 from tokenmill.tokens import Text
 
 LABELS = ("label", "kto_tag")
 COLUMNS = (
     "chosen", "rejected", "preferred_output", "non_preferred_output", "rejected_response",
-    "rejected_messages", "question", *LABELS,
+    "rejected_messages", "question", "query", "chosen_response", *LABELS,
 )  # fmt: skip
+_GOOD = ("good", "yes", "chosen", "correct", "desirable")
+_BAD = ("bad", "no", "rejected", "incorrect", "undesirable", "-1")
 _COLUMN_SET = frozenset(COLUMNS)
 _SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
 ReadChat = Callable[[list[Any], Mapping[str, Any]], Conversation]
@@ -46,7 +48,7 @@ def is_pair(record: Mapping[str, Any]) -> bool:
     return False
 
 
-def read_pair(record: Mapping[str, Any], read_chat: ReadChat) -> Pair:
+def read_pair(record: Mapping[str, Any], read_chat: ReadChat, has_system: bool) -> Pair:
     if is_given(record.get("preferred_output")):
         request = maybe_json(record.get("input"))
         if not isinstance(request, Mapping) or not is_given(record.get("non_preferred_output")):
@@ -57,13 +59,22 @@ def read_pair(record: Mapping[str, Any], read_chat: ReadChat) -> Pair:
         return _of_chats(
             [], [dialects.messages_in(record), record["rejected_messages"]], record, read_chat
         )
-    if is_given(record.get("rejected_response")):
+    if is_given(record.get("rejected_response")) and any(
+        record.get(c) for c in dialects.MESSAGE_COLUMNS
+    ):
         messages = list(as_list(dialects.messages_in(record)))
-        return _of_chats(
-            messages[:-1], [messages[-1:], record["rejected_response"]], record, read_chat
-        )
+        length = len(messages)
+        while length > 1 and read_chat(messages[length - 1 : length], {}).trained == [True]:
+            length -= 1
+        sides = [messages[length:], record["rejected_response"]]
+        return _of_chats(messages[:length], sides, record, read_chat)
 
-    sides = [record["chosen"], record["rejected"]]
+    chosen = next(
+        (record[key] for key in ("chosen", "chosen_response", "response") if key in record), None
+    )
+    if chosen is None:
+        raise bad_chat("`rejected_response` needs `messages`, `chosen_response` or `response`")
+    sides = [chosen, record["rejected"] if "rejected" in record else record["rejected_response"]]
     prompt = _prompt_in(record)
     is_text = all(isinstance(s, str) and not _is_json_of_messages(s) for s in sides)
     if is_text and isinstance(prompt, str):
@@ -72,8 +83,11 @@ def read_pair(record: Mapping[str, Any], read_chat: ReadChat) -> Pair:
         wholes = sides if is_repeated else [prompt + side for side in sides]
         if all(re.match(r"\s*Human:", whole) and "\n\nAssistant:" in whole for whole in wholes):
             return _of_chats([], list(map(_transcript, wholes)), record, read_chat)
-        if not is_given(record.get("system")):
+        # By the columns, and not their values, so that a file is read in one way throughout.
+        is_chat = has_system or not record.keys().isdisjoint(("system", "system_prompt", "history"))
+        if not (is_chat and prompt):
             return _of_texts(prompt, *wholes)
+        prompt = dialects.alpaca_prompt({"instruction": prompt, "history": record.get("history")})
     asked = dialects.as_messages(prompt, "user") if prompt else []
     return _of_chats(asked, sides, record, read_chat)
 
@@ -89,15 +103,17 @@ def _prompt_in(record: Mapping[str, Any]) -> Any:
         isinstance(prompt, str) and _is_json_of_messages(prompt)
     ):
         return list(as_list(prompt))
-    for column in dialects.MESSAGE_COLUMNS:
+    for column in (*dialects.MESSAGE_COLUMNS, "contents"):
         if is_given(record.get(column)) and holds_messages(maybe_json(record[column])):
             return list(as_list(record[column]))
     if is_given(record.get("instruction")):
         return dialects.alpaca_prompt(record)
     if is_given(prompt):
         return prompt
-    questions = (record[key] for key in ("question", "input") if is_given(record.get(key)))
-    return next((dialects.as_messages(question, "user") for question in questions), "")
+    for key in ("question", "query"):
+        if isinstance(record.get(key), str) and record[key]:
+            return dialects.alpaca_prompt({**record, "instruction": record[key]})
+    return dialects.as_messages(record["input"], "user") if is_given(record.get("input")) else ""
 
 
 def _transcript(text: str) -> list[dict[str, str]]:
@@ -131,10 +147,15 @@ def _of_chats(
         raise LeftOut("nothing_to_train")
     first_roles = {read_chat(answer[:1], {}).messages[0]["role"] for answer in answers}
     if first_roles <= {"assistant", "tool"} and prompt:
-        length = len(read_chat(prompt, record).messages)
+        asked = read_chat(prompt, record).messages
+        if asked[-1]["role"] == "assistant":
+            raise bad_chat("the pair's prompt ends with a reply, so its sides answer nothing")
+        length = len(asked)
         chosen, rejected = (read_chat(prompt + answer, record) for answer in answers)
     else:  # the sides hold the prompt themselves, whatever a column repeats of it
-        chosen, rejected = (read_chat(answer, record) for answer in answers)
+        is_system = all(m["role"] in SYSTEM_ROLES for m in read_chat(prompt, {}).messages)
+        before = prompt if is_system and first_roles.isdisjoint(SYSTEM_ROLES) else []
+        chosen, rejected = (read_chat(before + answer, record) for answer in answers)
         length = _shared_length(chosen, rejected)
     for side in (chosen, rejected):
         if length >= len(side.messages) or side.messages[length]["role"] != "assistant":
@@ -154,21 +175,27 @@ def _shared_length(chosen: Conversation, rejected: Conversation) -> int:
     return length
 
 
-def label_of(
-    record: Mapping[str, Any], declared: str | None, ignored: Collection[str]
-) -> bool | str | None:
-    """True or False; or the name of a note, for a 0 that could be a class as well as a verdict."""
-    if declared:
-        value = fields.get(record, declared, "--label-field")
-        if is_given(value) and truth_of(value) is None:
-            raise bad_chat(f"its label is {value!r:.40}, which is neither true nor false")
-        return truth_of(value)
-    for key in LABELS:
-        truth = truth_of(record.get(key)) if key in record and key not in ignored else None
-        if truth is None:
-            continue
-        if key == "kto_tag" or str(record[key]).strip().lower() in ("true", "false"):
-            return truth
-        if not truth:
-            return "label_of_zero"
+def declared_label(record: Any, path: str) -> bool:
+    value = fields.get(record, path, "--label-field")
+    verdict = _verdict(value)
+    if verdict is None:
+        raise bad_chat(f"its label is {value!r:.40}, which is neither true nor false")
+    return verdict
+
+
+def evident_label(record: Mapping[str, Any], keys: Collection[str]) -> bool | None:
+    """A `label` of 0 or "no" may be a class, and so is not one."""
+    for key in keys:
+        is_bool = str(record[key]).strip().lower() in ("true", "false")
+        if is_bool or (key == "kto_tag" and _verdict(record[key]) is not None):
+            return _verdict(record[key])
     return None
+
+
+def may_be_bad(value: Any) -> bool:
+    return _verdict(value) is False
+
+
+def _verdict(value: Any) -> bool | None:
+    word = str(value).strip().lower() if isinstance(value, str | int | float) else ""
+    return word in _GOOD if word in (*_GOOD, *_BAD) else truth_of(value)

@@ -51,4 +51,7 @@ def prompt_of(content: Content) -> Side:
     length = side.answer_start() if ends_with_reply or side.prompt_length else len(side.messages)
     prompt: Conversation = side.with_turns([Turn(m, False) for m in side.messages[:length]])
     prompt.prompt_length = length
+    if side.with_tags:
+        written = prompt_of(side.with_tags)
+        prompt.with_tags = written if isinstance(written, Conversation) else None
     return prompt

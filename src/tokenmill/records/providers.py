@@ -1,5 +1,6 @@
 """Providers' own forms of a message, each put into OpenAI's chat form or into typed parts."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,13 +70,23 @@ def _gemini_part(part: Any, number: int) -> Any:
 def system_text(value: Any) -> str:
     """A system prompt in a column: a string, Anthropic's blocks, or Gemini's instruction."""
     if isinstance(value, str):
-        return value
+        is_cell_of_blocks = (
+            re.match(r"""\s*\[?\s*\{\s*["'](parts|role|type)["']""", value) and "text" in value
+        )
+        parsed = maybe_json(value) if is_cell_of_blocks else None
+        return system_text(parsed) if _is_blocks(parsed) else value
     if isinstance(value, Mapping):
         key = next((key for key in ("text", "parts", "content", "value") if key in value), None)
         if key is None:
             raise bad_chat("the system prompt is an object with no `text` or `parts`")
         return system_text(value[key])
     return "".join(map(system_text, value)) if isinstance(value, list | tuple) else as_string(value)
+
+
+def _is_blocks(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(block, dict) and block.get("type") == "text" for block in value)
+    return isinstance(value, dict) and "parts" in value
 
 
 def tools_in_common_form(tools: list[dict[str, Any]], are_bare: bool) -> list[dict[str, Any]]:

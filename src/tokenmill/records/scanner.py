@@ -52,6 +52,7 @@ class Scanner:
         self._reported = 0
         self.contents = ContentReader(source)
         self._reader = PartReader(part, source, self.contents.wanted)
+        self.contents.notes = self._reader.notes
         names = [piece.file.name for piece in part.pieces]
         self.counts = PartCounts(names, part.size, notes=self._reader.notes)
         first = part.pieces[0]

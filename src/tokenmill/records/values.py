@@ -42,12 +42,12 @@ def maybe_json(value: Any) -> Any:
         try:
             return json.loads(value)
         except (ValueError, RecursionError):
-            return _python_literal(value) if re.match(r"\s*\[\s*\{\s*'", value) else value
+            return _python_literal(value) if re.match(r"\s*(\[\s*)?[\[{]\s*'", value) else value
     return value
 
 
 def _python_literal(text: str) -> Any:
-    """pandas saves a list of objects so in a CSV."""
+    """pandas saves lists and objects so in a CSV."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.literal_eval(text.strip())
