@@ -111,7 +111,7 @@ class DocumentMaker:
             files=[document.file for document in batch],
             lines=[document.line for document in batch],
         )
-        prompts = np.array([tuple(document.prompts) for document in batch], PROMPT_ROW)
+        prompts = np.array([document.prompts for document in batch], PROMPT_ROW)
         return EncodedBatch(tokens, table, [each.kept for each in batch if each.kept], prompts)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
@@ -60,6 +60,11 @@ class Renderer:
         self._source = source
         self._encoders = encoders
         self._date = date
+        self._is_whole_chats = source.train_on == "assistant" and not (
+            source.per_turn or source.chat_tokens
+        )
+        self._found: Counter[str] = Counter()
+        """The notes of the record in hand."""
 
     # Imported when needed, as plain text has no use for Jinja.
     @cached_property
@@ -79,7 +84,8 @@ class Renderer:
         if isinstance(content, Text) and content.trained is None:
             record_hash = xxhash.xxh3_64_intdigest(utf8_of(content.string))
             return Rendered([Rendering(content, self._as_asked(content))], Kind.TEXT, record_hash)
-        found: Counter[str] = Counter()
+        found = self._found
+        found.clear()
         if isinstance(content, Conversation) and not self._source.prompts_only:
             rendered = self._chat(content, found)
         else:
@@ -88,7 +94,10 @@ class Renderer:
         if isinstance(first, Conversation):
             for note in first.notes:
                 found[note] += 1
-            if all(message["role"] == "assistant" for message in first.messages):
+            messages = first.messages
+            if messages[0]["role"] == "assistant" and all(
+                m["role"] == "assistant" for m in messages
+            ):
                 found["no_prompt"] += 1
         if found:
             notes.update(found)
@@ -178,8 +187,9 @@ class Renderer:
             if not any(map(says_something, side.messages)):
                 raise LeftOut("empty")
             return
-        trained = [turn.message for turn in side.turns() if turn.is_trained]
-        if not (any(map(says_something, trained)) if is_first else trained):
+        if is_first:
+            _check_something_is_trained(side)
+        elif not any(side.trained):
             raise LeftOut("nothing_to_train")
 
     def _chat(self, original: Conversation, notes: Counter[str]) -> Rendered:
@@ -192,6 +202,11 @@ class Renderer:
             text = chat_format.render(document, own, self._training, notes)
             return Rendering(document, self._as_asked(text))
 
+        if self._is_whole_chats:
+            _check_something_is_trained(conversation)
+            return Rendered(
+                [render(conversation, notes)], Kind.CHAT, record_hash, chat_format.ordinary_markers
+            )
         held: list[Rendering] = []
         characters = 0
         count = 0
@@ -265,3 +280,8 @@ class Renderer:
             self._source.per_turn,
         )
         return windower.windows(conversation, notes)
+
+
+def _check_something_is_trained(conversation: Conversation) -> None:
+    if not any(map(says_something, compress(conversation.messages, conversation.trained))):
+        raise LeftOut("nothing_to_train")

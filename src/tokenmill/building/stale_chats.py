@@ -72,7 +72,7 @@ def chats_differ(job: Job, part: Part, receipt: Receipt) -> bool:
         return True
     for shard, table in zip(receipt["shards"], tables, strict=True):
         if shard["chats"]:
-            rows = [tuple(prompts[record_hash]) for record_hash in table["record_hash"].tolist()]
+            rows = [prompts[record_hash] for record_hash in table["record_hash"].tolist()]
             write_prompts(job.output, shard, np.array(rows, PROMPT_ROW))
     return False
 

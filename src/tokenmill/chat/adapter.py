@@ -216,8 +216,8 @@ class MessageAdapter:
     def reshape(self, conversation: Conversation, notes: Counter[str]) -> Conversation:
         """The changes that move words, as from a reply to its reasoning, or that replace ids."""
         messages = conversation.messages
-        has_two_systems = len(messages) > 1 and {m["role"] for m in messages[:2]} <= {*SYSTEM_ROLES}
-        if has_two_systems and not self._takes_two_systems:
+        may_join = not self._takes_two_systems and len(messages) > 1
+        if may_join and all(message["role"] in SYSTEM_ROLES for message in messages[:2]):
             turns = conversation.turns()
             systems = list(takewhile(lambda turn: turn.message["role"] in SYSTEM_ROLES, turns))
             joined = "\n\n".join(content_of(turn.message) for turn in systems)

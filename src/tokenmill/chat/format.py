@@ -109,9 +109,9 @@ class ChatFormat:
         """At most three renderings, however many turns. Raises LeftOut with the reason.
 
         With no `training` it is a prompt: it ends with the generation prompt, and trains nothing.
+        `notes` are those of this record alone.
         """
-        found: Counter[str] = Counter()
-        conversation = self._adapter.reshape(conversation, found)
+        conversation = self._adapter.reshape(conversation, notes)
         if b"\\\\" in serialized:  # a call's arguments may hold a spelling in JSON's escapes
             messages = list(map(self._adapter.with_arguments_adapted, conversation.messages))
             conversation = replace(conversation, messages=messages)
@@ -123,7 +123,7 @@ class ChatFormat:
             type(m["content"]) is list for m in conversation.messages
         ):
             hidden = sentinels.HiddenSpellings(self._spelled)
-            unhidden = self._tidied(conversation, found)
+            unhidden = self._tidied(conversation, notes)
             conversation = self._with_hidden(unhidden, hidden)
         adapted = self._adapter.adapt(conversation.messages)
         is_prompt = training is None
@@ -133,26 +133,26 @@ class ChatFormat:
 
         spans: list[Span] = []
         if training is None:
-            self._anchors(conversation, adapted, string, found, is_prompt)  # counts what is lost
+            self._anchors(conversation, adapted, string, notes, is_prompt)  # counts what is lost
         else:
             string, turns, lost = self._by_skeleton(conversation, string) or self._by_anchors(
                 conversation, adapted, string
             )
             if lost:
-                found.update(lost)
-            spans = trained_spans(string, turns, conversation, training, self.turn_markers, found)
+                notes.update(lost)
+            spans = trained_spans(string, turns, conversation, training, self.turn_markers, notes)
         data: list[Span] = []
         if hidden:
             string, spans, data = hidden.restore(string, spans)
 
-        if self.absent or any(marker in string for marker in self.absent_for_calls):
-            found["markers_not_tokens"] += 1
+        if self.absent or (
+            self.absent_for_calls and any(m in string for m in self.absent_for_calls)
+        ):
+            notes["markers_not_tokens"] += 1
         for key in conversation.other_keys:
-            found[unread_key(key)] += not self._template.mentions(key)
-        if found:
-            if self._adapter.reasoning_is_switched_off:
-                found["reasoning_switched_off"] = found["reasoning_dropped"]
-            notes.update(found)
+            notes[unread_key(key)] += not self._template.mentions(key)
+        if self._adapter.reasoning_is_switched_off:
+            notes["reasoning_switched_off"] = notes["reasoning_dropped"]
         return Text(string, spans, data, has_bos_eos=True)
 
     def _with_hidden(

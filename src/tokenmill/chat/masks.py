@@ -31,6 +31,9 @@ def trained_spans(
     markers: TurnMarkers,
     notes: Counter[str],
 ) -> list[Span]:
+    has_reasoning_to_find = training.mask_reasoning or markers.empty_reasoning
+    if not (training.everything or has_reasoning_to_find or conversation.untrained_parts):
+        return [(start, end) for index, start, end in turns if conversation.trained[index]]
     chosen = []
     holes: list[Span] = []
     for index, start, end in turns:

@@ -39,24 +39,40 @@ class _Generation(Extension):
         return jinja2.nodes.Scope(body).set_lineno(line)
 
 
+class _Namespace(Namespace):
+    """Jinja's, but with plain attributes, which are quicker to read."""
+
+    __getattribute__ = object.__getattribute__
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self.__dict__.update(*args, **kwargs)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {self.__dict__!r}>"
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """Answers the commonest reads itself, exactly as the sandbox would."""
+    """Answers the commonest reads and calls itself, exactly as the sandbox would."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if attribute in _HARMLESS.get(kind, ()):
-            return getattr(obj, attribute)
-        if kind is Namespace and attribute[0] != "_":
-            value = getattr(obj, attribute, self)
+        if kind is _Namespace and attribute[0] != "_":
+            value = obj.__dict__.get(attribute, self)
             if type(value) in _DATA:
                 return value
+        elif kind in _HARMLESS and attribute in _HARMLESS[kind]:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(function) is BuiltinMethodType and function.__name__ in _HARMLESS.get(
-            type(function.__self__), ()
+        is_method = type(function) is BuiltinMethodType
+        if function is _Namespace or (
+            is_method and function.__name__ in _HARMLESS.get(type(function.__self__), ())
         ):
             kwargs.pop("_loop_vars", None)
             kwargs.pop("_block_vars", None)
@@ -101,6 +117,7 @@ class SandboxedTemplate:
         }
         self._variables = {
             **sandbox.globals,
+            "namespace": _Namespace,
             "raise_exception": _raise_exception,
             "strftime_now": datetime.fromisoformat(date).strftime,
             "documents": None,
@@ -126,7 +143,7 @@ class SandboxedTemplate:
         }
         if more_variables:
             variables.update(more_variables)
-        context = self._compiled.new_context(variables, shared=True)
+        context = Context(self._compiled.environment, variables, None, self._compiled.blocks)
         try:
             return "".join(self._compiled.root_render_func(context))
         except Refused:

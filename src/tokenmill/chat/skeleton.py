@@ -40,7 +40,7 @@ class Skeleton:
                 return None
             frames.append(frame)
         before = offsets_of([len(word) for word in words]).tolist()
-        bare = [TurnSpan(i, start - before[i], end - before[i + 1]) for i, start, end in turns]
+        bare = [(i, start - before[i], end - before[i + 1]) for i, start, end in turns]
         return Skeleton([*frames, rest], bare, notes)
 
     def fit(self, text: str, contents: Sequence[str]) -> list[TurnSpan] | None:
@@ -53,4 +53,4 @@ class Skeleton:
             if "".join(pieces) != text:
                 return None
         before = [0, *accumulate(map(len, contents))]
-        return [TurnSpan(i, start + before[i], end + before[i + 1]) for i, start, end in self.turns]
+        return [(i, start + before[i], end + before[i + 1]) for i, start, end in self.turns]

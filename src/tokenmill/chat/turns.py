@@ -48,10 +48,8 @@ def end_of(words: str, text: str, start: int, limit: int) -> int:
     return start
 
 
-class TurnSpan(NamedTuple):
-    message: int
-    start: int
-    end: int
+TurnSpan = tuple[int, int, int]
+"""The index of an assistant's message, and its start and end in the rendering."""
 
 
 class Anchors(NamedTuple):
@@ -141,13 +139,13 @@ class TurnFinder:
                 position = self._end_of_words(message, start, limit)
             else:
                 position = self._end(message, start, limit, next_role)
-            spans.append(TurnSpan(index, start, position))
+            spans.append((index, start, position))
             if self._text_after_stop:
                 start = self._start(self._header_if_next(position), (), position, limit)
                 words = {"role": "assistant", "content": self._text_after_stop}
                 self._text_after_stop = ""
                 position = self._end(words, start, limit, next_role)
-                spans.append(TurnSpan(index, start, position))
+                spans.append((index, start, position))
             before = message
         return spans
 

@@ -60,7 +60,8 @@ class ChatReader:
         if uses_tools and (has_nulls(stored, False) or has_nulls(record.get("tools"))):
             conversation.notes += ("nulls_dropped",)
         for message in conversation.messages:
-            if "<tool" in content_of(message):
+            content = message["content"]
+            if "<tool" in (content if type(content) is str else content_of(message)):
                 return hermes.without_tags(conversation), dialect
         return conversation, dialect
 
@@ -74,6 +75,8 @@ class ChatReader:
 
 
 def as_list(value: Any) -> Sequence[Any]:
+    if type(value) is list:
+        return value
     items = maybe_json(value) or []
     if starts_as_messages(items):
         raise bad_chat(

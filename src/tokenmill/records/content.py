@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from tokenmill.errors import BadRecord, LeftOut
@@ -21,6 +22,9 @@ from tokenmill.sources.reader import Wanted
 from tokenmill.sources.streams import ColumnarRecord
 from tokenmill.tokens import Text
 
+_KNOWN_COLUMNS = {
+    name.casefold() for name in ("text", *dialects.COLUMNS, *chats.COLUMNS, *preferences.COLUMNS)
+}
 Read = tuple[Content, str]
 """With the name of the dialect that it was read as."""
 
@@ -62,6 +66,15 @@ class ContentReader:
             ]
         if source.label_field:
             paths.append(source.label_field)
+        self._goes_by_shape = not (
+            source.field
+            or template
+            or source.transform
+            or self._turns
+            or source.dialect
+            or source.label_field
+            or source.prompts_only
+        )
         self.wanted = Wanted(
             {name for path in [*paths, *source.keep] for name in fields.top_level(path)},
             everything=bool(self._function or (source.transform and not source.field)),
@@ -82,6 +95,17 @@ class ContentReader:
         return content, dialect
 
     def _read(self, record: Any) -> Read:
+        if self._goes_by_shape and type(record) in (dict, ColumnarRecord):
+            column = _only_known_column(tuple(record))
+            value = record.get(column)
+            if column == "text" and type(value) is str:
+                return Text(value), "text"
+            if column == "messages" and type(value) is list and value and type(value[0]) is dict:
+                conversation, dialect = self._chats.read(value, {}, type(record) is not dict)
+                return conversation, dialect
+        return self._read_any(record)
+
+    def _read_any(self, record: Any) -> Read:
         source = self._source
         field = source.field
         columnar = isinstance(record, ColumnarRecord)
@@ -229,6 +253,13 @@ class ContentReader:
             return conversation
         system = self._filled("system", record)["content"]
         return chats.with_system(conversation, system) if system else conversation
+
+
+@lru_cache(maxsize=256)
+def _only_known_column(keys: tuple[Any, ...]) -> str | None:
+    """A shortcut: most records have `text` or `messages`, and no other column that is read."""
+    known = [key for key in keys if str(key).casefold() in _KNOWN_COLUMNS]
+    return known[0] if len(known) == 1 else None
 
 
 def _call(function: Callable[[Any], Any], value: Any) -> Any:

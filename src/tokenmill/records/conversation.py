@@ -122,9 +122,9 @@ Content = Text | Conversation | Pair | Labelled
 
 
 def sides_of(content: Content) -> tuple[Side, ...]:
-    if isinstance(content, Pair):
-        return content
-    return (content.side,) if isinstance(content, Labelled) else (content,)
+    if not isinstance(content, tuple):
+        return (content,)
+    return content if isinstance(content, Pair) else (content.side,)
 
 
 def as_json(value: Any) -> bytes:

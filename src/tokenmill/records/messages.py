@@ -25,6 +25,7 @@ _ROLES = {
     "tool": "tool", "function": "tool", "observation": "tool", "ipython": "tool",
     "function_response": "tool", "tool_response": "tool", "reasoning": "reasoning",
 }  # fmt: skip
+_PLAIN_ROLES = ("user", "assistant", "system")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _SAYING = {"content", "value", "tool_calls", "function_call", "refusal", *_REASONING_KEYS}
 _READ = {"role", "from", "weight", *_SAYING}
@@ -279,13 +280,8 @@ def _is_parts(content: Any, role: str) -> bool:
 
 def plain_messages(items: Sequence[Any]) -> list[Message] | None:
     """A shortcut for the usual chat: only `role` and `content`, spelled as they are stored."""
-    messages = []
     for item in items:
-        if type(item) is not dict or len(item) != 2:
+        is_plain = type(item) is dict and tuple(item) == ("role", "content")
+        if not is_plain or type(item["content"]) is not str or item["role"] not in _PLAIN_ROLES:
             return None
-        role = item.get("role")
-        content = item.get("content")
-        if type(content) is not str or role not in ("user", "assistant", "system"):
-            return None
-        messages.append({"role": role, "content": content})
-    return messages
+    return list(items)

@@ -1,8 +1,5 @@
 """A chat's prompt: cutting it from its answer, and the hashes that tell prompts apart."""
 
-from itertools import takewhile
-from typing import NamedTuple
-
 import xxhash
 
 from tokenmill.errors import utf8_of
@@ -10,28 +7,27 @@ from tokenmill.records.conversation import Content, Conversation, Side, Turn, co
 from tokenmill.tokens import Text
 
 
-class PromptHashes(NamedTuple):
-    task: int
-    """Of the first thing that the user says. A split keeps chats that share it on one side."""
-    prompt: int
-    """Of all before the first reply; or where the record says what its prompt is, of that."""
+def prompt_hashes(content: Content) -> tuple[int, int]:
+    """Of its task, and of its prompt.
 
-
-def prompt_hashes(content: Content) -> PromptHashes:
+    The task is the first thing that the user says. The prompt is all before the first reply, unless
+    the record says what it is.
+    """
     side = sides_of(content)[0]
     if isinstance(side, Text):
         hashed = _hash(prompt_of_text(side) or side.string)
-        return PromptHashes(hashed, hashed)
-    messages = side.messages
-    first_user = next((i for i, m in enumerate(messages) if m["role"] == "user"), 0)
-    length = side.prompt_length
-    if length is None:
-        roles = (message["role"] for message in messages[first_user:])
-        length = first_user + len(list(takewhile(lambda role: role != "assistant", roles)))
-    task = _hash(content_of(messages[first_user]))
-    if length == 1:
-        return PromptHashes(task, task)
-    return PromptHashes(task, _hash("\0".join(content_of(m).strip() for m in messages[:length])))
+        return hashed, hashed
+    task = None
+    hashes = []
+    for message in side.messages[: side.prompt_length]:
+        role = message["role"]
+        if role == "assistant" and task is not None and side.prompt_length is None:
+            break
+        hashes.append(_hash(content_of(message)))
+        if role == "user" and task is None:
+            task = hashes[-1]
+    prompt = hashes[0] if len(hashes) == 1 else _hash(str(hashes))
+    return prompt if task is None else task, prompt
 
 
 def _hash(text: str) -> int:
