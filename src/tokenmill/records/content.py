@@ -68,7 +68,7 @@ class ContentReader:
             paths.append(source.label_field)
         self._goes_by_shape = not (
             source.field
-            or template
+            or source.template
             or source.transform
             or self._turns
             or source.dialect
