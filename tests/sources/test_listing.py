@@ -52,7 +52,7 @@ def test_what_is_not_data_is_passed_over_and_counted(cluttered, cli, bpe):
     assert texts_of(tokenmill.Corpus("data/out")) == ["a", "b"]
     assert "10 files passed over" in cli("inspect", "data/out", "--html", "a.html").out
     assert "10 files were passed over" in (cluttered.parent / "a.html").read_text("utf-8")
-    assert json.loads(cli("inspect", "data/out", "--json").out)["passed_over"]["count"] == 7
+    assert json.loads(cli("inspect", "data/out", "--json").out)["passed_over"]["count"] == 10
 
 
 def test_a_glob_passes_over_them_too(cluttered, build):
