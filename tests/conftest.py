@@ -12,8 +12,10 @@ from types import SimpleNamespace
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
 _datasets_cache = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
 os.environ["HF_DATASETS_CACHE"] = _datasets_cache.name
+os.environ["NUMBA_CACHE_DIR"] = f"{_datasets_cache.name}/numba"  # so that checked code is not kept
 os.environ["TOKENMILL_CACHE"] = f"{_datasets_cache.name}/shards"
 
 import pytest

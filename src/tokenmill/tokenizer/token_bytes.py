@@ -1,0 +1,66 @@
+"""Decoding by table: each id stands for some bytes, and a text is those bytes end to end.
+
+That is many times as fast as the reference's decoder. It gives the same text, but for a space that
+some tokenizers put at the start, and so serves for searching and for finding words.
+"""
+
+import re
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import orjson
+
+from tokenmill.tokenizer.convert import SPACE
+from tokenmill.tokenizer.engines.gigatoken_config import byte_letters
+from tokenmill.tokenizer.spec import JSON_FILE, TokenizerSpec
+from tokenmill.tokens import Ints
+
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class TokenBytes:
+    def __init__(self, tokenizer: TokenizerSpec, hide_controls: bool = False) -> None:
+        """With `hide_controls`, a control token is a line break."""
+        import pyarrow as pa
+
+        spellings = list(map(tokenizer.spelling, range(tokenizer.vocab_size)))
+        table = _bytes_of(
+            spellings, orjson.loads(tokenizer.data) if tokenizer.file == JSON_FILE else None
+        )
+        for token in tokenizer.reference.added.values():
+            table[token.id] = token.content.encode()
+        for id_ in tokenizer.controls.values() if hide_controls else ():
+            table[id_] = b"\n"
+        self._table = pa.array(table, pa.large_binary())
+
+    def decode(self, ids: Ints, offsets: Ints) -> list[bytes]:
+        """Document `i` is `ids[offsets[i]:offsets[i + 1]]`."""
+        taken = self._table.take(ids)
+        _, ends, data = taken.buffers()
+        bounds = np.frombuffer(ends, np.int64, len(ids) + 1)[offsets].tolist()
+        whole = memoryview(data or b"")
+        return [bytes(whole[start:end]) for start, end in pairwise(bounds)]
+
+
+def _bytes_of(spellings: list[str], description: dict[str, Any] | None) -> list[bytes]:
+    steps = str([description["decoder"], description["pre_tokenizer"]]) if description else ""
+    model = description["model"] if description else {}
+    if "'ByteLevel'" in steps:
+        as_latin = {ord(letter): byte for byte, letter in enumerate(byte_letters())}
+        return [each.translate(as_latin).encode("latin-1", "replace") for each in spellings]
+    if prefix := model.get("continuing_subword_prefix"):
+        return [
+            (s.removeprefix(prefix) if s.startswith(prefix) else " " + s).encode()
+            for s in spellings
+        ]
+    if suffix := model.get("end_of_word_suffix"):
+        return [each.replace(suffix, " ").encode() for each in spellings]
+    if model.get("type") == "WordLevel":
+        return [f" {each}".encode() for each in spellings]
+    return [
+        bytes.fromhex(byte[1])
+        if (byte := _BYTE.fullmatch(each))
+        else each.replace(SPACE, " ").encode()
+        for each in spellings
+    ]
