@@ -24,6 +24,7 @@ PAGES = [
             "chats",
             "tokenizers",
             "chunking",
+            "curation",
             "packing",
             "trainers",
             "exports",
@@ -57,7 +58,7 @@ def make_inputs(folder):
 
 
 def test_the_examples_run(real, tmp_path, monkeypatch):
-    for module in ("torch", "transformers", "datasets"):
+    for module in ("torch", "transformers", "datasets", "numba", "pycld2"):
         pytest.importorskip(module)
     real("gpt2"), real("smollm2")
     make_inputs(tmp_path)

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.annotating.annotator import Annotator, Batch
+from tokenmill.annotating.annotator import Annotator, Batch, Decoder
+from tokenmill.annotating.language import Language
 from tokenmill.annotating.scorer import Scorer
 from tokenmill.corpus.columns import kept_names
+from tokenmill.corpus.contamination import benchmark_hits
 from tokenmill.corpus.corpus import Corpus, view_of
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.annotation import AnnotationCall, AnnotationSettings
@@ -19,7 +20,6 @@ from tokenmill.settings.setting import settings_in, with_parameters_of
 from tokenmill.store.columns import Group
 from tokenmill.store.lock import locked
 from tokenmill.store.reader import CorpusReader
-from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.workers.progress import showing_progress
 from tokenmill.workers.start import open_pool
 from tokenmill.workers.task import Advance, Task
@@ -39,6 +39,8 @@ class Annotated:
     columns: list[str]
     shards: int = 0
     shards_read: int = 0
+    hits: dict[str, int] | None = None
+    """How many documents hold an item of each benchmark."""
 
 
 @with_parameters_of(AnnotationCall)
@@ -50,6 +52,8 @@ def annotate(
     Running it again resumes, and after more data is built it reads only the new shards. Of a
     selection, the whole stored corpus is annotated.
 
+        tokenmill.annotate(corpus, language=True, against=[Source("gsm8k.jsonl", field="question")])
+        clean = corpus.select(where="language.code==en", decontaminate=True)
         tokenmill.annotate(corpus, columns={"lines": lambda texts: [t.count("\\n") for t in texts]})
         long = corpus.select(where="lines>=3")
     """
@@ -62,18 +66,18 @@ def run_annotation(
 ) -> Annotated:
     check_keys(given, settings_in(AnnotationSettings), "the options")
     settings = AnnotationSettings(**given)
-    annotators: list[Annotator] = [Scorer(*pair) for pair in (settings.columns or {}).items()]
-    if not annotators:
-        raise TokenmillError("Say which columns to make, as with --column.")
-    done = Annotated([name for annotator in annotators for name in annotator.columns])
+    done = Annotated([])
     for store in view_of(corpus).documents.stores:
+        decoder = Decoder(store)
+        annotators = _annotators(settings, decoder)
+        done.columns = [name for annotator in annotators for name in annotator.columns]
         if taken := [name for name in done.columns if name in kept_names(store)]:
             raise TokenmillError(f"{store.name} keeps a field {taken[0]!r}. Choose another name.")
         with locked(store.folder, settings.share):
             for each in annotators if settings.overwrite else ():
                 store.columns.clear(each.name)
             work = _missing(store, annotators, settings.share or (0, 1))
-            task = _AnnotateShard(store, annotators)
+            task = _AnnotateShard(store, decoder, annotators)
             with (
                 open_pool(task, work, settings.workers, settings.ray) as pool,
                 showing_progress("Annotating", sum(w.size for w in work), progress) as advance,
@@ -84,7 +88,24 @@ def run_annotation(
                 store.columns.commit(
                     each.name, Group(key=each.key, columns=each.columns, flags=each.flags)
                 )
+    if settings.against and not settings.share:
+        done.hits = benchmark_hits(view_of(corpus))
     return done
+
+
+def _annotators(settings: AnnotationSettings, decoder: Decoder) -> list[Annotator]:
+    annotators: list[Annotator] = [Scorer(*pair) for pair in (settings.columns or {}).items()]
+    if own := [each.name for each in annotators if each.name in ("language", "overlap")]:
+        raise TokenmillError(f"tokenmill has a column {own[0]!r} of its own. Choose another name.")
+    if settings.language:
+        annotators.append(Language())
+    if settings.against:
+        from tokenmill.annotating.overlap import Overlap  # which needs numba
+
+        annotators.append(Overlap(settings.benchmarks(), decoder))
+    if not annotators:
+        raise TokenmillError("Say which columns to make: --language, --against or --column.")
+    return annotators
 
 
 def _missing(
@@ -103,17 +124,18 @@ def _missing(
 @dataclass
 class _AnnotateShard(Task[ShardWork, None]):
     store: CorpusReader
+    decoder: Decoder
     annotators: list[Annotator]
-
-    @cached_property
-    def _tokenizer(self) -> TokenizerSpec:
-        return self.store.tokenizer()
 
     def run(self, item: ShardWork, advance: Advance) -> None:
         annotators = [each for each in self.annotators if each.name in item.groups]
         pieces: dict[str, list[Any]] = {name: [] for each in annotators for name in each.columns}
-        for tokens in self.store.shard(item.shard).batches(_BATCH_TOKENS):
-            batch = Batch(tokens, self._tokenizer, self.store.manifest["tokenizer"])
+        shard = self.store.shard(item.shard)
+        first = 0
+        for tokens in shard.batches(_BATCH_TOKENS):
+            last = first + len(tokens.offsets) - 1
+            batch = Batch(tokens, shard.table["kind"][first:last] > 0, self.decoder)
+            first = last
             for annotator in annotators:
                 for name, values in annotator.values(batch).items():
                     pieces[name].append(values)

@@ -14,6 +14,7 @@ def add_to(commands: Any) -> None:
         run,
         "DIR",
         "store facts about each document as columns, to select on",
+        "tokenmill annotate corpus --language --against gsm8k.jsonl --against-field question\n"
         "tokenmill annotate corpus --column edu=scorer.py:score",
     )
     parser.add_argument("corpus", metavar="DIR")
@@ -32,3 +33,9 @@ def run(options: Options) -> None:
         say(["When every share is done, run the command without --part-of to commit the columns."])
         return
     say([f"Annotated {name} ({read})", *terminal.labelled("Columns", done.columns)])
+    if done.hits is not None:
+        hits = [
+            f"{terminal.plural(n, 'document')} with an item of {name}"
+            for name, n in done.hits.items()
+        ]
+        say(terminal.labelled("Found", hits or ["no benchmark's item"]))

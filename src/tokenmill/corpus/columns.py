@@ -44,6 +44,15 @@ def column_names(stores: Sequence[CorpusReader]) -> list[str]:
 def read_column(stores: Sequence[CorpusReader], name: str) -> Column:
     """No token is read or fetched."""
     known = column_names(stores)
+    flag = {"language": "--language", "overlap": "--against FILE"}.get(name.partition(".")[0])
+    if (
+        flag
+        and "." in name
+        and not any(each.startswith(name.partition(".")[0] + ".") for each in known)
+    ):
+        raise TokenmillError(
+            f"The corpus has no column {name!r}. Run `tokenmill annotate {stores[0].name} {flag}`."
+        )
     if name not in known:
         raise TokenmillError(
             f"The corpus has no column {name!r}. Build with --keep {name}, or make it with "

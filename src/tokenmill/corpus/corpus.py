@@ -80,13 +80,16 @@ class Corpus:
         *,
         where: str | Sequence[str] = (),
         preferred: bool = False,
+        decontaminate: bool = False,
+        contains: str | None = None,
     ) -> "Corpus":
         """The documents that pass every filter given. Nothing is copied.
 
         `indices` are positions, a slice, or a bool for each document. `where` are conditions on
         columns. `unique` keeps the first of the documents that have the same ids and mask; as
         "prompt" or a column's name, the first record with each. `preferred` gives chosen sides and
-        good answers as plain chats.
+        good answers as plain chats. `decontaminate` drops what `annotate` found of a benchmark, and
+        `contains` keeps what holds a phrase.
 
             corpus.select(min_tokens=16, where=["web:score>=3", "lang!=de,fr"], unique=True)
         """
@@ -94,6 +97,8 @@ class Corpus:
             indices=indices,
             source=source,
             preferred=preferred,
+            decontaminate=decontaminate,
+            contains=contains,
             min_tokens=min_tokens,
             max_tokens=max_tokens,
             where=where,

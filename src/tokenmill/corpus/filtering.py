@@ -11,6 +11,8 @@ import numpy as np
 
 from tokenmill import fs
 from tokenmill.corpus.conditions import meeting
+from tokenmill.corpus.contamination import is_clean
+from tokenmill.corpus.searching import containing
 from tokenmill.corpus.view import View, positions_of
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.selection import Filters
@@ -44,6 +46,10 @@ def steps_of(filters: Filters) -> Iterator[Step]:
         yield Step("too short or too long", within)
     for condition in filters.where:
         yield Step("failing --where", partial(meeting, text=condition))
+    if filters.decontaminate:
+        yield Step("with a benchmark's item", is_clean)
+    if filters.contains is not None:
+        yield Step("without the phrase", partial(containing, phrase=filters.contains))
     if filters.unique:
         yield Step("duplicates", View.first_occurrences)
     if filters.unique_by is not None:
@@ -69,7 +75,8 @@ def apply_filters(view: View, filters: Filters) -> Filtered:
 def select(view: View, filters: Filters) -> View:
     if not any(steps_of(filters)):
         return view
-    if filters.indices is not None or filters.where or filters.unique_by or filters.preferred:
+    reads_columns = filters.where or filters.unique_by or filters.decontaminate
+    if reads_columns or filters.indices is not None or filters.preferred or filters.contains:
         # A file or a column may change, so a pickle must hold the documents' numbers themselves.
         return apply_filters(view, filters).view
     return view.where(_positions, filters)

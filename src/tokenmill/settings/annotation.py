@@ -7,7 +7,9 @@ from typing import Any
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.build import ClusterSettings, WorkerSettings
 from tokenmill.settings.checks import check_types, check_values
+from tokenmill.settings.inputs import as_sources
 from tokenmill.settings.setting import group, option
+from tokenmill.settings.source import Source
 from tokenmill.settings.values import add_column
 
 
@@ -15,6 +17,13 @@ from tokenmill.settings.values import add_column
 class ColumnSettings:
     """Columns to make"""
 
+    language: bool = option(False, "each document's language")
+    against: Any = option(
+        None, "find the items of this benchmark, which is any input", metavar="INPUT", repeats=True
+    )
+    against_field: str | None = option(
+        None, "the field that holds an item's text", metavar="PATH", otherwise="text"
+    )
     columns: Mapping[str, Callable[[list[str]], Any] | str] | None = option(
         None,
         "from a function that gives a number for each of a list of texts; repeatable",
@@ -37,6 +46,14 @@ class AnnotationSettings(ClusterSettings, WorkerSettings, ColumnSettings):
         check_values(self)
         if self.share and self.overwrite:
             raise TokenmillError("With --part-of, --overwrite would remove the other shares' work.")
+        if self.against_field and not self.against:
+            raise TokenmillError("--against-field needs --against.")
+
+    def benchmarks(self) -> list[Source]:
+        """Each path is one."""
+        given = self.against if isinstance(self.against, list | tuple) else [self.against]
+        own = [each if isinstance(each, Source | Mapping) else {"path": each} for each in given]
+        return as_sources(own, {"field": self.against_field} if self.against_field else {})
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

@@ -28,6 +28,10 @@ class Filters:
         metavar="CONDITION",
         repeats=True,
     )
+    decontaminate: bool = option(False, "drop documents that hold an item of a benchmark")
+    contains: str | None = option(
+        None, "only documents that hold this phrase", flags=["--grep", "--contains"], metavar="TEXT"
+    )
     unique: bool = option(False, "drop exact duplicates")
     unique_by: str | None = option(
         None,

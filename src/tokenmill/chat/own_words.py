@@ -1,0 +1,66 @@
+"""What the people in a rendered chat say, without what every chat of the template shares.
+
+A long system prompt or list of tools would make all chats look alike, and English. So all before
+the first user's header goes, and so do the headers between turns. A template that prints the system
+prompt inside the user's message, as Gemma 3's does, leaves it in.
+"""
+
+from os.path import commonprefix
+
+from tokenmill.chat.adapter import MessageAdapter
+from tokenmill.chat.probes import (
+    ANSWER,
+    ANSWER_2,
+    ASK,
+    ASK_2,
+    QUESTION,
+    QUESTION_2,
+    REPLY,
+    SYSTEM,
+    TOOLS,
+    between,
+)
+from tokenmill.chat.sandbox import SandboxedTemplate
+from tokenmill.chat.templates import templates_of
+from tokenmill.errors import TokenmillError
+from tokenmill.tokenizer.spec import TokenizerSpec
+
+
+class OwnWords:
+    def __init__(self, tokenizer: TokenizerSpec, date: str) -> None:
+        self._user_headers: list[bytes] = []
+        self._frames: list[bytes] = []
+        for source in templates_of(tokenizer).values():
+            try:
+                self._learn(
+                    MessageAdapter(SandboxedTemplate(source, tokenizer.named_spellings, date))
+                )
+            except TokenmillError:  # so no chat was built with it
+                continue
+        self._frames += [
+            spelling.encode() for spelling in tokenizer.controls if "reserved" not in spelling
+        ][:64]
+
+    def _learn(self, adapter: MessageAdapter) -> None:
+        two = adapter.try_render([QUESTION, ANSWER, QUESTION_2, ANSWER_2])
+        renderings = [
+            adapter.try_render([QUESTION]),
+            adapter.try_render([SYSTEM, QUESTION]),
+            adapter.try_render([SYSTEM, QUESTION], TOOLS),
+        ]
+        before = [text.partition(ASK)[0] for text in renderings if ASK in text]
+        before += [two.partition(ASK_2)[0]] if ASK_2 in two else []
+        header = commonprefix([text[::-1] for text in before])[::-1]
+        if header.strip():
+            self._user_headers.append(header.encode())
+        frames = (between(two, ASK, REPLY), between(two, REPLY, ASK_2), header)
+        self._frames += [frame.encode() for frame in frames if frame.strip()]
+
+    def of(self, rendering: bytes) -> bytes:
+        for header in self._user_headers:
+            if header in rendering:
+                rendering = rendering.partition(header)[2]
+                break
+        for frame in self._frames:
+            rendering = rendering.replace(frame, b"\n")
+        return rendering
