@@ -111,6 +111,15 @@ def test_s3_to_s3_with_failing_requests(s3, cluster, expected, bpe):
     )
 
 
+def test_annotating_on_two_nodes_gives_the_local_columns(s3, cluster, expected, bpe):
+    options = {"language": True, "columns": {"size": lambda texts: list(map(len, texts))}}
+    remote = tokenmill.build("s3://bucket/in", "s3://bucket/annotated", bpe, workers=1, **PARTS)
+    tokenmill.annotate(remote, ray=cluster.address, **options)
+    tokenmill.annotate(expected.corpus, **options)
+    for name in ("size", "language.code"):
+        assert remote.column(name).tolist() == expected.corpus.column(name).tolist()
+
+
 def test_a_corpus_on_s3_is_read_inspected_verified_and_exported(
     s3, expected, bpe, cli, tmp_path, monkeypatch
 ):
