@@ -1,8 +1,9 @@
 """Text goes into the encoder and Tokens come out. `spans` index characters, `offsets` tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,21 @@ def offsets_of(lengths: Ints | Mask | Sequence[int]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def runs_of_about(size: int, offsets: Ints) -> Iterator[tuple[int, int]]:
+    """Whole documents `first` to `last`, about `size` tokens at a time."""
+    firsts = offsets.searchsorted(np.arange(0, offsets[-1], size))
+    return pairwise(np.union1d(firsts, [0, len(offsets) - 1]).tolist())
+
+
+def without_framing(ids: list[int], prefix: list[int], suffix: list[int]) -> list[int]:
+    """A document's ids without the BOS and EOS that the build put around them."""
+    if ids[: len(prefix)] == prefix:
+        ids = ids[len(prefix) :]
+    if suffix and ids[-len(suffix) :] == suffix:
+        ids = ids[: -len(suffix)]
+    return ids
 
 
 def positions_in(lengths: Ints) -> NDArray[np.int64]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenmill.store.reader import CorpusReader
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokenizer.token_bytes import TokenBytes
-from tokenmill.tokens import Mask, Tokens
+from tokenmill.tokens import Mask, Tokens, without_framing
 
 if TYPE_CHECKING:
     from tokenmill.chat.own_words import OwnWords
@@ -75,11 +75,7 @@ class Batch:
         suffix = self._decoder.suffix
         texts = []
         for start, end in pairwise(self._tokens.offsets.tolist()):
-            ids = self._tokens.ids[start:end].tolist()
-            if ids[: len(prefix)] == prefix:
-                del ids[: len(prefix)]
-            if suffix and ids[-len(suffix) :] == suffix:
-                del ids[-len(suffix) :]
+            ids = without_framing(self._tokens.ids[start:end].tolist(), prefix, suffix)
             texts.append(self._decoder.tokenizer.decode(ids))
         return texts
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from tokenmill.packing.order import derive_seed, permutation, splitmix64
 from tokenmill.packing.plan import position
 from tokenmill.store.manifest import Manifest
 from tokenmill.store.reader import CorpusReader
-from tokenmill.tokens import Encoded, Ints, Kind, Mask, Tokens, offsets_of
+from tokenmill.tokens import Encoded, Ints, Kind, Mask, Tokens, offsets_of, runs_of_about
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer.spec import TokenizerSpec
@@ -184,8 +183,9 @@ class View:
     def blocks(self, dtype: Any) -> Iterator[Tokens]:
         """Every document in order, a few million tokens at a time."""
         offsets = offsets_of(self.lengths)
-        bounds = np.unique(offsets.searchsorted(np.arange(0, offsets[-1], BLOCK_TOKENS)))
-        for first, last in pairwise(np.union1d(bounds, [len(self)]).tolist()):
+        if not offsets[-1]:
+            return
+        for first, last in runs_of_about(BLOCK_TOKENS, offsets):
             lengths = self.lengths[first:last]
             ids, mask = self.gather(np.arange(first, last), 0 * lengths, lengths, dtype)
             yield Tokens(ids, offsets_of(lengths), mask)

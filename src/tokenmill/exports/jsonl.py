@@ -2,13 +2,10 @@
 
 import gzip
 import tempfile
-from collections.abc import Iterator
-from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
 
-from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.exports.columns import column_values
 from tokenmill.exports.objects import Objects
@@ -16,7 +13,7 @@ from tokenmill.exports.records import CHAT_KEYS
 from tokenmill.exports.request import ExportRequest
 from tokenmill.records.conversation import as_json
 from tokenmill.sources.streams import zstd
-from tokenmill.tokens import Kind, offsets_of
+from tokenmill.tokens import Kind, offsets_of, runs_of_about
 
 _EXTENSIONS = {None: "", "gzip": ".gz", "zstd": ".zst"}
 
@@ -40,7 +37,8 @@ def jsonl(request: ExportRequest) -> list[str]:
         objects = Objects(request, scratch)
         for split, view in views.items():
             numbers = view.numbers.tolist()
-            for file_number, (first, last) in enumerate(_files(view, settings.shard_tokens)):
+            runs = runs_of_about(settings.shard_tokens, offsets_of(view.lengths))
+            for file_number, (first, last) in enumerate(runs):
                 path = request.folder / f"{split}-{file_number:05}{extension}"
                 with path.open("wb") as raw, _compressed(raw, settings.compress) as file:
                     for index in range(first, last):
@@ -60,12 +58,6 @@ def jsonl(request: ExportRequest) -> list[str]:
             "# Some turns have weight 0, which TRL does not read. A parquet export holds that mask."
         )
     return lines
-
-
-def _files(view: View, tokens: int) -> Iterator[tuple[int, int]]:
-    offsets = offsets_of(view.lengths)
-    firsts = offsets.searchsorted(np.arange(0, offsets[-1], tokens))
-    return pairwise(np.union1d(firsts, [0, len(view)]).tolist())
 
 
 def _compressed(raw: IO[bytes], codec: str | None) -> Any:

@@ -16,7 +16,7 @@ from tokenmill.exports.request import ExportRequest
 from tokenmill.fs import some_of
 from tokenmill.records.conversation import as_json
 from tokenmill.tokenizer.engines.crosscheck import PROBES
-from tokenmill.tokens import Ints
+from tokenmill.tokens import Ints, without_framing
 from tokenmill.workers.start import open_pool
 
 log = logging.getLogger("tokenmill")
@@ -89,11 +89,7 @@ class Objects:
         document = self._documents.get(number)
         store = self._documents.store_of(number)
         known = store.manifest["tokenizer"]
-        ids = document.ids.tolist()
-        if ids[: len(known["prefix"])] == known["prefix"]:
-            del ids[: len(known["prefix"])]
-        if known["suffix"] and ids[-len(known["suffix"]) :] == known["suffix"]:
-            del ids[-len(known["suffix"]) :]
+        ids = without_framing(document.ids.tolist(), known["prefix"], known["suffix"])
         tokenizer = self._view.tokenizer
         text = tokenizer.decode(ids)
         if xxhash.xxh3_64_intdigest(text.encode()) != document.record_hash:

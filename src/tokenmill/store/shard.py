@@ -16,7 +16,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.sources.json_files import has_long_number
 from tokenmill.store.manifest import SHARDS, ShardInfo
 from tokenmill.store.prompts import Prompts, write_prompts
-from tokenmill.tokens import Ints, Kind, Mask, Tokens
+from tokenmill.tokens import Ints, Kind, Mask, Tokens, runs_of_about
 
 TABLE = np.dtype(
     [
@@ -233,8 +233,7 @@ class Shard:
     def batches(self, size: int) -> Iterator[Tokens]:
         """Whole documents, about `size` tokens at a time."""
         offsets = np.concatenate([[0], self.table["end"].astype(np.int64)])
-        firsts = offsets.searchsorted(np.arange(0, offsets[-1], size))
-        for first, last in pairwise(np.union1d(firsts, [0, len(self.table)]).tolist()):
+        for first, last in runs_of_about(size, offsets):
             own = slice(offsets[first], offsets[last])
             mask = None if self.mask is None else self.mask[own]
             yield Tokens(self.ids[own], offsets[first : last + 1] - offsets[first], mask)
