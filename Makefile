@@ -19,16 +19,15 @@ test: .venv/test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # The wheel alone, as on a machine that has nothing else.
-test-bare:
-	rm -rf build/bare build/wheel
-	$(PYTHON) -m venv build/bare
-	build/bare/bin/python -m pip wheel -q --no-deps -w build/wheel .
-	build/bare/bin/python -m pip install -q --no-compile build/wheel/*.whl
+test-bare: | $(BIN)/uv
+	rm -rf build/wheel
+	$(BIN)/uv venv -q --clear --python $(BIN)/python build/bare
+	$(BIN)/uv build -q --python $(BIN)/python --wheel -o build/wheel .
+	$(BIN)/uv pip install -q -p build/bare build/wheel/*.whl
 	build/bare/bin/python tests/bare_install.py
 
 # The core tests, offline, with each dependency at its declared lower bound.
-test-oldest: | $(BIN)/python
-	$(BIN)/python -m pip install -q uv
+test-oldest: | $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python build/oldest
 	$(BIN)/uv pip install -q -p build/oldest --resolution lowest-direct -e . 'pytest>=8.4' 'pytest-xdist>=3.6'
 	HF_HUB_OFFLINE=1 build/oldest/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
@@ -42,14 +41,20 @@ lint: .venv/lint
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e .
+# It installs in seconds what takes pip minutes.
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install -q uv
+
+.venv/core: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q -p .venv -e .
 	touch $@
 
-.venv/lint: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e '.[lint]'
+.venv/lint: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q -p .venv -e '.[lint]'
 	touch $@
 
-.venv/test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e '.[test]'
+# torch comes by pip, whose configuration may name a CPU build. uv does not read that.
+.venv/test: pyproject.toml | $(BIN)/uv
+	$(BIN)/python -m pip install -q --no-compile --no-deps $$(grep -o 'torch==[0-9.]*' pyproject.toml)
+	$(BIN)/uv pip install -q -p .venv -e '.[test]'
 	touch $@
