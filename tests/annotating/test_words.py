@@ -9,11 +9,17 @@ from support import odd_strings
 
 pytest.importorskip("numba")
 from tokenmill.annotating import characters
-from tokenmill.annotating.words import grams_of, words_of
+from tokenmill.annotating.code_points import code_points_of
+from tokenmill.annotating.words import grams_of
+from tokenmill.annotating.words import words_of as words_in
+
+
+def words_of(texts):
+    return words_in(code_points_of(texts))
 
 
 def slow_words(text):
-    classes, folds = characters.character_tables()
+    classes, folds, _ = characters.character_tables()
     kept = [each for each in map(ord, text) if classes[each] != characters.IGNORED]
 
     def spelled(code):

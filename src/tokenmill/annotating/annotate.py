@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tokenmill.annotating.annotator import Annotator, Batch, Decoder
+from tokenmill.annotating.annotator import Annotator, values_of
+from tokenmill.annotating.batches import Decoder, batches_of
 from tokenmill.annotating.language import Language
 from tokenmill.annotating.scorer import Scorer
 from tokenmill.corpus.columns import kept_names
@@ -23,8 +23,6 @@ from tokenmill.store.reader import CorpusReader
 from tokenmill.workers.progress import showing_progress
 from tokenmill.workers.start import open_pool
 from tokenmill.workers.task import Advance, Task
-
-_BATCH_TOKENS = 1 << 18
 
 
 class ShardWork(NamedTuple):
@@ -93,8 +91,8 @@ def run_annotation(
     return done
 
 
-def _annotators(settings: AnnotationSettings, decoder: Decoder) -> list[Annotator]:
-    annotators: list[Annotator] = [Scorer(*pair) for pair in (settings.columns or {}).items()]
+def _annotators(settings: AnnotationSettings, decoder: Decoder) -> list[Annotator[Any]]:
+    annotators: list[Annotator[Any]] = [Scorer(*pair) for pair in (settings.columns or {}).items()]
     if own := [each.name for each in annotators if each.name in ("language", "overlap")]:
         raise TokenmillError(f"tokenmill has a column {own[0]!r} of its own. Choose another name.")
     if settings.language:
@@ -109,7 +107,7 @@ def _annotators(settings: AnnotationSettings, decoder: Decoder) -> list[Annotato
 
 
 def _missing(
-    store: CorpusReader, annotators: list[Annotator], share: tuple[int, int]
+    store: CorpusReader, annotators: list[Annotator[Any]], share: tuple[int, int]
 ) -> list[ShardWork]:
     finished = {each.name: store.columns.finished(each.name, each.key) for each in annotators}
     distinct = {shard["checksum"]: index for index, shard in enumerate(store.shards)}
@@ -125,23 +123,19 @@ def _missing(
 class _AnnotateShard(Task[ShardWork, None]):
     store: CorpusReader
     decoder: Decoder
-    annotators: list[Annotator]
+    annotators: list[Annotator[Any]]
 
     def run(self, item: ShardWork, advance: Advance) -> None:
         annotators = [each for each in self.annotators if each.name in item.groups]
-        pieces: dict[str, list[Any]] = {name: [] for each in annotators for name in each.columns}
-        shard = self.store.shard(item.shard)
-        first = 0
-        for tokens in shard.batches(_BATCH_TOKENS):
-            last = first + len(tokens.offsets) - 1
-            batch = Batch(tokens, shard.table["kind"][first:last] > 0, self.decoder)
-            first = last
-            for annotator in annotators:
-                for name, values in annotator.values(batch).items():
-                    pieces[name].append(values)
-        for each in annotators:
-            columns = {name: np.concatenate(pieces[name]) for name in each.columns}
-            self.store.columns.write(each.name, each.key, self.store.shards[item.shard], columns)
+        info = self.store.shards[item.shard]
+        with ExitStack() as open_files:
+            files = [
+                open_files.enter_context(self.store.columns.writing(each.name, each.key, info))
+                for each in annotators
+            ]
+            for batch in batches_of(self.store.shard(item.shard), self.decoder):
+                for file, values in zip(files, values_of(batch, annotators), strict=True):
+                    file.add(values)
         advance(item.size)
 
     def paths_needed(self, item: ShardWork) -> dict[str, str]:

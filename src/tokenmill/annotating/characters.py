@@ -9,6 +9,7 @@ import unicodedata
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,13 +28,28 @@ _SYLLABLES = ("CJK ", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA")
 _UNSPACED = ("THAI", "LAO ", "KHMER", "MYANMAR")
 
 
+CATEGORIES = (
+    "Cn", "Cc", "Cf", "Co", "Cs", "Ll", "Lm", "Lo", "Lt", "Lu", "Mc", "Me", "Mn", "Nd", "Nl", "No",
+    "Pc", "Pd", "Pe", "Pf", "Pi", "Po", "Ps", "Sc", "Sk", "Sm", "So", "Zl", "Zp", "Zs",
+)  # fmt: skip
+
+
+class CharacterTables(NamedTuple):
+    classes: NDArray[np.uint8]
+    folds: NDArray[np.uint64]
+    """Up to three code points of 21 bits, the first lowest."""
+    categories: NDArray[np.uint8]
+    """Unicode's, as an index into CATEGORIES."""
+
+
 @cache
-def character_tables() -> tuple[NDArray[np.uint8], NDArray[np.uint64]]:
-    """Each one's class, and its fold: up to three code points of 21 bits, the first lowest."""
+def character_tables() -> CharacterTables:
     data = lzma.decompress(files(__package__).joinpath("characters.xz").read_bytes())
     classes = np.frombuffer(data, np.uint8, CODE_POINTS).copy()
     differences = np.frombuffer(data, "<u8", CODE_POINTS, CODE_POINTS)
-    return classes, differences + np.arange(CODE_POINTS, dtype=np.uint64)
+    categories = np.frombuffer(data, np.uint8, CODE_POINTS, 9 * CODE_POINTS).copy()
+    folds = differences + np.arange(CODE_POINTS, dtype=np.uint64)
+    return CharacterTables(classes, folds, categories)
 
 
 def class_and_fold(character: str) -> tuple[int, str]:
@@ -59,8 +75,9 @@ def _write_table() -> None:
     classes, folds = zip(*(class_and_fold(chr(code)) for code in range(CODE_POINTS)), strict=True)
     packed = [sum(ord(each) << 21 * place for place, each in enumerate(fold)) for fold in folds]
     differences = np.array(packed, "<u8") - np.arange(CODE_POINTS, dtype="<u8")
+    categories = bytes(CATEGORIES.index(unicodedata.category(chr(c))) for c in range(CODE_POINTS))
     Path(__file__).with_suffix(".xz").write_bytes(
-        lzma.compress(bytes(classes) + differences.tobytes())
+        lzma.compress(bytes(classes) + differences.tobytes() + categories)
     )
 
 

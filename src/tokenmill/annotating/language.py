@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.annotating.annotator import Batch
+from tokenmill.annotating.annotator import Annotator
+from tokenmill.annotating.batches import Batch, Window
 from tokenmill.errors import import_extra
 from tokenmill.settings.fingerprint import fingerprint
 
@@ -18,7 +19,10 @@ _REFUSED = re.compile(f"[\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NONCHARACTERS}]")
 _CURRENT_CODES = {"iw": "he", "jw": "jv", "zh-Hant": "zh", "un": "und"}
 
 
-class Language:
+Measure = dict[str, NDArray[Any]]
+
+
+class Language(Annotator[Measure]):
     name = "language"
     flags = "--language"
 
@@ -27,14 +31,19 @@ class Language:
         self.key = fingerprint([self.name, _VERSION])
         self.columns = ["language.code", "language.share"]
 
-    def values(self, batch: Batch) -> dict[str, NDArray[Any]]:
+    def measure(self, window: Window, so_far: Measure | None) -> Measure:
+        if so_far is not None:
+            return so_far
         detect = import_extra("pycld2", "curate").detect
         codes = []
         shares = []
-        for utf8 in batch.utf8:
+        for utf8 in window.utf8:
             start = utf8[: 4 * _CHARACTERS].decode(errors="ignore")[:_CHARACTERS]
             _, _, languages = detect(_REFUSED.sub(" ", start), isPlainText=True)
             _, code, percent, _ = languages[0]
             codes.append(_CURRENT_CODES.get(code, code))
             shares.append(percent / 100)
         return {"language.code": np.array(codes, object), "language.share": np.array(shares)}
+
+    def values(self, batch: Batch, measure: Measure) -> Measure:
+        return measure

@@ -8,7 +8,6 @@ document's columns are those of its highest score. A rephrasing is not found.
 
 import logging
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,46 +16,47 @@ import xxhash
 from numpy.typing import NDArray
 
 from tokenmill import accounts, fs
-from tokenmill.annotating.annotator import Batch, Decoder
+from tokenmill.annotating.annotator import Annotator
+from tokenmill.annotating.batches import Batch, Decoder, Window
+from tokenmill.annotating.code_points import code_points_of
+from tokenmill.annotating.compiled import kernel
 from tokenmill.annotating.words import grams_of, words_of
 from tokenmill.errors import TokenmillError
 from tokenmill.records.conversation import SYSTEM_ROLES, Content, content_of, sides_of
 from tokenmill.records.scanner import Scanner
 from tokenmill.settings.source import Source, paths_of
 from tokenmill.sources.plan import plan
-from tokenmill.tokens import Text
+from tokenmill.tokens import Text, positions_in
 
 log = logging.getLogger("tokenmill")
 _VERSION = 1
 _N = 8
-_FILTER_BITS = 24
+Matches = NDArray[np.int64]
+"""Each is a document's number times the number of the items' n-grams, plus an n-gram's."""
 
 
-class Overlap:
+class Overlap(Annotator[Matches]):
     name = "overlap"
 
     def __init__(self, benchmarks: Sequence[Source], decoder: Decoder) -> None:
         self.columns = ["overlap.share", "overlap.benchmark", "overlap.item"]
         self.flags = " ".join(map(_flags_for, benchmarks))
         names, lines, texts = zip(*_items(benchmarks), strict=True)
-        self._names = names
-        self._lines = lines
+        self._names = np.array(names, object)
+        self._lines = np.array(lines, np.int64)
         # Through the tokenizer, so that the items lose whatever the documents have lost.
-        encoded = [np.array(decoder.tokenizer.encode(text), np.int64) for text in texts]
-        words = words_of(
-            [decoder.for_text.decode(ids, np.array([0, len(ids)]))[0] for ids in encoded]
-        )
+        words = words_of(code_points_of(list(map(decoder.as_stored, texts))))
         grams = grams_of(words, _N)
         self._sizes = np.diff(words.offsets)
         starts = np.flatnonzero(grams.lengths)
-        starts = starts[np.argsort(grams.hashes[starts], kind="stable")]
-        self._grams = grams.hashes[starts]
         self._items = words.offsets.searchsorted(starts, "right") - 1
-        self._starts = starts - words.offsets[self._items]
-        self._lengths = grams.lengths[starts]
-        self._filter = np.zeros(1 << _FILTER_BITS, bool)
-        """Most n-grams are in no item, which one look here tells."""
-        self._filter[_slots(self._grams)] = True
+        self._starts = starts
+        self._ends = starts + grams.lengths[starts]
+        self._by_hash = np.argsort(grams.hashes[starts], kind="stable")
+        self._hashes = grams.hashes[starts][self._by_hash]
+        # Most n-grams are in no item, which one look at a table of bits tells.
+        self._filter = np.zeros(4 << len(starts).bit_length(), np.uint8)
+        _set_bits(self._filter, self._hashes)
         self._report_short_items()
         digest = xxhash.xxh3_128(repr((_VERSION, names, lines)).encode())
         digest.update(words.hashes.tobytes() + words.offsets.tobytes())
@@ -82,36 +82,60 @@ class Overlap:
                 ),
             )
 
-    def values(self, batch: Batch) -> dict[str, NDArray[Any]]:
-        words = words_of(batch.utf8)
-        grams = grams_of(words, _N)
-        places = np.flatnonzero(self._filter[_slots(grams.hashes)] & (grams.lengths > 0))
-        firsts = self._grams.searchsorted(grams.hashes[places])
-        lasts = self._grams.searchsorted(grams.hashes[places], "right")
-        documents = words.offsets.searchsorted(places, "right") - 1
-        matches = np.unique(np.stack([documents, firsts, lasts], 1)[firsts < lasts], axis=0)
-        covered: dict[tuple[int, int], set[int]] = defaultdict(set)
-        for document, first, last in matches.tolist():
-            for index in range(first, last):
-                start = int(self._starts[index])
-                covered[document, int(self._items[index])].update(
-                    range(start, start + int(self._lengths[index]))
-                )
+    def measure(self, window: Window, so_far: Matches | None) -> Matches:
+        grams = grams_of(window.words, _N)
+        places = _with_bit_set(self._filter, grams.hashes, grams.lengths)
+        firsts = self._hashes.searchsorted(grams.hashes[places])
+        documents = window.words.offsets.searchsorted(places, "right") - 1
+        is_found = self._hashes.take(firsts, mode="clip") == grams.hashes[places]
+        distinct = np.unique((documents * len(self._hashes) + firsts)[is_found])
+        documents, firsts = np.divmod(distinct, len(self._hashes))
+        # Several items may have one n-gram.
+        counts = self._hashes.searchsorted(self._hashes[firsts], "right") - firsts
+        own = self._by_hash[np.repeat(firsts, counts) + positions_in(counts)]
+        matches = np.repeat(documents, counts) * len(self._hashes) + own
+        return np.sort(matches) if so_far is None else np.union1d(so_far, matches)
 
-        count = len(batch.utf8)
-        shares = np.zeros(count)
-        names = np.full(count, "", object)
-        lines = np.zeros(count, np.int64)
-        for (document, item), own in sorted(covered.items()):
-            if (share := len(own) / self._sizes[item]) > shares[document]:
-                shares[document] = share
-                names[document] = self._names[item]
-                lines[document] = self._lines[item]
+    def values(self, batch: Batch, measure: Matches) -> dict[str, NDArray[Any]]:
+        shares = np.zeros(len(batch))
+        names = np.full(len(batch), "", object)
+        lines = np.zeros(len(batch), np.int64)
+        documents, grams = np.divmod(measure, len(self._hashes))
+        pairs, firsts, pair_of = np.unique(
+            documents * len(self._names) + self._items[grams],
+            return_index=True,
+            return_inverse=True,
+        )
+        # In an item's order, an n-gram adds those of its words that are past the one before it.
+        ends = self._ends[grams]
+        covered_to = np.roll(ends, 1)
+        covered_to[firsts] = 0
+        added = ends - np.maximum(self._starts[grams], covered_to)
+        documents, items = np.divmod(pairs, len(self._names))
+        scores = np.bincount(pair_of, added, len(pairs)) / self._sizes[items]
+        ranked = np.lexsort((-scores, documents))
+        best = ranked[np.unique(documents[ranked], return_index=True)[1]]
+        shares[documents[best]] = scores[best]
+        names[documents[best]] = self._names[items[best]]
+        lines[documents[best]] = self._lines[items[best]]
         return dict(zip(self.columns, (shares, names, lines), strict=True))
 
 
-def _slots(hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
-    return hashes.view(np.int64) & ((1 << _FILTER_BITS) - 1)
+@kernel
+def _set_bits(bits: Any, hashes: Any) -> None:
+    for each in hashes.view(np.int64):
+        bits[(each >> 3) & (len(bits) - 1)] |= 1 << (each & 7)
+
+
+@kernel
+def _with_bit_set(bits: Any, hashes: Any, lengths: Any) -> Any:
+    places = np.empty(len(hashes), np.int64)
+    count = 0
+    for place, each in enumerate(hashes.view(np.int64)):
+        if bits[(each >> 3) & (len(bits) - 1)] >> (each & 7) & 1 and lengths[place]:
+            places[count] = place
+            count += 1
+    return places[:count]
 
 
 def _items(benchmarks: Sequence[Source]) -> Iterator[tuple[str, int, str]]:

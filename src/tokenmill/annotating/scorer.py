@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.annotating.annotator import Batch
+from tokenmill.annotating.annotator import Annotator
+from tokenmill.annotating.batches import Batch, Window
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.fingerprint import fingerprint
 from tokenmill.settings.functions import load_function
 from tokenmill.store.columns import GROUP_NAME
 
 
-class Scorer:
+class Scorer(Annotator[None]):
+    reads_windows = False
+
     def __init__(self, name: str, function: Callable[[list[str]], Any] | str) -> None:
         if not isinstance(name, str) or not GROUP_NAME.fullmatch(name):
             raise TokenmillError(f"A column's name is ASCII letters, digits and _, not {name!r}.")
@@ -29,8 +32,11 @@ class Scorer:
         self.columns = [name]
         self.flags = f"--column {shlex.quote(f'{name}={spelling}')}"
 
-    def values(self, batch: Batch) -> dict[str, NDArray[Any]]:
-        texts = batch.texts
+    def measure(self, window: Window, so_far: None) -> None:
+        """The function is given whole texts."""
+
+    def values(self, batch: Batch, measure: None) -> dict[str, NDArray[Any]]:
+        texts = batch.texts()
         whose = f"The function of column {self.name!r}"
         try:
             result = self._function(list(texts))

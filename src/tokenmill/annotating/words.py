@@ -4,21 +4,17 @@ Token ids change with letter case and line wrapping, so a copy would not look li
 not: `The  Café,\\nopen` and `the cafe open` are the same three. In a script with no spaces each
 character is a word. A Thai letter says a third of what a word does, so its n-grams are three times
 as long: an n-gram is the shortest run of words whose weights add up to n whole words.
-
-numba checks no bounds, so the tests run these under NUMBA_BOUNDSCHECK.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.annotating.characters import IGNORED, LETTER, SEPARATOR, SYLLABLE, character_tables
-from tokenmill.errors import import_extra
-from tokenmill.tokens import offsets_of
+from tokenmill.annotating.code_points import CodePoints
+from tokenmill.annotating.compiled import kernel
 
-numba: Any = import_extra("numba", "curate")
 WHOLE_WORD = 3
 _START = np.uint64(0xCBF29CE484222325)
 _PRIME = np.uint64(0x9E3779B97F4A7C15)
@@ -32,6 +28,17 @@ class Words(NamedTuple):
     weights: NDArray[np.uint8]
     offsets: NDArray[np.int64]
 
+    def last(self, count: int) -> "Words":
+        """Of one text."""
+        hashes = self.hashes[-count:]
+        return Words(hashes, self.weights[-count:], np.array([0, len(hashes)]))
+
+    def followed_by(self, more: "Words") -> "Words":
+        """Of one text."""
+        hashes = np.concatenate([self.hashes, more.hashes])
+        weights = np.concatenate([self.weights, more.weights])
+        return Words(hashes, weights, np.array([0, len(hashes)]))
+
 
 class Grams(NamedTuple):
     """One for each word: the n-gram that starts there."""
@@ -41,42 +48,27 @@ class Grams(NamedTuple):
     """In words. 0 where too few are left of the text."""
 
 
-def words_of(texts: Sequence[bytes]) -> Words:
-    data = np.frombuffer(b"".join(texts), np.uint8)
-    return Words(*_words(data, offsets_of(list(map(len, texts))), *character_tables()))
+def words_of(texts: CodePoints) -> Words:
+    tables = character_tables()
+    return Words(*_words(texts.codes, texts.offsets, tables.classes, tables.folds))
 
 
 def grams_of(words: Words, n: int) -> Grams:
     return Grams(*_grams(words.hashes, words.weights, words.offsets, n * WHOLE_WORD))
 
 
-def _words_kernel(data: Any, bounds: Any, classes: Any, folds: Any) -> tuple[Any, Any, Any]:
-    most = len(data) // 2 + len(
-        bounds
-    )  # a word takes two bytes with its space, or is a text's last
-    hashes = np.empty(most, np.uint64)
-    weights = np.empty(most, np.uint8)
+@kernel
+def _words(codes: Any, bounds: Any, classes: Any, folds: Any) -> tuple[Any, Any, Any]:
+    hashes = np.empty(len(codes), np.uint64)
+    weights = np.empty(len(codes), np.uint8)
     offsets = np.zeros(len(bounds), np.int64)
     count = 0
     for text in range(len(bounds) - 1):
-        position = bounds[text]
         end = bounds[text + 1]
         word = _START
         in_word = False
-        while position <= end:
-            # One character of UTF-8. The text's end, and bytes that are no character, are a space.
-            code = np.int64(data[position]) if position < end else 32
-            position += 1
-            if code >= 0x80:
-                more = 3 if code >= 0xF0 else 2 if code >= 0xE0 else 1 if code >= 0xC0 else 0
-                code &= 0x3F >> more
-                missing = more
-                while missing and position < end and data[position] & 0xC0 == 0x80:
-                    code = code << 6 | np.int64(data[position] & 0x3F)
-                    position += 1
-                    missing -= 1
-                if missing or not more or code >= len(classes):
-                    code = 32
+        for position in range(bounds[text], end + 1):
+            code = codes[position] if position < end else 32  # the end is as a space
             kind = classes[code]
             if kind == IGNORED:
                 continue
@@ -104,7 +96,8 @@ def _words_kernel(data: Any, bounds: Any, classes: Any, folds: Any) -> tuple[Any
     return hashes[:count], weights[:count], offsets
 
 
-def _grams_kernel(words: Any, weights: Any, offsets: Any, needed: int) -> tuple[Any, Any]:
+@kernel
+def _grams(words: Any, weights: Any, offsets: Any, needed: int) -> tuple[Any, Any]:
     hashes = np.zeros(len(words), np.uint64)
     lengths = np.zeros(len(words), np.uint8)
     for text in range(len(offsets) - 1):
@@ -121,7 +114,3 @@ def _grams_kernel(words: Any, weights: Any, offsets: Any, needed: int) -> tuple[
                 hashes[start] = gram ^ (gram >> np.uint64(32))
                 lengths[start] = stop - start
     return hashes, lengths
-
-
-_words = numba.njit(cache=True)(_words_kernel)
-_grams = numba.njit(cache=True)(_grams_kernel)

@@ -15,12 +15,13 @@ import numpy as np
 
 from tokenmill.building.encoders import Encoders
 from tokenmill.building.pending import PendingDocument
-from tokenmill.building.renderer import NO_DATE, Renderer
+from tokenmill.building.renderer import Renderer
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import check_at_least
 from tokenmill.records.kept import KeptFields
 from tokenmill.records.prompts import prompt_hashes
 from tokenmill.records.scanner import REJECTIONS, Record, Scanner
+from tokenmill.settings.build import NO_DATE
 from tokenmill.settings.source import Source
 from tokenmill.store.prompts import PROMPT_ROW
 from tokenmill.store.shard import EncodedBatch, kind_code, table_of

@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from tokenmill.chat.masks import Training
     from tokenmill.chat.templates import ChatFormats
 
-NO_DATE = "2000-01-01"
-"""For a template that does not print the date, or a rendering that is not kept."""
 _HELD_CHARACTERS = 1 << 22
 _ALWAYS_RENDERED_WHOLE = 64  # messages; some templates take the square of a chat's length
 _GAP = "\n[...]\n"

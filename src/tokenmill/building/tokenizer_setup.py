@@ -5,9 +5,8 @@ import logging
 import os
 import re
 
-from tokenmill.building.renderer import NO_DATE
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.build import BuildSettings
+from tokenmill.settings.build import NO_DATE, BuildSettings
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec
 

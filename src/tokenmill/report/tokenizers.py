@@ -9,10 +9,11 @@ from typing import Any
 
 from tokenmill import accounts
 from tokenmill.building.encoders import Encoders
-from tokenmill.building.renderer import NO_DATE, Renderer
+from tokenmill.building.renderer import Renderer
 from tokenmill.errors import LeftOut, TokenmillError, check_at_least
 from tokenmill.records.content import ContentReader
 from tokenmill.report.samples import highlight
+from tokenmill.settings.build import NO_DATE
 from tokenmill.settings.recipe import recipe_in, resolve
 from tokenmill.settings.source import Source
 from tokenmill.tokenizer.encoder import Encoder, framing_of

@@ -16,6 +16,9 @@ from tokenmill.settings.values import amount
 
 Path = str | os.PathLike[str]
 
+NO_DATE = "2000-01-01"
+"""For a template that does not print the date, or a rendering that is not kept."""
+
 
 @group
 class WorkerSettings:

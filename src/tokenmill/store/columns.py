@@ -9,10 +9,10 @@ So a shard that is built again orphans only its own files, and new settings neve
 The group's JSON is written last. Version 0.1 passes over the whole folder.
 """
 
-import io
 import logging
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, TypedDict
 
 import orjson
@@ -20,6 +20,8 @@ import orjson
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.store.manifest import COLUMNS, ShardInfo, damage_in
+from tokenmill.store.parquet import TableWriter, reading_table, writing_table
+from tokenmill.tokens import offsets_of
 
 GROUP_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _FILE_NAME = re.compile(r"([0-9a-f]{32})-([0-9a-f]{32})\.parquet")
@@ -72,36 +74,36 @@ class ColumnStore:
         whole = (file for file in self._files(name) if file[0] == file.string)
         return {file[2] for file in whole if file[1] == key}
 
-    def write(self, name: str, key: str, shard: ShardInfo, columns: Mapping[str, Any]) -> None:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+    def writing(self, name: str, key: str, shard: ShardInfo) -> AbstractContextManager[TableWriter]:
+        return writing_table(self._path(name, key, shard))
 
-        buffer = io.BytesIO()
-        pq.write_table(pa.table(dict(columns)), buffer, write_page_checksum=True)
-        fs.write(self._path(name, key, shard), buffer.getvalue())
+    def command(self, group: Group) -> str:
+        return f"`tokenmill annotate {self._corpus} {group['flags']}`"
 
-    def read(self, name: str, group: Group, shard: ShardInfo, columns: list[str]) -> Any:
-        """An Arrow table, checked."""
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
+    def read(
+        self,
+        name: str,
+        group: Group,
+        shard: ShardInfo,
+        columns: list[str],
+        rows: range | None = None,
+    ) -> Any:
+        """An Arrow table, checked. Only the row groups that hold `rows` are read."""
         path = self._path(name, group["key"], shard)
-        command = f"`tokenmill annotate {self._corpus} {group['flags']}`"
-        if fs.stat(path) is None:
-            raise TokenmillError(
-                f"{self._corpus} has changed since its column {name!r} was made. Run {command}; it "
-                "reads only the new shards."
-            )
-        data = pa.BufferReader(fs.read(path))
-        try:
-            table = pq.ParquetFile(data, page_checksum_verification=True).read(
-                columns, use_threads=False
-            )
-        except (pa.ArrowException, OSError):
-            table = None
-        if table is None or table.shape != (shard["documents"], len(columns)):
-            raise TokenmillError(f"{fs.redact_url(path)} is damaged. Delete it, and run {command}.")
-        return table
+        missing = (
+            f"{self._corpus} has changed since its column {name!r} was made. Run "
+            f"{self.command(group)}; it reads only the new shards."
+        )
+        rows = range(shard["documents"]) if rows is None else rows
+        with reading_table(path, missing, f"Delete it, and run {self.command(group)}.") as file:
+            sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
+            starts = offsets_of(sizes)
+            first = int(starts.searchsorted(rows.start, "right")) - 1
+            wanted = range(first, int(starts.searchsorted(rows.stop)))
+            table = file.read_row_groups(wanted, columns, use_threads=False)
+            if starts[-1] != shard["documents"] or table.num_columns != len(columns):
+                raise ValueError("not this shard's")
+            return table.slice(rows.start - starts[first], len(rows))
 
     def commit(self, name: str, group: Group) -> None:
         """Once every shard has its file. Those that other settings made are removed."""

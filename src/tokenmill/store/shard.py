@@ -16,7 +16,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.sources.json_files import has_long_number
 from tokenmill.store.manifest import SHARDS, ShardInfo
 from tokenmill.store.prompts import Prompts, write_prompts
-from tokenmill.tokens import Ints, Kind, Mask, Tokens, runs_of_about
+from tokenmill.tokens import Ints, Kind, Mask, Tokens
 
 TABLE = np.dtype(
     [
@@ -229,14 +229,6 @@ class Shard:
         mask = np.frombuffer(buffer, bool, len(ids), ids.nbytes) if info["masked"] else None
         table = np.frombuffer(buffer, TABLE, info["documents"], table_start(info))
         return Shard(ids, mask, np.frombuffer(buffer, np.uint8, -1, kept_start(info, dtype)), table)
-
-    def batches(self, size: int) -> Iterator[Tokens]:
-        """Whole documents, about `size` tokens at a time."""
-        offsets = np.concatenate([[0], self.table["end"].astype(np.int64)])
-        for first, last in runs_of_about(size, offsets):
-            own = slice(offsets[first], offsets[last])
-            mask = None if self.mask is None else self.mask[own]
-            yield Tokens(self.ids[own], offsets[first : last + 1] - offsets[first], mask)
 
     def kept_fields(self, index: int) -> dict[str, Any]:
         ends = self.table["columns_end"]

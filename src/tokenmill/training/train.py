@@ -8,8 +8,8 @@ from typing import Any
 import xxhash
 
 from tokenmill import accounts, fs
-from tokenmill.building.renderer import NO_DATE
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.build import NO_DATE
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.recipe import resolve
 from tokenmill.settings.setting import flag, only, settings_in, with_parameters_of

@@ -1,0 +1,59 @@
+"""Many texts as one array of code points."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.annotating.characters import CODE_POINTS
+from tokenmill.annotating.compiled import kernel
+from tokenmill.tokens import offsets_of
+
+_REPLACEMENT = 0xFFFD
+_CR = 13
+_LF = 10
+
+
+class CodePoints(NamedTuple):
+    """Those of text `i` are `codes[offsets[i]:offsets[i + 1]]`."""
+
+    codes: NDArray[np.int32]
+    offsets: NDArray[np.int64]
+
+
+def code_points_of(texts: Sequence[bytes]) -> CodePoints:
+    """CRLF and CR become LF, and bytes that are no character become U+FFFD."""
+    data = np.frombuffer(b"".join(texts), np.uint8)
+    return CodePoints(*_decode(data, offsets_of(list(map(len, texts)))))
+
+
+@kernel
+def _decode(data: Any, bounds: Any) -> tuple[Any, Any]:
+    codes = np.empty(len(data), np.int32)
+    offsets = np.zeros(len(bounds), np.int64)
+    count = 0
+    for text in range(len(bounds) - 1):
+        position = bounds[text]
+        end = bounds[text + 1]
+        while position < end:
+            code = np.int64(data[position])
+            position += 1
+            if code >= 0x80:
+                more = 3 if code >= 0xF0 else 2 if code >= 0xE0 else 1 if code >= 0xC0 else 0
+                code &= 0x3F >> more
+                missing = more
+                while missing and position < end and data[position] & 0xC0 == 0x80:
+                    code = code << 6 | np.int64(data[position] & 0x3F)
+                    position += 1
+                    missing -= 1
+                if missing or not more or code >= CODE_POINTS:
+                    code = np.int64(_REPLACEMENT)
+            elif code == _CR:
+                if position < end and data[position] == _LF:
+                    continue
+                code = np.int64(_LF)
+            codes[count] = code
+            count += 1
+        offsets[text + 1] = count
+    return codes[:count], offsets
