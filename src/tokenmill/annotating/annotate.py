@@ -1,28 +1,34 @@
 """Annotating a corpus: find the shards that lack a group's file, make those, and commit."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from tokenmill import fs
 from tokenmill.annotating.annotator import Annotator, values_of
 from tokenmill.annotating.batches import Decoder, batches_of
-from tokenmill.annotating.language import Language
-from tokenmill.annotating.scorer import Scorer
-from tokenmill.corpus.columns import kept_names
+from tokenmill.annotating.wanted import Wanted, wanted_by
+from tokenmill.corpus.columns import kept_names, read_column
 from tokenmill.corpus.contamination import benchmark_hits
 from tokenmill.corpus.corpus import Corpus, view_of
+from tokenmill.duplicates.groups import pairs_folder
+from tokenmill.duplicates.search import find_pairs
+from tokenmill.duplicates.signatures import SignatureReader
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.annotation import AnnotationCall, AnnotationSettings
 from tokenmill.settings.checks import check_keys
 from tokenmill.settings.setting import settings_in, with_parameters_of
-from tokenmill.store.columns import Group
 from tokenmill.store.lock import locked
 from tokenmill.store.reader import CorpusReader
 from tokenmill.workers.progress import showing_progress
 from tokenmill.workers.start import open_pool
 from tokenmill.workers.task import Advance, Task
+
+log = logging.getLogger("tokenmill")
 
 
 class ShardWork(NamedTuple):
@@ -64,52 +70,55 @@ def run_annotation(
 ) -> Annotated:
     check_keys(given, settings_in(AnnotationSettings), "the options")
     settings = AnnotationSettings(**given)
-    done = Annotated([])
-    for store in view_of(corpus).documents.stores:
-        decoder = Decoder(store)
-        annotators = _annotators(settings, decoder)
-        done.columns = [name for annotator in annotators for name in annotator.columns]
+    wanted = wanted_by(settings)
+    done = Annotated([name for each in wanted for name in each.group["columns"]])
+    view = view_of(corpus)
+    for store in view.documents.stores:
         if taken := [name for name in done.columns if name in kept_names(store)]:
             raise TokenmillError(f"{store.name} keeps a field {taken[0]!r}. Choose another name.")
         with locked(store.folder, settings.share):
-            for each in annotators if settings.overwrite else ():
-                store.columns.clear(each.name)
-            work = _missing(store, annotators, settings.share or (0, 1))
-            task = _AnnotateShard(store, decoder, annotators)
-            with (
-                open_pool(task, work, settings.workers, settings.ray) as pool,
-                showing_progress("Annotating", sum(w.size for w in work), progress) as advance,
-            ):
-                done.shards_read += sum(1 for _ in pool.map(work, advance))
             done.shards += len(store.shards)
-            for each in () if settings.share else annotators:
-                store.columns.commit(
-                    each.name, Group(key=each.key, columns=each.columns, flags=each.flags)
-                )
+            done.shards_read += _read_shards(_AnnotateShard(store, wanted), settings, progress)
+            if settings.share:
+                continue
+            for each in wanted:
+                store.columns.commit(each.name, each.group)
+            if settings.near_duplicates:
+                _compare(store, settings, progress)
     if settings.against and not settings.share:
-        done.hits = benchmark_hits(view_of(corpus))
+        done.hits = benchmark_hits(view)
     return done
 
 
-def _annotators(settings: AnnotationSettings, decoder: Decoder) -> list[Annotator[Any]]:
-    annotators: list[Annotator[Any]] = [Scorer(*pair) for pair in (settings.columns or {}).items()]
-    if own := [each.name for each in annotators if each.name in ("language", "overlap")]:
-        raise TokenmillError(f"tokenmill has a column {own[0]!r} of its own. Choose another name.")
-    if settings.language:
-        annotators.append(Language())
-    if settings.against:
-        from tokenmill.annotating.overlap import Overlap  # which needs numba
-
-        annotators.append(Overlap(settings.benchmarks(), decoder))
-    if not annotators:
-        raise TokenmillError("Say which columns to make: --language, --against or --column.")
-    return annotators
+def _read_shards(task: "_AnnotateShard", settings: AnnotationSettings, progress: bool | str) -> int:
+    for each in task.wanted if settings.overwrite else ():
+        task.store.columns.clear(each.name)
+    work = _missing(task.store, task.wanted, settings.share or (0, 1))
+    if not work:
+        return 0
+    with open_pool(task, work, settings.workers, settings.ray) as pool:
+        for warning in pool.prepare():
+            log.warning("%s", warning)
+        with showing_progress("Annotating", sum(each.size for each in work), progress) as advance:
+            return sum(1 for _ in pool.map(work, advance))
 
 
-def _missing(
-    store: CorpusReader, annotators: list[Annotator[Any]], share: tuple[int, int]
-) -> list[ShardWork]:
-    finished = {each.name: store.columns.finished(each.name, each.key) for each in annotators}
+def _compare(store: CorpusReader, settings: AnnotationSettings, progress: bool | str) -> None:
+    folder = pairs_folder(store)
+    parent, _, current = folder.rpartition("/")
+    for name in set(fs.folders(parent)) - {current}:  # of the corpus as it once was
+        fs.remove_folder(f"{parent}/{name}")
+    find_pairs(SignatureReader([store]), folder, settings.workers, settings.ray, progress)
+    if count := int(read_column([store], "near.unspelled").values.sum()):
+        log.warning(
+            "The tokenizer cannot spell much of %s document(s). They have no signature, and "
+            "--near keeps them all. To compare them, build with a byte-level tokenizer.",
+            f"{count:,}",
+        )
+
+
+def _missing(store: CorpusReader, wanted: list[Wanted], share: tuple[int, int]) -> list[ShardWork]:
+    finished = {each.name: store.columns.finished(each.name, each.group["key"]) for each in wanted}
     distinct = {shard["checksum"]: index for index, shard in enumerate(store.shards)}
     number, shares = share
     work = []
@@ -122,18 +131,29 @@ def _missing(
 @dataclass
 class _AnnotateShard(Task[ShardWork, None]):
     store: CorpusReader
-    decoder: Decoder
-    annotators: list[Annotator[Any]]
+    wanted: list[Wanted]
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(self.store)
+
+    @cached_property
+    def _annotators(self) -> dict[str, Annotator[Any]]:
+        return {each.name: each.annotator(self._decoder) for each in self.wanted}
+
+    def prepare(self) -> list[str]:
+        return [each.warning for each in self._annotators.values() if each.warning]
 
     def run(self, item: ShardWork, advance: Advance) -> None:
-        annotators = [each for each in self.annotators if each.name in item.groups]
+        wanted = [each for each in self.wanted if each.name in item.groups]
+        annotators = [self._annotators[each.name] for each in wanted]
         info = self.store.shards[item.shard]
         with ExitStack() as open_files:
             files = [
-                open_files.enter_context(self.store.columns.writing(each.name, each.key, info))
-                for each in annotators
+                open_files.enter_context(self.store.columns.writing(name, group["key"], info))
+                for name, group, _ in wanted
             ]
-            for batch in batches_of(self.store.shard(item.shard), self.decoder):
+            for batch in batches_of(self.store.shard(item.shard), self._decoder):
                 for file, values in zip(files, values_of(batch, annotators), strict=True):
                     file.add(values)
         advance(item.size)

@@ -10,13 +10,11 @@ Measure = TypeVar("Measure")
 
 
 class Annotator(ABC, Generic[Measure]):
-    name: str
-    """Of its group."""
-    key: str
-    """A hash of all that decides its values, but for the shard."""
-    columns: list[str]
-    flags: str
+    """It is made from a `Decoder`, and whatever `wanted.py` adds."""
+
     reads_windows = True
+    warning = ""
+    """What the user should know of its settings."""
 
     @abstractmethod
     def measure(self, window: Window, so_far: Measure | None) -> Measure:

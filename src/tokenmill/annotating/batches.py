@@ -6,7 +6,7 @@ A batch is many ordinary documents, which are one window; or one huge document, 
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -36,9 +36,6 @@ class Decoder:
         self.prefix = store.manifest["tokenizer"]["prefix"]
         self.suffix = store.manifest["tokenizer"]["suffix"]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Decoder, (self._store,)
-
     @cached_property
     def tokenizer(self) -> TokenizerSpec:
         return self._store.tokenizer()
@@ -59,6 +56,14 @@ class Decoder:
 
     def as_stored(self, text: str) -> bytes:
         """The text without what the tokenizer loses."""
+        return text.encode(errors="replace") if self._loses_nothing else self._through_ids(text)
+
+    @cached_property
+    def _loses_nothing(self) -> bool:
+        probe = "Aé,  12\n\nb\t日本 ไทย \U0001d400\U00013000"
+        return self._through_ids(probe).strip() == probe.encode()
+
+    def _through_ids(self, text: str) -> bytes:
         ids = np.array(self.tokenizer.encode(text), np.int64)
         return self.for_text.decode(ids, np.array([0, len(ids)]))[0]
 

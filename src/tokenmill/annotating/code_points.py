@@ -37,7 +37,7 @@ def _decode(data: Any, bounds: Any) -> tuple[Any, Any]:
         position = bounds[text]
         end = bounds[text + 1]
         while position < end:
-            code = np.int64(data[position])
+            code = np.int64(data[np.uint64(position)])
             position += 1
             if code >= 0x80:
                 more = 3 if code >= 0xF0 else 2 if code >= 0xE0 else 1 if code >= 0xC0 else 0
@@ -53,7 +53,7 @@ def _decode(data: Any, bounds: Any) -> tuple[Any, Any]:
                 if position < end and data[position] == _LF:
                     continue
                 code = np.int64(_LF)
-            codes[count] = code
+            codes[np.uint64(count)] = code
             count += 1
         offsets[text + 1] = count
     return codes[:count], offsets

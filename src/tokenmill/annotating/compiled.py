@@ -18,4 +18,4 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """For a kernel's inner loop, where a call would count references to each array."""
-    return cast(Function, _numba.njit(inline="always")(function))
+    return cast(Function, _numba.njit(forceinline=True)(function))

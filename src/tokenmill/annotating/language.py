@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.annotating.annotator import Annotator
-from tokenmill.annotating.batches import Batch, Window
+from tokenmill.annotating.batches import Batch, Decoder, Window
 from tokenmill.errors import import_extra
-from tokenmill.settings.fingerprint import fingerprint
 
-_VERSION = 1
 _CHARACTERS = 1000  # more are slower, and no more often right
 # The detector raises an error on control characters and on Unicode's noncharacters.
 _NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
@@ -23,23 +21,17 @@ Measure = dict[str, NDArray[Any]]
 
 
 class Language(Annotator[Measure]):
-    name = "language"
-    flags = "--language"
-
-    def __init__(self) -> None:
-        import_extra("pycld2", "curate")
-        self.key = fingerprint([self.name, _VERSION])
-        self.columns = ["language.code", "language.share"]
+    def __init__(self, _: Decoder) -> None:
+        self._detect = import_extra("pycld2", "curate").detect
 
     def measure(self, window: Window, so_far: Measure | None) -> Measure:
         if so_far is not None:
             return so_far
-        detect = import_extra("pycld2", "curate").detect
         codes = []
         shares = []
         for utf8 in window.utf8:
             start = utf8[: 4 * _CHARACTERS].decode(errors="ignore")[:_CHARACTERS]
-            _, _, languages = detect(_REFUSED.sub(" ", start), isPlainText=True)
+            _, _, languages = self._detect(_REFUSED.sub(" ", start), isPlainText=True)
             _, code, percent, _ = languages[0]
             codes.append(_CURRENT_CODES.get(code, code))
             shares.append(percent / 100)

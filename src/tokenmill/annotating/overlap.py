@@ -6,45 +6,30 @@ document has too. Of an item of 20 words, a copy with one number changed in the 
 document's columns are those of its highest score. A rephrasing is not found.
 """
 
-import logging
-import shlex
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from tokenmill import accounts, fs
 from tokenmill.annotating.annotator import Annotator
 from tokenmill.annotating.batches import Batch, Decoder, Window
+from tokenmill.annotating.benchmarks import Item
 from tokenmill.annotating.code_points import code_points_of
 from tokenmill.annotating.compiled import kernel
 from tokenmill.annotating.words import grams_of, words_of
 from tokenmill.errors import TokenmillError
-from tokenmill.records.conversation import SYSTEM_ROLES, Content, content_of, sides_of
-from tokenmill.records.scanner import Scanner
-from tokenmill.settings.source import Source, paths_of
-from tokenmill.sources.plan import plan
-from tokenmill.tokens import Text, positions_in
+from tokenmill.tokens import positions_in
 
-log = logging.getLogger("tokenmill")
-_VERSION = 1
 _N = 8
 Matches = NDArray[np.int64]
 """Each is a document's number times the number of the items' n-grams, plus an n-gram's."""
 
 
 class Overlap(Annotator[Matches]):
-    name = "overlap"
-
-    def __init__(self, benchmarks: Sequence[Source], decoder: Decoder) -> None:
-        self.columns = ["overlap.share", "overlap.benchmark", "overlap.item"]
-        self.flags = " ".join(map(_flags_for, benchmarks))
-        names, lines, texts = zip(*_items(benchmarks), strict=True)
+    def __init__(self, decoder: Decoder, items: list[Item]) -> None:
+        names, lines, texts = zip(*items, strict=True)
         self._names = np.array(names, object)
         self._lines = np.array(lines, np.int64)
-        # Through the tokenizer, so that the items lose whatever the documents have lost.
         words = words_of(code_points_of(list(map(decoder.as_stored, texts))))
         grams = grams_of(words, _N)
         self._sizes = np.diff(words.offsets)
@@ -57,12 +42,9 @@ class Overlap(Annotator[Matches]):
         # Most n-grams are in no item, which one look at a table of bits tells.
         self._filter = np.zeros(4 << len(starts).bit_length(), np.uint8)
         _set_bits(self._filter, self._hashes)
-        self._report_short_items()
-        digest = xxhash.xxh3_128(repr((_VERSION, names, lines)).encode())
-        digest.update(words.hashes.tobytes() + words.offsets.tobytes())
-        self.key = digest.hexdigest()
+        self._check_lengths()
 
-    def _report_short_items(self) -> None:
+    def _check_lengths(self) -> None:
         short = np.setdiff1d(np.arange(len(self._names)), self._items).tolist()
         if len(short) == len(self._names):
             raise TokenmillError(
@@ -70,16 +52,10 @@ class Overlap(Annotator[Matches]):
                 "so none could be found. Check --against-field."
             )
         if short:
-            log.warning(
-                "%s of %s benchmark items have under %d words, and cannot be found. For example, "
-                "%s:%d.",
-                *(
-                    f"{len(short):,}",
-                    f"{len(self._names):,}",
-                    _N,
-                    self._names[short[0]],
-                    self._lines[short[0]],
-                ),
+            self.warning = (
+                f"{len(short):,} of {len(self._names):,} benchmark items have under {_N} words, "
+                "and cannot be found. For example, "
+                f"{self._names[short[0]]}:{self._lines[short[0]]}."
             )
 
     def measure(self, window: Window, so_far: Matches | None) -> Matches:
@@ -118,7 +94,7 @@ class Overlap(Annotator[Matches]):
         shares[documents[best]] = scores[best]
         names[documents[best]] = self._names[items[best]]
         lines[documents[best]] = self._lines[items[best]]
-        return dict(zip(self.columns, (shares, names, lines), strict=True))
+        return {"overlap.share": shares, "overlap.benchmark": names, "overlap.item": lines}
 
 
 @kernel
@@ -136,42 +112,3 @@ def _with_bit_set(bits: Any, hashes: Any, lengths: Any) -> Any:
             places[count] = place
             count += 1
     return places[:count]
-
-
-def _items(benchmarks: Sequence[Source]) -> Iterator[tuple[str, int, str]]:
-    """Each one's benchmark, line and text. A benchmark of several files goes by their names."""
-    parts = plan(benchmarks).parts
-    for index, source in enumerate(benchmarks):
-        own = [part for part in parts if part.source == index]
-        has_one_file = len({piece.file.url for part in own for piece in part.pieces}) == 1
-        counts = accounts.RecordCounts()
-        found = 0
-        for part in own:
-            scanner = Scanner(part, source)
-            records = [(record.file, record.line, _text_of(record.content)) for record in scanner]
-            lines_before = counts.add(scanner.counts)
-            found += len(records)
-            for file, line, text in records:
-                name = source.name or ""
-                if not has_one_file:
-                    name += "/" + fs.printable(part.pieces[file].file.relative)
-                yield name, lines_before + line, text
-        if not found:
-            raise TokenmillError(f"Benchmark {source.name!r}: {accounts.explain_nothing(counts)}")
-        accounts.log_warnings(counts)
-
-
-def _text_of(content: Content) -> str:
-    side = sides_of(content)[0]
-    if isinstance(side, Text):
-        return side.string
-    return "\n".join(content_of(m) for m in side.messages if m["role"] not in SYSTEM_ROLES)
-
-
-def _flags_for(source: Source) -> str:
-    flags = [
-        word
-        for path in paths_of(source)
-        for word in ("--against", fs.printable(fs.redact_url(path)))
-    ]
-    return shlex.join([*flags, *(["--against-field", source.field] if source.field else [])])

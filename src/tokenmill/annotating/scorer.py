@@ -1,6 +1,5 @@
 """A column from the user's own function."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,29 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.annotating.annotator import Annotator
-from tokenmill.annotating.batches import Batch, Window
+from tokenmill.annotating.batches import Batch, Decoder, Window
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.fingerprint import fingerprint
-from tokenmill.settings.functions import load_function
-from tokenmill.store.columns import GROUP_NAME
 
 
 class Scorer(Annotator[None]):
     reads_windows = False
 
-    def __init__(self, name: str, function: Callable[[list[str]], Any] | str) -> None:
-        if not isinstance(name, str) or not GROUP_NAME.fullmatch(name):
-            raise TokenmillError(f"A column's name is ASCII letters, digits and _, not {name!r}.")
-        spelling = function if isinstance(function, str) else "FILE.py:FUNCTION"
-        if isinstance(function, str):
-            function = load_function(function, "--column")
-        if not callable(function):
-            raise TokenmillError(f"Column {name!r} needs a function, not {function!r}.")
-        self._function = function
+    def __init__(self, _: Decoder, name: str, function: Callable[[list[str]], Any]) -> None:
         self.name = name
-        self.key = fingerprint(function)
-        self.columns = [name]
-        self.flags = f"--column {shlex.quote(f'{name}={spelling}')}"
+        self._function = function
 
     def measure(self, window: Window, so_far: None) -> None:
         """The function is given whole texts."""

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.annotating.characters import IGNORED, LETTER, SEPARATOR, SYLLABLE, character_tables
+from tokenmill.annotating.characters import IGNORED, LETTER, SYLLABLE, character_tables
 from tokenmill.annotating.code_points import CodePoints
-from tokenmill.annotating.compiled import kernel
+from tokenmill.annotating.compiled import inlined, kernel
 
 WHOLE_WORD = 3
 _START = np.uint64(0xCBF29CE484222325)
@@ -59,41 +59,45 @@ def grams_of(words: Words, n: int) -> Grams:
 
 @kernel
 def _words(codes: Any, bounds: Any, classes: Any, folds: Any) -> tuple[Any, Any, Any]:
-    hashes = np.empty(len(codes), np.uint64)
-    weights = np.empty(len(codes), np.uint8)
+    hashes = np.empty(len(codes) + 1, np.uint64)
+    weights = np.empty(len(codes) + 1, np.uint8)
     offsets = np.zeros(len(bounds), np.int64)
-    count = 0
+    count = np.uint64(0)
     for text in range(len(bounds) - 1):
-        end = bounds[text + 1]
         word = _START
         in_word = False
-        for position in range(bounds[text], end + 1):
-            code = codes[position] if position < end else 32  # the end is as a space
-            kind = classes[code]
+        for code in codes[bounds[text] : bounds[text + 1]]:
+            kind = classes[np.uint32(code)]
+            folded = folds[np.uint32(code)]
             if kind == IGNORED:
                 continue
-            if kind != LETTER and in_word:
-                hashes[count] = word
-                weights[count] = WHOLE_WORD
-                count += 1
-                word = _START
-                in_word = False
-            if kind == SEPARATOR:
-                continue
-            folded = folds[code]
-            while folded:
-                word = (word ^ (folded & _CODE_MASK)) * _PRIME
-                word ^= word >> np.uint64(29)
+            # The word so far is written each time, and counted only at its end. A branch for
+            # that would be guessed wrongly at most of them.
+            is_letter = kind == LETTER
+            hashes[count] = word
+            weights[count] = WHOLE_WORD
+            count += np.uint64(in_word & (not is_letter))
+            word = _mixed(word if is_letter else _START, folded)
+            while folded > _CODE_MASK:
                 folded >>= np.uint64(21)
-            if kind == LETTER:
-                in_word = True
-            else:
+                word = _mixed(word, folded)
+            if kind > LETTER:
                 hashes[count] = word
                 weights[count] = WHOLE_WORD if kind == SYLLABLE else 1
-                count += 1
-                word = _START
+                count += np.uint64(1)
+            word = word if is_letter else _START
+            in_word = is_letter
+        hashes[count] = word
+        weights[count] = WHOLE_WORD
+        count += np.uint64(in_word)
         offsets[text + 1] = count
-    return hashes[:count], weights[:count], offsets
+    return hashes[: offsets[-1]], weights[: offsets[-1]], offsets
+
+
+@inlined
+def _mixed(word: Any, folded: Any) -> Any:
+    word = (word ^ (folded & _CODE_MASK)) * _PRIME
+    return word ^ (word >> np.uint64(29))
 
 
 @kernel
@@ -101,16 +105,19 @@ def _grams(words: Any, weights: Any, offsets: Any, needed: int) -> tuple[Any, An
     hashes = np.zeros(len(words), np.uint64)
     lengths = np.zeros(len(words), np.uint8)
     for text in range(len(offsets) - 1):
-        end = offsets[text + 1]
-        for start in range(offsets[text], end):
+        own = slice(offsets[text], offsets[text + 1])
+        own_words = words[own]
+        own_weights = weights[own]
+        own_hashes = hashes[own]
+        own_lengths = lengths[own]
+        for start in range(len(own_words)):
             gram = _START
             weight = 0
-            stop = start
-            while weight < needed and stop < end:
-                gram = gram * _PRIME + words[stop]
-                weight += weights[stop]
-                stop += 1
-            if weight >= needed:
-                hashes[start] = gram ^ (gram >> np.uint64(32))
-                lengths[start] = stop - start
+            for stop in range(start, len(own_words)):
+                gram = gram * _PRIME + own_words[stop]
+                weight += own_weights[stop]
+                if weight >= needed:
+                    own_hashes[start] = gram ^ (gram >> np.uint64(32))
+                    own_lengths[start] = stop + 1 - start
+                    break
     return hashes, lengths

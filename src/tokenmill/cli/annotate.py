@@ -1,5 +1,6 @@
 """`tokenmill annotate`."""
 
+from itertools import groupby
 from typing import Any
 
 from tokenmill import fs
@@ -14,7 +15,8 @@ def add_to(commands: Any) -> None:
         run,
         "DIR",
         "store facts about each document as columns, to select on",
-        "tokenmill annotate corpus --language --against gsm8k.jsonl --against-field question\n"
+        "tokenmill annotate corpus --near-duplicates --quality --language\n"
+        "tokenmill annotate corpus --against gsm8k.jsonl --against-field question\n"
         "tokenmill annotate corpus --column edu=scorer.py:score",
     )
     parser.add_argument("corpus", metavar="DIR")
@@ -32,10 +34,16 @@ def run(options: Options) -> None:
         say([f"Annotated share {options['part_of']} of {name} ({read})"])
         say(["When every share is done, run the command without --part-of to commit the columns."])
         return
-    say([f"Annotated {name} ({read})", *terminal.labelled("Columns", done.columns)])
+    say([f"Annotated {name} ({read})", *terminal.labelled("Columns", _in_brief(done.columns))])
     if done.hits is not None:
         hits = [
             f"{terminal.plural(n, 'document')} with an item of {name}"
             for name, n in done.hits.items()
         ]
         say(terminal.labelled("Found", hits or ["no benchmark's item"]))
+
+
+def _in_brief(columns: list[str]) -> list[str]:
+    """A line for each group."""
+    groups = [list(own) for _, own in groupby(columns, lambda name: name.partition(".")[0])]
+    return [", ".join(own[:3]) + (f" and {len(own) - 3} more" if own[3:] else "") for own in groups]

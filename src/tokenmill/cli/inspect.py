@@ -59,10 +59,11 @@ def inspect(options: Options) -> None:
 
 
 def verify(options: Options) -> None:
+    from tokenmill.duplicates.groups import damaged_pairs
     from tokenmill.store.reader import MEND, CorpusReader
 
     stored = CorpusReader(fs.location(options["corpus"]), check=False)
-    if problems := stored.problems():
+    if problems := stored.problems() + damaged_pairs(stored):
         raise TokenmillError(
             "\n  ".join([f"The corpus in {stored.name} is damaged:", *problems]) + f"\n{MEND}"
         )

@@ -6,9 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.duplicates.groups import USUAL_SIMILARITY, leaders_of
 from tokenmill.errors import TokenmillError, did_you_mean
+from tokenmill.store.columns import BUILT_IN
 from tokenmill.store.reader import CorpusReader
 from tokenmill.tokens import Mask
+
+NEAR_GROUP = "near.group"
+"""The number of a document's leader. It is worked out from the stored pairs when it is read."""
 
 
 class Column(NamedTuple):
@@ -44,15 +49,12 @@ def column_names(stores: Sequence[CorpusReader]) -> list[str]:
 def read_column(stores: Sequence[CorpusReader], name: str) -> Column:
     """No token is read or fetched."""
     known = column_names(stores)
-    flag = {"language": "--language", "overlap": "--against FILE"}.get(name.partition(".")[0])
-    if (
-        flag
-        and "." in name
-        and not any(each.startswith(name.partition(".")[0] + ".") for each in known)
-    ):
-        raise TokenmillError(
-            f"The corpus has no column {name!r}. Run `tokenmill annotate {stores[0].name} {flag}`."
-        )
+    group = name.partition(".")[0]
+    if "." in name and group in BUILT_IN and not any(n.startswith(f"{group}.") for n in known):
+        stores[0].columns.needed(group)
+    if name == NEAR_GROUP:
+        leaders = leaders_of(stores, USUAL_SIMILARITY)
+        return Column(leaders, np.ones(len(leaders), bool))
     if name not in known:
         raise TokenmillError(
             f"The corpus has no column {name!r}. Build with --keep {name}, or make it with "
@@ -69,10 +71,12 @@ def read_column(stores: Sequence[CorpusReader], name: str) -> Column:
 
 def _of_each_shard(store: CorpusReader, name: str) -> list[NDArray[Any] | None]:
     if name not in kept_names(store):
+        from tokenmill.arrow import to_numpy
+
         for group_name, group in store.columns.groups().items():
             if name in group["columns"]:
-                tables = (store.columns.read(group_name, group, s, [name]) for s in store.shards)
-                return [table[name].to_numpy() for table in tables]
+                shards = (store.columns.pieces(group_name, group, s, [name]) for s in store.shards)
+                return [np.concatenate([to_numpy(t[name]) for t in tables]) for tables in shards]
     pieces: list[NDArray[Any] | None] = []
     for index, part in enumerate(store.parts):
         if name in store.manifest["sources"][part["source"]]["settings"].get("keep", ()):

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from tokenmill.corpus.columns import column_names, read_column
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError, did_you_mean
+from tokenmill.store.columns import BUILT_IN
 from tokenmill.tokens import Mask
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -72,6 +73,9 @@ def meeting(view: View, text: str) -> Mask:
         concerned = view.from_sources(source.strip())
     name = name.strip()
     column = read_column(stores, name)
+    if (group := name.partition(".")[0]) in BUILT_IN and "." in name:
+        for store in view.take(concerned & ~view.subset(column.is_stored)).stores_in_use():
+            store.columns.needed(group)
     _check_stored(view, name, f"{name}{sign}{wanted}", concerned, view.subset(column.is_stored))
 
     condition = _Condition(text, name, _COMPARISONS[sign])

@@ -15,15 +15,7 @@ _VERY_MANY = 100
 
 
 def is_clean(view: View) -> Mask:
-    keys = set()
-    for store in view.documents.stores:
-        group = store.columns.groups().get("overlap")
-        if group is None:
-            raise TokenmillError(
-                f"{store.name} has not been searched for any benchmark. Run `tokenmill annotate "
-                f"{store.name} --against FILE` first."
-            )
-        keys.add(group["key"])
+    keys = {store.columns.needed("overlap")["key"] for store in view.stores_in_use()}
     if len(keys) > 1:
         raise TokenmillError(
             "These corpora were searched for different benchmarks. Annotate them alike."

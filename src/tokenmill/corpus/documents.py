@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.duplicates.groups import leaders_of
 from tokenmill.store.manifest import has_preferences
 from tokenmill.store.prompts import read_prompts
 from tokenmill.store.reader import CorpusReader
@@ -85,6 +86,7 @@ class Documents:
         """The number of each shard's first document."""
         self.has_preferences = any(map(has_preferences, self.infos))
         self._fields: dict[str, NDArray[Any]] = {}
+        self._leaders: dict[float, NDArray[np.int64]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Documents, (self.stores, self.preferred)
@@ -204,6 +206,17 @@ class Documents:
         if all(info["chats"] in (0, info["documents"]) for info in self.infos):
             return self.per_document([info["chats"] > 0 for info in self.infos]).astype(bool)
         return self.field("kind").astype(bool)
+
+    @property
+    def store_numbers(self) -> Ints:
+        """Each document's corpus, as an index into `stores`."""
+        return self.per_document([i for i, s in enumerate(self.stores) for _ in s.shards])
+
+    def leaders(self, similarity: float) -> NDArray[np.int64]:
+        """The number of the leader of each one's group of near-duplicates."""
+        if similarity not in self._leaders:
+            self._leaders = {similarity: leaders_of(self.stores, similarity)}
+        return self._leaders[similarity]
 
     def per_document(self, per_shard: Sequence[Any]) -> NDArray[Any]:
         return np.repeat(per_shard, np.diff(self.first))

@@ -8,13 +8,14 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from tokenmill.corpus.columns import read_column
+from tokenmill.corpus.columns import NEAR_GROUP, column_names, read_column
 from tokenmill.corpus.documents import Documents
+from tokenmill.duplicates.groups import USUAL_SIMILARITY, connected
 from tokenmill.errors import TokenmillError
 
 
 def group_hashes(documents: Documents, by: str | None, prompt_field: str) -> NDArray[np.uint64]:
-    """`by` is "prompt", a column, or None for what the record says."""
+    """`by` is "prompt", "near", a column, or None for what the record says."""
     if by is None:
         return documents.field("record_hash")
     if not isinstance(by, str):
@@ -25,6 +26,8 @@ def group_hashes(documents: Documents, by: str | None, prompt_field: str) -> NDA
                 f"{documents.name} has no chats, and so no prompts. Name a column."
             )
         return documents.prompt_hashes(prompt_field)
+    if by == NEAR_GROUP or (by == "near" and by not in column_names(documents.stores)):
+        return _of_near_duplicates(documents)
     hashes = documents.field("record_hash").copy()
     missing = 0
     for index, value in enumerate(read_column(documents.stores, by).values.tolist()):
@@ -41,6 +44,14 @@ def group_hashes(documents: Documents, by: str | None, prompt_field: str) -> NDA
             by,
         )
     return hashes
+
+
+def _of_near_duplicates(documents: Documents) -> NDArray[np.uint64]:
+    """A record's chunks or turns stay together too, and so may join several groups."""
+    records = documents.field("record_hash")
+    _, firsts, record_of = np.unique(records, return_index=True, return_inverse=True)
+    roots = connected(firsts[record_of], documents.leaders(USUAL_SIMILARITY))
+    return np.asarray(records[roots])
 
 
 def _spelling(value: Any) -> str:

@@ -9,12 +9,13 @@ import numpy as np
 
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
-from tokenmill.tokenizer.token_bytes import TokenBytes
 from tokenmill.tokens import Mask
 
 
 def containing(view: View, phrase: str) -> Mask:
     """Letter case counts, and any run of whitespace matches any other."""
+    from tokenmill.tokenizer.token_bytes import TokenBytes
+
     if not isinstance(phrase, str) or not phrase.strip():
         raise TokenmillError(f"--grep takes some text, not {phrase!r}.")
     tokenizer = view.tokenizer

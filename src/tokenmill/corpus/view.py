@@ -108,6 +108,10 @@ class View:
         """Each document's source, as an index into `documents.source_names`."""
         return self.subset(self.documents.sources)
 
+    def stores_in_use(self) -> list[CorpusReader]:
+        stores = self.documents.stores
+        return [stores[index] for index in np.unique(self.subset(self.documents.store_numbers))]
+
     def column(self, name: str) -> NDArray[Any]:
         return self.subset(read_column(self.documents.stores, name).as_array())
 
@@ -169,6 +173,18 @@ class View:
             return_inverse=True,
         )
         return np.asarray(records == records[firsts][groups])
+
+    def first_of_each_group(self, similarity: float) -> Mask:
+        """Of near-duplicates. A bad answer is no copy of a good one, nor a turn of its own chat."""
+        groups = 2 * self.subset(self.documents.leaders(similarity))
+        groups += self.kinds == Kind.BAD_ANSWER
+        _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
+        is_first = np.zeros(len(self), bool)
+        is_first[firsts] = True
+        if self.is_chat.any():
+            records = self.subset(self.documents.record_numbers)
+            is_first |= self.is_chat & (records == records[firsts][group_of])
+        return is_first
 
     def split_mask(self, share: float, seed: int, held_out: bool, by: str | None = None) -> Mask:
         """Which documents a split puts in validation, or else in training."""

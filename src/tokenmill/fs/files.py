@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -120,3 +121,12 @@ def remove(paths: Iterable[str]) -> None:
                 filesystem.rm_file(inner)
             else:
                 os.unlink(path)
+
+
+def remove_folder(folder: str) -> None:
+    with failing_as("remove", folder), suppress(FileNotFoundError):
+        if is_url(folder):
+            filesystem, inner = remote(folder)
+            filesystem.rm(inner, recursive=True)
+        else:
+            shutil.rmtree(folder)

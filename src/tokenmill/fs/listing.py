@@ -200,3 +200,14 @@ def sizes(folder: str) -> dict[str, int]:
             os.close(descriptor)
         return found
     return {}
+
+
+def folders(folder: str) -> list[str]:
+    """The names of those directly in the folder."""
+    with failing_as("list", folder), suppress(FileNotFoundError):
+        if not is_url(folder):
+            return [entry.name for entry in os.scandir(folder) if entry.is_dir()]
+        filesystem, inner = remote(folder)
+        found = [info for info in filesystem.ls(inner, detail=True) if info["type"] == "directory"]
+        return [info["name"].rstrip("/").rpartition("/")[2] for info in found]
+    return []

@@ -17,6 +17,8 @@ from tokenmill.settings.values import add_column
 class ColumnSettings:
     """Columns to make"""
 
+    near_duplicates: bool = option(False, "signatures, and the pairs that are alike, for --near")
+    quality: bool = option(False, "the signals that --rules compare")
     language: bool = option(False, "each document's language")
     against: Any = option(
         None, "find the items of this benchmark, which is any input", metavar="INPUT", repeats=True

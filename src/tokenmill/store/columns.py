@@ -13,6 +13,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
+from itertools import pairwise
 from typing import Any, TypedDict
 
 import orjson
@@ -24,6 +25,13 @@ from tokenmill.store.parquet import TableWriter, reading_table, writing_table
 from tokenmill.tokens import offsets_of
 
 GROUP_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+BUILT_IN = {
+    "near": "--near-duplicates",
+    "quality": "--quality",
+    "language": "--language",
+    "overlap": "--against FILE",
+}
+"""Groups that tokenmill makes, and their flags."""
 _FILE_NAME = re.compile(r"([0-9a-f]{32})-([0-9a-f]{32})\.parquet")
 
 
@@ -56,6 +64,19 @@ class ColumnStore:
             groups[name] = group
         return groups
 
+    def needed(self, name: str) -> Group:
+        """One of BUILT_IN."""
+        group = self.groups().get(name)
+        if group is None:
+            raise TokenmillError(
+                f"{self._corpus} has no {name!r} columns yet. Run `tokenmill annotate "
+                f"{self._corpus} {BUILT_IN[name]}` first."
+            )
+        return group
+
+    def folder_of(self, name: str) -> str:
+        return f"{self._folder}/{name}"
+
     def _names(self) -> list[str]:
         stems = (n.removesuffix(".json") for n in fs.sizes(self._folder) if n.endswith(".json"))
         return sorted(filter(GROUP_NAME.fullmatch, stems))
@@ -80,15 +101,15 @@ class ColumnStore:
     def command(self, group: Group) -> str:
         return f"`tokenmill annotate {self._corpus} {group['flags']}`"
 
-    def read(
+    def pieces(
         self,
         name: str,
         group: Group,
         shard: ShardInfo,
         columns: list[str],
         rows: range | None = None,
-    ) -> Any:
-        """An Arrow table, checked. Only the row groups that hold `rows` are read."""
+    ) -> Iterator[Any]:
+        """Arrow tables, checked. Only the row groups that hold `rows` are read."""
         path = self._path(name, group["key"], shard)
         missing = (
             f"{self._corpus} has changed since its column {name!r} was made. Run "
@@ -98,12 +119,12 @@ class ColumnStore:
         with reading_table(path, missing, f"Delete it, and run {self.command(group)}.") as file:
             sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
             starts = offsets_of(sizes)
-            first = int(starts.searchsorted(rows.start, "right")) - 1
-            wanted = range(first, int(starts.searchsorted(rows.stop)))
-            table = file.read_row_groups(wanted, columns, use_threads=False)
-            if starts[-1] != shard["documents"] or table.num_columns != len(columns):
+            if starts[-1] != shard["documents"] or not set(columns) <= set(file.schema_arrow.names):
                 raise ValueError("not this shard's")
-            return table.slice(rows.start - starts[first], len(rows))
+            for index, (start, end) in enumerate(pairwise(starts.tolist())):
+                if start < rows.stop and rows.start < end:
+                    table = file.read_row_group(index, columns, use_threads=False)
+                    yield table[max(0, rows.start - start) : rows.stop - start]
 
     def commit(self, name: str, group: Group) -> None:
         """Once every shard has its file. Those that other settings made are removed."""
@@ -112,7 +133,7 @@ class ColumnStore:
         fs.remove(f"{self._folder}/{name}/{file.string}" for file in old)
 
     def clear(self, name: str) -> None:
-        fs.remove(f"{self._folder}/{name}/{file.string}" for file in self._files(name))
+        fs.remove_folder(self.folder_of(name))
 
     def sweep(self, checksums: Collection[str]) -> None:
         """Remove the files of shards that are gone, and say which groups now lack some."""

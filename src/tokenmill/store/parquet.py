@@ -31,18 +31,24 @@ class TableWriter:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        columns = {}
+        from tokenmill import arrow
+
+        columns = []
         for name, first in self._held[0].items():
-            # NumPy widens: a user's function may give whole numbers, and later fractions.
-            join = np.concatenate if isinstance(first, np.ndarray) else pa.concat_arrays
-            columns[name] = join([piece[name] for piece in self._held])
-        table = pa.table(columns)
+            pieces = [piece[name] for piece in self._held]
+            if isinstance(first, np.ndarray):  # it widens whole numbers that fractions follow
+                columns.append(arrow.from_numpy(np.concatenate(pieces)))
+            else:
+                columns.append(pa.concat_arrays(pieces))
+        table = pa.Table.from_arrays(columns, list(self._held[0]))
         with fs.failing_as("write", self._file.path):
             self._writer = self._writer or pq.ParquetWriter(
                 self._file.file,
                 table.schema,
                 write_page_checksum=True,
-                use_dictionary=[each.name for each in table.schema if each.type == pa.string()],
+                use_dictionary=[
+                    each.name for each in table.schema if each.type == pa.large_string()
+                ],
                 write_statistics=False,
             )
             self._writer.write_table(table)

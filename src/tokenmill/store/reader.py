@@ -101,7 +101,8 @@ class CorpusReader:
             finished = self.columns.finished(name, group["key"])
             for shard in (shard for shard in self.shards if shard["checksum"] in finished):
                 try:
-                    self.columns.read(name, group, shard, group["columns"])
+                    for _ in self.columns.pieces(name, group, shard, group["columns"]):
+                        pass
                 except TokenmillError as error:
                     yield str(error)
 

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 import orjson
+import pyarrow as pa
 
+from tokenmill import arrow
 from tokenmill.tokenizer.convert import SPACE
 from tokenmill.tokenizer.engines.gigatoken_config import byte_letters
 from tokenmill.tokenizer.spec import JSON_FILE, TokenizerSpec
@@ -22,8 +24,6 @@ _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 class TokenBytes:
     def __init__(self, tokenizer: TokenizerSpec, hide_controls: bool = False) -> None:
         """With `hide_controls`, a control token is a line break."""
-        import pyarrow as pa
-
         spellings = list(map(tokenizer.spelling, range(tokenizer.vocab_size)))
         table = _bytes_of(
             spellings, orjson.loads(tokenizer.data) if tokenizer.file == JSON_FILE else None
@@ -32,11 +32,11 @@ class TokenBytes:
             table[token.id] = token.content.encode()
         for id_ in tokenizer.controls.values() if hide_controls else ():
             table[id_] = b"\n"
-        self._table = pa.array(table, pa.large_binary())
+        self._table = arrow.from_bytes(table, pa.large_binary())
 
     def decode(self, ids: Ints, offsets: Ints) -> list[bytes]:
         """Document `i` is `ids[offsets[i]:offsets[i + 1]]`."""
-        taken = self._table.take(ids)
+        taken = self._table.take(arrow.from_numpy(ids))
         _, ends, data = taken.buffers()
         bounds = np.frombuffer(ends, np.int64, len(ids) + 1)[offsets].tolist()
         whole = memoryview(data or b"")

@@ -1,0 +1,280 @@
+"""Dividing English text into words and punctuation, as the quality rules' thresholds assume.
+
+They were set with punctuation counted as words of its own, and mean little without that:
+
+    "It's a well-known site (see a.org/b-c), Dr. Lee said...
+    " | It | 's | a | well | - | known | site | ( | see | a.org/b-c | ) | , | Dr. | Lee | said | ...
+
+From each run between spaces, marks are taken off the front and off the back. What is left is
+divided at the marks between its letters, unless it is a web address.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.annotating.characters import CATEGORIES, character_tables
+from tokenmill.annotating.code_points import CodePoints
+from tokenmill.annotating.compiled import inlined, kernel
+
+SPACE = 1
+LETTER = 2
+MARK = 4
+"""A word of these alone is not counted as one."""
+FULL_STOP = 8
+_LOWER = 16
+_UPPER = 32
+_DIGIT = 64
+_OUTER = 128
+"""Taken off either end."""
+_QUOTE = 256
+_PICTURE = 512
+_DASH = 1024
+_SIGN = 2048
+"""Taken off the front, and off the back of a number."""
+
+_QUOTES = "'\"`´‘’‚“”„«»「」『』（）〔〕【】《》〈〉⟦⟧,"
+_LISTED = {
+    SPACE: "\t\n\v\f\r\x1c\x1d\x1e\x1f\x85",
+    MARK: "$+<=>^`|~´►",
+    FULL_STOP: ".!?։؟۔।॥၊။።፧។៕‼‽⁇⁈⁉。！．？｡",
+    _DIGIT: "0123456789",
+    _OUTER: "…:;!?¿؟¡()[]{}<>_#*&。？！，、；：～·।،۔؛—–" + _QUOTES,
+    _QUOTE: _QUOTES,
+    _DASH: "-–—~",
+    _SIGN: "%§",
+}
+_BY_CATEGORY = {
+    "Z": SPACE, "L": LETTER, "P": MARK, "Cc": MARK, "Ll": _LOWER, "Lo": _LOWER | _UPPER,
+    "Lu": _UPPER, "So": _PICTURE | _OUTER, "Sc": _SIGN,
+}  # fmt: skip
+_ABBREVIATIONS = """
+    Mr Mrs Ms Dr Prof St Mt Jr Sen Rep Gov Gen Rev Adm Inc Corp Co co Ltd Bros vs e.g i.e a.m p.m
+    Jan Feb Mar Apr Jun Jul Aug Sep Sept Oct Nov Dec Calif Fla Ill Mass Mich Va Ga Pa Wash Ph.D
+"""
+_UNITS = "km m cm mm nm ha yd in ft kg g mg t lb oz mph kmh kb KB mb MB gb GB tb TB K M G T"
+_CONTRACTIONS = "'s 'd 'm n't 'll 're 've"
+
+
+def _packed(text: str) -> int:
+    """Up to eight ASCII characters as one number."""
+    return int.from_bytes(text.encode("ascii"), "big")
+
+
+_ABBREVIATED = np.array(list(map(_packed, _ABBREVIATIONS.split())))
+_CONTRACTED = np.array(list(map(_packed, _CONTRACTIONS.split())))
+_UNIT_NAMES = np.array(list(map(_packed, _UNITS.split())))
+_PRIME = np.uint64(0x9E3779B97F4A7C15)
+_DOT = ord(".")
+
+
+@cache
+def character_flags() -> NDArray[np.uint16]:
+    by_category = [
+        sum(flags for start, flags in _BY_CATEGORY.items() if category.startswith(start))
+        for category in CATEGORIES
+    ]
+    table = np.array(by_category, np.uint16)[character_tables().categories]
+    for flag, characters in _LISTED.items():
+        table[list(map(ord, characters))] |= flag
+    return table
+
+
+class Pieces(NamedTuple):
+    """The words and punctuation marks of all the texts."""
+
+    starts: NDArray[np.int32]
+    lengths: NDArray[np.int32]
+    hashes: NDArray[np.uint64]
+    kinds: NDArray[np.uint16]
+    """LETTER if any of its characters is one, and MARK or FULL_STOP if all are."""
+
+
+def pieces_of(texts: CodePoints) -> Pieces:
+    flags, is_start = _word_starts(texts.codes, texts.offsets, character_flags())
+    return Pieces(*_pieces(texts.codes, flags, is_start))
+
+
+@kernel
+def _pieces(codes: Any, flags: Any, is_start: Any) -> tuple[Any, Any, Any, Any]:
+    """It has no branch, as one would be guessed wrongly at the end of most words."""
+    starts = np.empty(len(codes) + 1, np.int32)
+    lengths = np.empty(len(codes) + 1, np.int32)
+    hashes = np.empty(len(codes) + 1, np.uint64)
+    kinds = np.empty(len(codes) + 1, np.uint16)
+    count = np.uint64(0)  # and place 0 takes what is written for a space
+    start = 0
+    piece_hash = np.uint64(0)
+    seen = 0  # LETTER, and the others where a character lacks them
+    for position in range(len(codes)):
+        is_new = is_start[position]
+        count += np.uint64(is_new)
+        start = position if is_new else start
+        piece_hash = (
+            (np.uint64(0) if is_new else piece_hash) + np.uint64(codes[position])
+        ) * _PRIME
+        seen = (0 if is_new else seen) | (flags[position] ^ (MARK | FULL_STOP))
+        place = np.uint64(0) if flags[position] & SPACE else count
+        starts[place] = start
+        lengths[place] = position + 1 - start
+        hashes[place] = piece_hash ^ (piece_hash >> np.uint64(32))
+        kinds[place] = seen ^ (MARK | FULL_STOP)
+    end = np.int64(count) + 1
+    return starts[1:end], lengths[1:end], hashes[1:end], kinds[1:end]
+
+
+@kernel
+def _word_starts(codes: Any, offsets: Any, table: Any) -> tuple[Any, Any]:
+    flags = np.empty(len(codes), np.uint16)
+    starts = np.empty(len(codes), np.bool_)
+    before = SPACE
+    for position in range(len(codes)):
+        own = table[np.uint32(codes[position])]
+        flags[position] = own
+        starts[position] = before & ~own & SPACE
+        before = own
+    for text in range(len(offsets) - 1):
+        first = offsets[text]
+        stop = offsets[text + 1]
+        if first < stop:
+            starts[first] = not flags[first] & SPACE
+        end = first
+        for place, own in enumerate(flags[first:stop]):
+            if not own & (LETTER | SPACE) and first + place >= end:
+                start = end = first + place
+                while not starts[start]:
+                    start -= 1
+                while end < stop and not flags[end] & SPACE:
+                    end += 1
+                if first + place == end - 1 and own & _OUTER:  # the commonest, as in `word,`
+                    starts[end - 1] = True
+                else:
+                    _divide(codes, flags, start, end, starts)
+    return flags, starts
+
+
+@inlined
+def _divide(codes: Any, flags: Any, start: int, end: int, starts: Any) -> None:
+    while start < end - 1:
+        size = _front(codes, flags, start, end)
+        if not size or start + size == end:
+            break
+        start += size
+        starts[start] = True
+    while start < end - 1:
+        size = _back(codes, flags, start, end)
+        if not size:
+            break
+        end -= size
+        starts[end] = True
+    if _is_address(codes, flags, start, end):
+        return
+    position = start + 1
+    while position < end - 1:
+        size = 0 if flags[position] & LETTER else _inner(codes, flags, position, end)
+        if size:
+            starts[position] = True
+            if position + size < end:
+                starts[position + size] = True
+        elif flags[position] & _DASH:
+            while position < end - 1 and codes[position + 1] == codes[position]:
+                position += 1
+        position += max(size, 1)
+
+
+@inlined
+def _dots(codes: Any, start: int, stop: int, step: int) -> int:
+    """The length of an ellipsis, or 0."""
+    count = 0
+    while start + step * count != stop and codes[start + step * count] == _DOT:
+        count += 1
+    return count if count > 1 else 0
+
+
+@inlined
+def _is_among(known: Any, codes: Any, start: int, end: int) -> bool:
+    number = 0
+    for position in range(start, end):
+        code = codes[position]
+        number = number << 8 | (ord("'") if code == ord("’") else min(code, 127))
+    found = False
+    for each in known:
+        found |= each == number
+    return found
+
+
+@inlined
+def _front(codes: Any, flags: Any, start: int, end: int) -> int:
+    if flags[start] & (_OUTER | _SIGN) or codes[start] == ord("="):
+        return 1
+    if codes[start] == ord("+") and not flags[start + 1] & _DIGIT:
+        return 1
+    return _dots(codes, start, end, 1)
+
+
+@inlined
+def _back(codes: Any, flags: Any, start: int, end: int) -> int:
+    last = end - 1
+    before = flags[last - 1]
+    if flags[last] & _OUTER:
+        return 1
+    if flags[last] & _SIGN or codes[last] == ord("+"):
+        return 1 if before & _DIGIT else 0
+    if codes[last] != _DOT:
+        for cut in range(max(start + 1, end - 3), end - 1):
+            if (flags[cut] | flags[cut + 1]) & _QUOTE and _is_among(_CONTRACTED, codes, cut, end):
+                return end - cut
+        for cut in range(max(start + 1, end - 3), end):
+            if flags[cut - 1] & _DIGIT and _is_among(_UNIT_NAMES, codes, cut, end):
+                return end - cut
+        return 0
+    if codes[last - 1] == _DOT:
+        return _dots(codes, last, start - 1, -1)
+    if before & _LOWER:
+        if last - start > 5:
+            return 1
+        return 0 if last - start == 1 or _is_among(_ABBREVIATED, codes, start, last) else 1
+    if before & _UPPER:  # `USA.` ends a sentence, and `U.S.` may not
+        return 1 if last - start > 1 and flags[last - 2] & _UPPER else 0
+    return 1 if before & (_DIGIT | _OUTER | _SIGN | _DASH) else 0
+
+
+@inlined
+def _is_address(codes: Any, flags: Any, start: int, end: int) -> bool:
+    """Whether it has something like `a.org`, at its end or before a path."""
+    for dot in range(start + 1, end - 2):
+        if flags[dot] & _QUOTE or codes[dot] == ord("="):
+            return False
+        if codes[dot] == _DOT and flags[dot - 1] & (LETTER | _DIGIT):
+            after = dot + 1
+            while after < end and flags[after] & _LOWER:
+                after += 1
+            if after - dot > 2 and (after == end or codes[after] in (47, 63, 35)):  # / ? #
+                return True
+    return False
+
+
+@inlined
+def _inner(codes: Any, flags: Any, position: int, end: int) -> int:
+    code = codes[position]
+    before = flags[position - 1]
+    after = flags[position + 1]
+    if flags[position] & _PICTURE or code == ord("…"):
+        return 1
+    if code == _DOT:
+        ends_sentence = before & (_LOWER | _QUOTE) and after & (_UPPER | _QUOTE)
+        return 1 if ends_sentence else _dots(codes, position, end, 1)
+    if before & after & _DIGIT:
+        return 1 if code in (43, 45, 42, 94) else 0  # + - * ^
+    if not before & (LETTER | _DIGIT):
+        return 0
+    if flags[position] & _DASH:
+        size = 1
+        while size < 3 and position + size < end - 1 and codes[position + size] == code:
+            size += 1
+        return size if flags[position + size] & LETTER else 0
+    if code == ord(","):
+        return 1 if before & after & LETTER else 0
+    return 1 if after & LETTER and code in (58, 60, 61, 62, 47) else 0  # : < = > /

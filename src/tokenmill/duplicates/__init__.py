@@ -1,0 +1,1 @@
+"""From stored signatures to groups of near-duplicates. It needs NumPy alone."""
