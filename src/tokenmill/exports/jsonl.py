@@ -6,10 +6,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from tokenmill.building.objects import Objects
+from tokenmill.building.records import CHAT_KEYS
 from tokenmill.errors import TokenmillError
 from tokenmill.exports.columns import column_values
-from tokenmill.exports.objects import Objects
-from tokenmill.exports.records import CHAT_KEYS
 from tokenmill.exports.request import ExportRequest
 from tokenmill.records.conversation import as_json
 from tokenmill.sources.streams import zstd

@@ -17,8 +17,8 @@ from tokenmill import fs
 from tokenmill.building.documents import DocumentMaker
 from tokenmill.building.encoders import Encoders
 from tokenmill.building.pending import in_batches
+from tokenmill.building.records import as_object
 from tokenmill.errors import BadRecord
-from tokenmill.exports.records import as_object
 from tokenmill.records.conversation import Content, as_json, record_hash_of
 from tokenmill.records.scanner import Record, Scanner
 from tokenmill.settings.setting import only

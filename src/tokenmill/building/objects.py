@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tokenmill.building.origins import ReadAgain, Search, source_of, stretches_of
 from tokenmill.corpus.documents import Documents
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.origins import ReadAgain, Search, source_of, stretches_of
 from tokenmill.exports.request import ExportRequest
 from tokenmill.fs import some_of
 from tokenmill.records.conversation import as_json
