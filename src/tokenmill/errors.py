@@ -27,6 +27,10 @@ class RemoteError(StorageError):
     """A server failed in a way that may pass, so trying again may work."""
 
 
+class MissingColumn(TokenmillError):
+    """A selection needs a column that the corpus lacks."""
+
+
 class BadRecord(TokenmillError):
     """A record, or `count` in a row, cannot be used. `reason` names the count that they join."""
 

@@ -25,6 +25,7 @@ from support import command, ids_of, prose, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError, fs
+from tokenmill.duplicates import search
 from tokenmill.store.lock import locked
 from tokenmill.store.reader import _open
 
@@ -111,12 +112,15 @@ def test_s3_to_s3_with_failing_requests(s3, cluster, expected, bpe):
     )
 
 
-def test_annotating_on_two_nodes_gives_the_local_columns(s3, cluster, expected, bpe):
+def test_annotating_on_two_nodes_gives_the_local_columns(s3, cluster, expected, bpe, monkeypatch):
     options = {"language": True, "columns": {"size": lambda texts: list(map(len, texts))}}
+    options |= {"near_duplicates": True, "quality": True}
+    monkeypatch.setattr(search, "BLOCK", 400)  # so that the comparing is shared out too
+    monkeypatch.setattr(search, "RANGE", 1000)
     remote = tokenmill.build("s3://bucket/in", "s3://bucket/annotated", bpe, workers=1, **PARTS)
     tokenmill.annotate(remote, ray=cluster.address, **options)
     tokenmill.annotate(expected.corpus, **options)
-    for name in ("size", "language.code"):
+    for name in ("size", "language.code", "quality.top_2gram", "near.signature", "near.group"):
         assert remote.column(name).tolist() == expected.corpus.column(name).tolist()
 
 
@@ -151,7 +155,7 @@ def test_a_corpus_on_s3_is_read_inspected_verified_and_exported(
     _open.clear()
     with pytest.raises(TokenmillError, match="checksum"):
         tokenmill.Corpus(url)[0]
-    with locked(url), pytest.raises(TokenmillError, match="Another build"):
+    with locked(url), pytest.raises(TokenmillError, match="Another run"):
         tokenmill.build("s3://bucket/in", url, bpe)
 
 

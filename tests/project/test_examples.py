@@ -104,3 +104,11 @@ def test_from_a_recipe_to_megatron(real, tmp_path):
     assert re.search(r"web +(59|60)\.\d%", output) and "300 documents: duplicates" in output
     for split in ("train", "validation"):
         assert np.fromfile(tmp_path / "megatron" / f"{split}.bin", np.uint16)[-1] == 50256
+
+
+def test_a_column_from_a_classifier(real, corpus_of, cli):
+    real("gpt2")  # skips if there is no model hub
+    pytest.importorskip("transformers")
+    corpus = corpus_of(["A wonderful, moving film.", "Dull and far too long. " * 400])
+    cli("annotate", "out", "--column", f"cheer={EXAMPLES}/classifier.py:score")
+    assert corpus.column("cheer").tolist() == pytest.approx([1, 0], abs=0.05)

@@ -38,7 +38,7 @@ def test_someone_elses_file_is_never_replaced(name, corpus_of, tmp_path):
 
 
 def test_a_second_build_at_the_same_time_is_refused(corpus_of, tmp_path):
-    with locked(str(tmp_path / "out")), pytest.raises(TokenmillError, match="Another build"):
+    with locked(str(tmp_path / "out")), pytest.raises(TokenmillError, match="Another run"):
         corpus_of(["a"])
     assert len(corpus_of(["a"])) == 1
 

@@ -56,8 +56,8 @@ def test_shares_and_a_last_plain_run_equal_one_build(first, cli, bpe, tmp_path):
     with locked(str(tmp_path / "out"), (9, 10)):  # another share is at work
         for share in range(first, first + 3):
             cli(*build, "out", "--part-of", f"{share}/3")
-        assert "Another build" in cli(*build, "out", fails=True).err
-        assert "Another build" in cli(*build, "out", "--part-of", "9/10", fails=True).err
+        assert "Another run" in cli(*build, "out", fails=True).err
+        assert "Another run" in cli(*build, "out", "--part-of", "9/10", fails=True).err
     with pytest.raises(TokenmillError, match="unfinished"):
         Corpus("out")
     assert "every part was already built" in cli(*build, "out").out

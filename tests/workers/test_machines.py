@@ -26,12 +26,12 @@ def no_flock(request, monkeypatch):
 
 def test_without_flock_a_build_works_and_a_second_is_still_refused(no_flock, corpus_of, tmp_path):
     assert len(corpus_of(["a"])) == 1
-    with locked(str(tmp_path / "out")), pytest.raises(TokenmillError, match="Another build"):
+    with locked(str(tmp_path / "out")), pytest.raises(TokenmillError, match="Another run"):
         corpus_of(["a"])
     with locked(str(tmp_path / "out"), (0, 2)):
         corpus_of(["a"], part_of="1/2")
         for options in ({}, {"part_of": "0/2"}):
-            with pytest.raises(TokenmillError, match="Another build"):
+            with pytest.raises(TokenmillError, match="Another run"):
                 corpus_of(["a"], **options)
     claims = [data for name, data in files_in(tmp_path / "out").items() if LOCK in name]
     assert not any(claims)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,12 +16,16 @@ from tokenmill.annotating.wanted import Wanted, wanted_by
 from tokenmill.corpus.columns import kept_names, read_column
 from tokenmill.corpus.contamination import benchmark_hits
 from tokenmill.corpus.corpus import Corpus, view_of
+from tokenmill.corpus.opening import names_recipe
+from tokenmill.corpus.view import View
 from tokenmill.duplicates.groups import pairs_folder
 from tokenmill.duplicates.search import find_pairs
 from tokenmill.duplicates.signatures import SignatureReader
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.annotation import AnnotationCall, AnnotationSettings
+from tokenmill.settings.annotation import AnnotationCall, AnnotationSettings, ColumnSettings
 from tokenmill.settings.checks import check_keys
+from tokenmill.settings.recipe import read_recipe
+from tokenmill.settings.rules import rule_sets
 from tokenmill.settings.setting import settings_in, with_parameters_of
 from tokenmill.store.lock import locked
 from tokenmill.store.reader import CorpusReader
@@ -69,10 +74,10 @@ def run_annotation(
     corpus: Corpus | str | os.PathLike[str], given: Mapping[str, Any], progress: bool | str
 ) -> Annotated:
     check_keys(given, settings_in(AnnotationSettings), "the options")
-    settings = AnnotationSettings(**given)
+    view = view_of(corpus)
+    settings = AnnotationSettings(**_with_recipes_columns(given, corpus, view))
     wanted = wanted_by(settings)
     done = Annotated([name for each in wanted for name in each.group["columns"]])
-    view = view_of(corpus)
     for store in view.documents.stores:
         if taken := [name for name in done.columns if name in kept_names(store)]:
             raise TokenmillError(f"{store.name} keeps a field {taken[0]!r}. Choose another name.")
@@ -81,6 +86,7 @@ def run_annotation(
             done.shards_read += _read_shards(_AnnotateShard(store, wanted), settings, progress)
             if settings.share:
                 continue
+            _warn_of_other_benchmarks(store, wanted)
             for each in wanted:
                 store.columns.commit(each.name, each.group)
             if settings.near_duplicates:
@@ -88,6 +94,34 @@ def run_annotation(
     if settings.against and not settings.share:
         done.hits = benchmark_hits(view)
     return done
+
+
+def _with_recipes_columns(given: Mapping[str, Any], corpus: Any, view: View) -> dict[str, Any]:
+    """If no column is named: those of the recipe's [annotate], and those that its filters need."""
+    if any(given.get(name) for name in settings_in(ColumnSettings) if name != "overwrite"):
+        return dict(given)
+    filters = view.saved_filters()
+    conditions = " ".join(condition for each in filters for condition in each.get("where", ()))
+    scopes = {s.scope for each in filters for own in each.get("rules", ()) for s in rule_sets(own)}
+    needed = {
+        "near_duplicates": any("near" in each for each in filters),
+        "quality": bool(scopes) or "quality." in conditions,
+        "language": "language." in conditions or bool(scopes - {"", *view.documents.source_names}),
+    }
+    written: dict[str, Any] = {}
+    if not isinstance(corpus, Corpus) and names_recipe(corpus):
+        written = read_recipe(fs.location(corpus))[1].get("annotate", {})
+    return needed | written | {key: value for key, value in given.items() if value}
+
+
+def _warn_of_other_benchmarks(store: CorpusReader, wanted: list[Wanted]) -> None:
+    earlier = store.columns.groups().get("overlap")
+    for now in (each.group for each in wanted if each.name == "overlap"):
+        if earlier and set(shlex.split(earlier["flags"])) - set(shlex.split(now["flags"])):
+            log.warning(
+                "This replaces the search with %s. To keep both, give every benchmark at once.",
+                earlier["flags"],
+            )
 
 
 def _read_shards(task: "_AnnotateShard", settings: AnnotationSettings, progress: bool | str) -> int:
@@ -153,7 +187,7 @@ class _AnnotateShard(Task[ShardWork, None]):
                 open_files.enter_context(self.store.columns.writing(name, group["key"], info))
                 for name, group, _ in wanted
             ]
-            for batch in batches_of(self.store.shard(item.shard), self._decoder):
+            for batch in batches_of(self.store.mapped(item.shard), self._decoder):
                 for file, values in zip(files, values_of(batch, annotators), strict=True):
                     file.add(values)
         advance(item.size)

@@ -17,10 +17,12 @@ from tokenmill.annotating.benchmarks import Item
 from tokenmill.annotating.code_points import code_points_of
 from tokenmill.annotating.compiled import kernel
 from tokenmill.annotating.words import grams_of, words_of
+from tokenmill.corpus.contamination import HIT
 from tokenmill.errors import TokenmillError
 from tokenmill.tokens import positions_in
 
 _N = 8
+_KEPT_CHARACTERS = 2000  # of an item, so that a report can mark it without the benchmark
 Matches = NDArray[np.int64]
 """Each is a document's number times the number of the items' n-grams, plus an n-gram's."""
 
@@ -30,6 +32,7 @@ class Overlap(Annotator[Matches]):
         names, lines, texts = zip(*items, strict=True)
         self._names = np.array(names, object)
         self._lines = np.array(lines, np.int64)
+        self._texts = np.array([text[:_KEPT_CHARACTERS] for text in texts], object)
         words = words_of(code_points_of(list(map(decoder.as_stored, texts))))
         grams = grams_of(words, _N)
         self._sizes = np.diff(words.offsets)
@@ -94,7 +97,15 @@ class Overlap(Annotator[Matches]):
         shares[documents[best]] = scores[best]
         names[documents[best]] = self._names[items[best]]
         lines[documents[best]] = self._lines[items[best]]
-        return {"overlap.share": shares, "overlap.benchmark": names, "overlap.item": lines}
+        texts = np.full(len(batch), "", object)
+        hits = best[scores[best] >= HIT]
+        texts[documents[hits]] = self._texts[items[hits]]
+        return {
+            "overlap.share": shares,
+            "overlap.benchmark": names,
+            "overlap.item": lines,
+            "overlap.text": texts,
+        }
 
 
 @kernel

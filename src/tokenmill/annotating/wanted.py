@@ -36,7 +36,11 @@ _GROUPS = {
     "quality": _BuiltIn("quality", "Quality", "numba", 1, [f"quality.{name}" for name in SIGNALS]),
     "language": _BuiltIn("language", "Language", "pycld2", 1, ["language.code", "language.share"]),
     "overlap": _BuiltIn(
-        "overlap", "Overlap", "numba", 1, ["overlap.share", "overlap.benchmark", "overlap.item"]
+        "overlap",
+        "Overlap",
+        "numba",
+        1,
+        [f"overlap.{n}" for n in ("share", "benchmark", "item", "text")],
     ),
 }
 

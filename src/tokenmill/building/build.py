@@ -28,6 +28,7 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.building.commit import commit
+from tokenmill.building.corpus_inputs import CorpusInputs, with_paths_for_corpora
 from tokenmill.building.job import Job, TokenizerSummary
 from tokenmill.building.replacing import Confirm, check_replacing
 from tokenmill.building.reuse import reusable
@@ -42,6 +43,7 @@ from tokenmill.settings.setting import with_parameters_of
 from tokenmill.sources.parts import Part
 from tokenmill.sources.plan import Plan, plan
 from tokenmill.store.lock import locked
+from tokenmill.store.manifest import INPUTS, MadeFrom
 from tokenmill.store.writer import CorpusWriter, write_receipt
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch, with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -86,9 +88,9 @@ def build(
 ) -> Corpus:
     """Tokenize the inputs into a corpus at `output`. Running it again resumes.
 
-    `inputs` are paths, globs, `Source` objects or dicts of a source's settings, or one recipe. A
-    source's setting given here is every source's default. docs/settings.md describes each.
-    With `part_of` there is no corpus yet, and None is returned.
+    `inputs` are paths, globs, corpora, `Source` objects or dicts of a source's settings, or one
+    recipe. A source's setting given here is every source's default. docs/settings.md describes
+    each. With `part_of` there is no corpus yet, and None is returned.
 
         corpus = tokenmill.build("data/*.jsonl.zst", "corpus", "openai-community/gpt2")
     """
@@ -99,27 +101,35 @@ def build(
 def run_build(inputs: Inputs, given: Mapping[str, Any], user: User) -> Run:
     require_posix()
     started = time.monotonic()
-    sources, settings = resolve(inputs, given)
+    sources, settings = resolve(with_paths_for_corpora(inputs), given)
     if settings.output is None:
         raise TokenmillError("Say where the corpus goes with -o.")
+    output = fs.location(settings.output)
+    folder = fs.absolute(output)
+    corpora = CorpusInputs(sources, f"{folder}/{INPUTS}", output)
+    sources = corpora.sources
     unweighted = [source.name for source in sources if source.weight is None]
     if 0 < len(unweighted) < len(sources):
         log.warning("Source %r has no weight, which an export will need.", unweighted[0])
-    output = fs.location(settings.output)
-    folder = fs.absolute(output)
     tokenizer = tokenizer_for(settings)
     date = date_for(settings, tokenizer, None)
     if date and not settings.overwrite:
         date = date_for(settings, tokenizer, CorpusWriter(folder).previous.get("date"))
-    planned = plan(sources, output)
     run = Run(output)
     with _Lock(folder, settings.share) as lock:
+        if corpora.unwritten():
+            if settings.share:  # each would write them, at times that give other keys
+                raise TokenmillError("For --part-of, export the corpus as jsonl, and build that.")
+            CorpusWriter(folder)  # refuses a folder that is someone else's
+            lock.take()
+            corpora.write(settings.workers)
+        planned = plan(sources, output)
 
         def attempt(engine: str, why: str | None) -> None:
             is_first = why is None  # a second has nothing of an earlier build left to remove
             own = replace(settings, engine=engine, overwrite=settings.overwrite and is_first)
             job = Job(folder, tokenizer, sources, own, date)
-            _build(job, planned, lock, run, user, why)
+            _build(job, planned, corpora.made_from, lock, run, user, why)
 
         if settings.share:
             try:
@@ -152,6 +162,7 @@ class _Lock(ExitStack):
 def _build(
     job: Job,
     planned: Plan,
+    made_from: Sequence[MadeFrom | None],
     lock: _Lock,
     run: Run,
     user: User,
@@ -176,7 +187,8 @@ def _build(
         summary: TokenizerSummary = pool.prepare()
         lock.take()
         if not settings.overwrite:
-            check_replacing(writer, planned.parts, keys, user.confirm)
+            corpora = [each["corpus"] for each in made_from if each]
+            check_replacing(writer, planned.parts, keys, corpora, user.confirm)
         if pending or taken_over or settings.overwrite:
             writer.begin(job.date)
         if settings.overwrite:
@@ -195,7 +207,7 @@ def _build(
 
         if why_this_engine:
             summary.engine["why"] = why_this_engine
-        counts = commit(writer, job, summary, planned, [receipts[key] for key in keys])
+        counts = commit(writer, job, summary, planned, [receipts[key] for key in keys], made_from)
         run.committed = True
         if (preview := user.preview) and counts.chats:
             run.preview = pool.call(lambda job: preview(View.at(job.output), job.tokenizer))

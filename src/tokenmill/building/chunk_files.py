@@ -11,6 +11,7 @@ from typing import IO, Any
 import orjson
 
 from tokenmill import accounts, fs
+from tokenmill.building.corpus_inputs import warn_of_unapplied_filters
 from tokenmill.building.documents import budget_of
 from tokenmill.building.tokenizer_setup import tokenizer_for
 from tokenmill.chunking.chunker import Budget, cuts
@@ -169,6 +170,7 @@ def chunk_files(
 ) -> accounts.RecordCounts:
     """`details` adds each chunk's source, span and token count."""
     sources, options = resolve(inputs, given)
+    warn_of_unapplied_filters(sources)
     output = fs.location(output)
     extension = os.path.splitext(output)[1].lower()
     if extension not in (".json", ".jsonl", ".parquet"):

@@ -8,8 +8,8 @@ from tokenmill import accounts, fs
 from tokenmill.building.job import Job, TokenizerSummary
 from tokenmill.building.unused import warn_of_unused
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.setting import changed
-from tokenmill.settings.source import Source
+from tokenmill.settings.filters import filters_of
+from tokenmill.settings.source import Source, recorded_settings
 from tokenmill.sources.parts import Part
 from tokenmill.sources.plan import Plan
 from tokenmill.store.manifest import (
@@ -17,6 +17,7 @@ from tokenmill.store.manifest import (
     PLAIN_VERSION,
     PREFERENCES_VERSION,
     EngineInfo,
+    MadeFrom,
     Manifest,
     PartInfo,
     Receipt,
@@ -28,7 +29,12 @@ from tokenmill.store.writer import CorpusWriter
 
 
 def commit(
-    writer: CorpusWriter, job: Job, summary: TokenizerSummary, plan: Plan, receipts: list[Receipt]
+    writer: CorpusWriter,
+    job: Job,
+    summary: TokenizerSummary,
+    plan: Plan,
+    receipts: list[Receipt],
+    made_from: Sequence[MadeFrom | None],
 ) -> accounts.RecordCounts:
     """Write the manifest, and warn of what was left out."""
     is_preferences = any(has_preferences(shard) for r in receipts for shard in r["shards"])
@@ -39,7 +45,7 @@ def commit(
         tokenizer=summary.tokenizer,
         engine=_engine_used(summary.engine, receipts, writer.previous),
         date=job.date,
-        sources=list(map(_source_info, job.sources, plan.passed_over)),
+        sources=list(map(_source_info, job.sources, plan.passed_over, made_from)),
         parts=_part_infos(plan.parts, receipts),
     )
     names = (name for part in manifest["parts"] for name in part["files"])
@@ -64,31 +70,18 @@ def _engine_used(
     return previous.get("engine", earlier)  # type: ignore[no-any-return]
 
 
-def _source_info(source: Source, passed_over: list[str]) -> SourceInfo:
-    settings = {
-        key: value
-        for key, value in changed(source).items()
-        if key not in ("name", "weight") and value != ""
-    }
-    return SourceInfo(
+def _source_info(source: Source, passed_over: list[str], made_from: MadeFrom | None) -> SourceInfo:
+    info = SourceInfo(
         name=fs.printable(source.name or ""),
         weight=source.weight,
-        settings=_as_json(settings),
+        settings=recorded_settings(source),
         passed_over={"count": len(passed_over), "first": passed_over[:20]},
     )
-
-
-def _as_json(value: Any) -> Any:
-    """A setting as the manifest shows it: a function by its name, and a URL without secrets."""
-    if isinstance(value, Mapping):
-        return {_as_json(str(key)): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 2**63):
-        return value
-    if callable(value):
-        return f"<{getattr(value, '__name__', 'function')}>"
-    return fs.printable(fs.redact_url(str(value)))
+    if filters := filters_of(source):
+        info["filters"] = filters
+    if made_from:
+        info["made_from"] = made_from
+    return info
 
 
 def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:

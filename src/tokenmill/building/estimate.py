@@ -1,5 +1,6 @@
 """A dry run: build a little of each source in memory, and scale it up."""
 
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from tokenmill import accounts, fs
+from tokenmill.building.corpus_inputs import CorpusInputs
 from tokenmill.building.job import Job
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.documents import Document, Origin, document_of
 from tokenmill.errors import TokenmillError
 from tokenmill.records.kept import KeptFields
 from tokenmill.records.scanner import Scanner
+from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.recipe import resolve
+from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
 from tokenmill.sources.plan import plan
 from tokenmill.sources.reader import count_records
@@ -62,9 +66,20 @@ class Estimate:
 def estimate(inputs: Inputs, given: Mapping[str, Any]) -> Estimate:
     """Nothing is written."""
     sources, settings = resolve(inputs, given)
+    with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
+        corpora = CorpusInputs(sources, scratch, _output_of(settings))
+        corpora.write(settings.workers)
+        return _of_files(corpora.sources, settings)
+
+
+def _output_of(settings: BuildSettings) -> str | None:
+    return fs.location(settings.output) if settings.output else None
+
+
+def _of_files(sources: list[Source], settings: BuildSettings) -> Estimate:
     tokenizer = tokenizer_for(settings)
     date = date_for(settings, tokenizer, None)
-    parts = plan(sources, fs.location(settings.output) if settings.output else None).parts
+    parts = plan(sources, _output_of(settings)).parts
 
     def attempt(engine: str, _why: str | None) -> Estimate:
         return _estimate(Job("", tokenizer, sources, replace(settings, engine=engine), date), parts)

@@ -11,10 +11,11 @@ import xxhash
 
 from tokenmill.building.origins import ReadAgain, Search, source_of, stretches_of
 from tokenmill.corpus.documents import Documents
+from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.request import ExportRequest
 from tokenmill.fs import some_of
 from tokenmill.records.conversation import as_json
+from tokenmill.settings.export import RecordSettings
 from tokenmill.tokenizer.engines.crosscheck import PROBES
 from tokenmill.tokens import Ints, without_framing
 from tokenmill.workers.start import open_pool
@@ -25,13 +26,14 @@ log = logging.getLogger("tokenmill")
 class Objects:
     """Each selected document's JSON object, by its stored number."""
 
-    def __init__(self, request: ExportRequest, scratch: str) -> None:
-        settings = request.settings
-        self._view = request.view
-        self._documents = documents = request.view.documents
-        self._numbers = np.unique(
-            np.concatenate([view.numbers for view in request.splits.values()])
-        )
+    def __init__(
+        self, view: View, scratch: str, settings: RecordSettings, how_to_transform: str
+    ) -> None:
+        """`how_to_transform` is the advice for chats that were built with a function."""
+        self._view = view
+        self._documents = documents = view.documents
+        self._numbers = np.unique(view.numbers)
+        self._how_to_transform = how_to_transform
         self._spans = np.zeros((len(self._numbers), 3), np.int64)
         """The index of a scratch file, and a start and an end in it."""
         self._paths: list[str] = []
@@ -67,7 +69,7 @@ class Objects:
         advice = "Put it back, or build again."
         if "transform" in settings:
             why += ", or the build's function was not given"
-            advice = "Pass the same --transform, which a corpus does not hold."
+            advice = self._how_to_transform
         if len(chats):
             raise TokenmillError(
                 f"{len(chats):,} chat(s) cannot be read again, and tokens cannot give messages: "

@@ -15,7 +15,11 @@ Confirm = Callable[[str], bool]
 
 
 def check_replacing(
-    writer: CorpusWriter, parts: Sequence[Part], keys: Collection[str], confirm: Confirm | None
+    writer: CorpusWriter,
+    parts: Sequence[Part],
+    keys: Collection[str],
+    corpora: Collection[str],
+    confirm: Confirm | None,
 ) -> None:
     """One that shares no input with this build is most likely the wrong output."""
     there = writer.committed_parts
@@ -24,7 +28,12 @@ def check_replacing(
         return
     old_files = {input_path(writer.previous, name) for part in there for name in part["files"]}
     new_files = (fs.absolute(piece.file.name) for part in parts for piece in part.pieces)
-    if not (old_keys.isdisjoint(keys) and old_files.isdisjoint(new_files)):
+    old_corpora = {s["made_from"]["corpus"] for s in writer.previous["sources"] if "made_from" in s}
+    if not (
+        old_keys.isdisjoint(keys)
+        and old_files.isdisjoint(new_files)
+        and old_corpora.isdisjoint(corpora)
+    ):
         log.info("The inputs or settings have changed, so the corpus there is brought up to date.")
         return
     found = (

@@ -19,7 +19,7 @@ def add_to(commands: Any) -> None:
         "tokenmill annotate corpus --against gsm8k.jsonl --against-field question\n"
         "tokenmill annotate corpus --column edu=scorer.py:score",
     )
-    parser.add_argument("corpus", metavar="DIR")
+    parser.add_argument("corpus", metavar="DIR", help="a corpus, or its recipe")
 
 
 def run(options: Options) -> None:

@@ -51,7 +51,11 @@ def run(options: Options) -> None:
         say(["When every share is done, run the command without --part-of to commit the corpus."])
         return
     say([f"Built {name} in {done.seconds:,.1f} s ({work})"])
-    say(terminal.summary(of_build(read_manifest(done.output))))
+    manifest = read_manifest(done.output)
+    say(terminal.summary(of_build(manifest)))
+    if any("filters" in source for source in manifest["sources"]):
+        saved = "saved for inspect and export; `tokenmill annotate` makes their columns"
+        say(terminal.labelled("Filters", [saved]))
     if done.preview:
         say(["", *done.preview])
 

@@ -18,7 +18,7 @@ def add_to(commands: Any) -> None:
         "tokenmill export corpus -o out --format parquet --seq-len 2048\n"
         "tokenmill export web code -o out --format megatron --weights 0.7 0.3 --unique",
     )
-    parser.add_argument("corpora", nargs="+", metavar="DIR")
+    parser.add_argument("corpora", nargs="+", metavar="DIR", help="a corpus, or its recipe")
 
 
 def run(options: Options) -> None:

@@ -18,7 +18,7 @@ def add_to(commands: Any) -> None:
         "show what a corpus holds",
         "tokenmill inspect corpus --seq-len 2048\ntokenmill inspect corpus --show 3",
     )
-    parser.add_argument("corpora", nargs="+", metavar="DIR")
+    parser.add_argument("corpora", nargs="+", metavar="DIR", help="a corpus, or its recipe")
     parser = command(
         commands,
         "verify",
@@ -32,6 +32,7 @@ def add_to(commands: Any) -> None:
 
 def inspect(options: Options) -> None:
     from tokenmill.report import inspection
+    from tokenmill.report.curation_lines import curation_lines
     from tokenmill.report.samples import shown
 
     show = options.pop("show", None)
@@ -47,13 +48,16 @@ def inspect(options: Options) -> None:
             [
                 terminal.escape_controls(fs.redact_url(", ".join(options["corpora"]))),
                 *terminal.findings(found),
+                *curation_lines(found["curation"]),
             ]
         )
         if "html" in options:
             say(["", terminal.escape_controls(f"Wrote {options['html']}")])
     if show:
         selecting = {k: v for k, v in options.items() if k not in ("html", "seq_len", "ctx_len")}
-        _, view, _ = inspection.selected(**selecting)
+        chosen, view, _ = inspection.selected(**selecting)
+        if not options.keys() & {"html", "seq_len"}:
+            say(terminal.labelled("Warnings", chosen.filtered.warnings))
         for index in range(min(show, len(view))):
             say(shown(view[index], view.tokenizer, in_colour()))
 

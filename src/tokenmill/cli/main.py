@@ -57,12 +57,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.error("%s", error, exc_info=log.isEnabledFor(logging.DEBUG))
         return 1
     except MemoryError:
-        log.error(
-            "Out of memory. Run again with fewer --workers; a build keeps its finished parts."
-        )
+        log.error("Out of memory. Run again with fewer --workers; finished work is kept.")
         return 1
     except KeyboardInterrupt:
-        log.error("Interrupted. A build keeps its finished parts: run it again to resume.")
+        log.error(
+            "Interrupted. `build` and `annotate` keep their finished work: run again to resume."
+        )
         return 130
     finally:
         log.removeHandler(handler)

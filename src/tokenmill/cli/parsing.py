@@ -58,7 +58,7 @@ def command(
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    kinds = "files, folders, globs, URLs, hf:owner/name, or a recipe"
+    kinds = "files, folders, globs, URLs, hf:owner/name, corpora, or a recipe"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=kinds)
 
 

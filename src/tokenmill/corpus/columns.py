@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.duplicates.groups import USUAL_SIMILARITY, leaders_of
-from tokenmill.errors import TokenmillError, did_you_mean
+from tokenmill.duplicates.groups import leaders_of
+from tokenmill.errors import MissingColumn, did_you_mean
+from tokenmill.settings.filters import USUAL_SIMILARITY
 from tokenmill.store.columns import BUILT_IN
 from tokenmill.store.reader import CorpusReader
 from tokenmill.tokens import Mask
@@ -56,7 +57,7 @@ def read_column(stores: Sequence[CorpusReader], name: str) -> Column:
         leaders = leaders_of(stores, USUAL_SIMILARITY)
         return Column(leaders, np.ones(len(leaders), bool))
     if name not in known:
-        raise TokenmillError(
+        raise MissingColumn(
             f"The corpus has no column {name!r}. Build with --keep {name}, or make it with "
             f"`tokenmill annotate`. {did_you_mean(name, known)}"
         )

@@ -60,18 +60,34 @@ def _number(text: str) -> int | float | None:
     return None
 
 
-def meeting(view: View, text: str) -> Mask:
-    """Which documents meet the condition."""
+class Comparison(NamedTuple):
+    column: str
+    sign: str
+    wanted: str
+    concerned: Mask
+    """The documents of the source that it names, or all."""
+
+    @property
+    def threshold(self) -> int | float | None:
+        return _number(self.wanted) if self.sign[0] in "<>" else None
+
+
+def comparison_of(view: View, text: str) -> Comparison:
     match = _CONDITION.fullmatch(text) if isinstance(text, str) else None
     if not match:
         raise TokenmillError(f"--where takes a condition such as 'score>=0.5', not {text!r}.")
     name, sign, wanted = match.groups()
-    stores = view.documents.stores
     concerned = np.ones(len(view), bool)
-    if ":" in name and name not in column_names(stores):
+    if ":" in name and name not in column_names(view.documents.stores):
         source, _, name = name.rpartition(":")
         concerned = view.from_sources(source.strip())
-    name = name.strip()
+    return Comparison(name.strip(), sign, wanted, concerned)
+
+
+def meeting(view: View, text: str) -> Mask:
+    """Which documents meet the condition."""
+    name, sign, wanted, concerned = comparison_of(view, text)
+    stores = view.documents.stores
     column = read_column(stores, name)
     if (group := name.partition(".")[0]) in BUILT_IN and "." in name:
         for store in view.take(concerned & ~view.subset(column.is_stored)).stores_in_use():

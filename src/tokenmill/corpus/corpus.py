@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill.corpus import filtering
 from tokenmill.corpus.documents import Document
+from tokenmill.corpus.opening import names_recipe, open_view
 from tokenmill.corpus.rows import PackedRows, Packing, pack
 from tokenmill.corpus.view import View
 from tokenmill.settings.selection import Filters
@@ -22,14 +23,17 @@ if TYPE_CHECKING:
 class Corpus:
     """Opens the corpus in a folder or at a URL.
 
-    Tokens are read only when they are asked for.
+    Tokens are read only when they are asked for. Given a recipe, it opens the recipe's `output`
+    and applies its filters.
 
         corpus = tokenmill.Corpus("s3://bucket/corpus")
         print(len(corpus), corpus[0].ids, corpus[0].origin)
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._view = View.at(path)
+        self._view = open_view(path)
+        if names_recipe(path) and self._view.saved_filters():
+            self._view = filtering.select(self._view, Filters(filters=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return corpus_of, (self._view,)
@@ -80,20 +84,27 @@ class Corpus:
         *,
         where: str | Sequence[str] = (),
         preferred: bool = False,
+        rules: str | Sequence[str] = (),
+        near: float | None = None,
         decontaminate: bool = False,
         contains: str | None = None,
+        within: str | Sequence[str] | None = None,
+        filters: bool | None = None,
     ) -> "Corpus":
         """The documents that pass every filter given. Nothing is copied.
 
         `indices` are positions, a slice, or a bool for each document. `where` are conditions on
         columns. `unique` keeps the first of the documents that have the same ids and mask; as
         "prompt" or a column's name, the first record with each. `preferred` gives chosen sides and
-        good answers as plain chats. `decontaminate` drops what `annotate` found of a benchmark, and
-        `contains` keeps what holds a phrase.
+        good answers as plain chats. `contains` keeps what holds a phrase.
+
+        `rules`, `near` and `decontaminate` read the columns of `annotate`. With `within`, only
+        those sources are filtered. `filters=True` applies those that the corpus was built with.
 
             corpus.select(min_tokens=16, where=["web:score>=3", "lang!=de,fr"], unique=True)
+            corpus.select(rules=["gopher", "c4"], near=0.72, decontaminate=True)
         """
-        filters = Filters(
+        chosen = Filters(
             indices=indices,
             source=source,
             preferred=preferred,
@@ -102,10 +113,14 @@ class Corpus:
             min_tokens=min_tokens,
             max_tokens=max_tokens,
             where=where,
+            rules=rules,
+            near=near,
+            within=within,
+            filters=filters,
             unique=bool(unique) and not isinstance(unique, str),
             unique_by=unique if isinstance(unique, str) else None,
         )
-        return corpus_of(filtering.select(self._view, filters))
+        return corpus_of(filtering.select(self._view, chosen))
 
     def shuffle(self, seed: int = 0) -> "Corpus":
         """The same documents in a seeded order: `corpus.shuffle(seed=1).pack(2048)`."""
@@ -149,6 +164,7 @@ class Corpus:
             rows = corpus.pack(2048, "best-fit")
             rows[0]["input_ids"], rows.account.padding
         """
+        filtering.warn_if_unfiltered(self._view)
         return pack(self._view, Packing(seq_len, method, ctx_len, overflow, tail, seed))
 
 
@@ -159,4 +175,4 @@ def corpus_of(view: View) -> Corpus:
 
 
 def view_of(corpus: Corpus | str | os.PathLike[str]) -> View:
-    return corpus._view if isinstance(corpus, Corpus) else View.at(corpus)
+    return corpus._view if isinstance(corpus, Corpus) else open_view(corpus)

@@ -1,6 +1,6 @@
 """The documents of one or more corpora, numbered end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.duplicates.groups import leaders_of
-from tokenmill.store.manifest import has_preferences
+from tokenmill.store.manifest import SourceInfo, has_preferences
 from tokenmill.store.prompts import read_prompts
 from tokenmill.store.reader import CorpusReader
 from tokenmill.store.shard import TABLE, Shard, chosen_lengths_in, hash_of, kinds_in
@@ -86,7 +86,7 @@ class Documents:
         """The number of each shard's first document."""
         self.has_preferences = any(map(has_preferences, self.infos))
         self._fields: dict[str, NDArray[Any]] = {}
-        self._leaders: dict[float, NDArray[np.int64]] = {}
+        self._leaders: dict[tuple[float, ...], NDArray[np.int64]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Documents, (self.stores, self.preferred)
@@ -212,11 +212,28 @@ class Documents:
         """Each document's corpus, as an index into `stores`."""
         return self.per_document([i for i, s in enumerate(self.stores) for _ in s.shards])
 
-    def leaders(self, similarity: float) -> NDArray[np.int64]:
-        """The number of the leader of each one's group of near-duplicates."""
-        if similarity not in self._leaders:
-            self._leaders = {similarity: leaders_of(self.stores, similarity)}
-        return self._leaders[similarity]
+    def leaders(self, similarity: float, stores: Sequence[CorpusReader] = ()) -> NDArray[np.int64]:
+        """The number of the leader of each one's group of near-duplicates.
+
+        If `stores` are given, only those are compared, and the others' documents lead themselves.
+        """
+        compared = list(stores or self.stores)
+        key = (similarity, *map(self.stores.index, compared))
+        if key not in self._leaders:
+            leaders = leaders_of(compared, similarity)
+            if len(compared) < len(self.stores):
+                numbers = np.flatnonzero(np.isin(self.store_numbers, key[1:]))
+                among_all = np.arange(len(self))
+                among_all[numbers] = numbers[leaders]
+                leaders = among_all
+            self._leaders = {key: leaders}
+        return self._leaders[key]
+
+    def of_sources(self, is_wanted: Callable[[SourceInfo], bool]) -> Mask:
+        """By what the manifests say of them, as two corpora's sources may have one name."""
+        places = self._shard_places
+        sources = (store.manifest["sources"][store.parts[i]["source"]] for store, i in places)
+        return self.per_document(list(map(is_wanted, sources)))
 
     def per_document(self, per_shard: Sequence[Any]) -> NDArray[Any]:
         return np.repeat(per_shard, np.diff(self.first))

@@ -1,101 +1,158 @@
 """The one path by which documents are selected, for `Corpus.select`, `inspect` and `export`."""
 
-import os
-import re
+import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill import fs
-from tokenmill.corpus.conditions import meeting
-from tokenmill.corpus.contamination import is_clean
-from tokenmill.corpus.searching import containing
-from tokenmill.corpus.view import View, positions_of
-from tokenmill.errors import TokenmillError
+from tokenmill.corpus.columns import column_names
+from tokenmill.corpus.steps import Order, Step, steps_of
+from tokenmill.corpus.view import View, positions_of, together
+from tokenmill.errors import MissingColumn, TokenmillError
+from tokenmill.settings.filters import filters_of
 from tokenmill.settings.selection import Filters
-from tokenmill.tokens import Ints, Kind
+from tokenmill.tokens import Ints
+
+log = logging.getLogger("tokenmill")
+_LONG_ENOUGH_TO_TELL = 500  # characters of English have two stop words
+_STRAY_SHARE = 0.02  # of English pages, about this many seem to be in another language
 
 
-class Step(NamedTuple):
-    reason: str
-    """Why the documents that it does not keep are left out."""
-    keep: Callable[[View], Any]
-    """Gives positions, or a bool for each document."""
+class Loss(NamedTuple):
+    """A document is lost to the first step that it fails."""
+
+    step: Step
+    dropped: View
 
 
 class Filtered(NamedTuple):
     view: View
     positions: Ints
     """Of its documents in the view that was filtered."""
-    left_out: Counter[str]
+    losses: list[Loss]
+    """One for each step."""
+    warnings: list[str]
 
-
-def steps_of(filters: Filters) -> Iterator[Step]:
-    """In order. Duplicates go last, so that the copy that is kept is one that passed the rest."""
-    if filters.indices is not None:
-        yield Step("not in --indices", lambda _: _indices(filters.indices))
-    if (source := filters.source) is not None:
-        yield Step("of other sources", lambda view: view.from_sources(source))
-    if filters.preferred:
-        yield Step("answers labelled bad", lambda view: view.kinds != Kind.BAD_ANSWER)
-    if filters.min_tokens is not None or filters.max_tokens is not None:
-        within = partial(View.with_lengths, least=filters.min_tokens, most=filters.max_tokens)
-        yield Step("too short or too long", within)
-    for condition in filters.where:
-        yield Step("failing --where", partial(meeting, text=condition))
-    if filters.decontaminate:
-        yield Step("with a benchmark's item", is_clean)
-    if filters.contains is not None:
-        yield Step("without the phrase", partial(containing, phrase=filters.contains))
-    if filters.unique:
-        yield Step("duplicates", View.first_occurrences)
-    if filters.unique_by is not None:
-        yield Step(
-            f"with an earlier record's {filters.unique_by}",
-            partial(View.first_records, by=filters.unique_by),
+    @property
+    def chief_reasons(self) -> str:
+        reasons = [f"{count:,} {reason}" for reason, count in Counter(self.left_out).most_common()]
+        return "; ".join(reasons[:3]) + (
+            f"; and {len(reasons) - 3} more reasons" if reasons[3:] else ""
         )
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for step, dropped in self.losses:
+            counts[step.reason] += len(dropped)
+        return dict(+counts)
 
 
 def apply_filters(view: View, filters: Filters) -> Filtered:
     if filters.preferred:
         view = view.with_chosen_sides()
     positions = np.arange(len(view))
-    left_out: Counter[str] = Counter()
-    for step in steps_of(filters):
-        kept = positions_of(step.keep(view), len(view))
-        left_out[step.reason] += max(0, len(view) - len(kept))
+    losses = []
+    for step in steps_of(filters, view):
+        try:
+            kept = _kept_by(step, view)
+        except MissingColumn as error:
+            if filters.filters and view.saved_filters():
+                raise TokenmillError(f"{error} --no-filters sets the recipe's aside.") from None
+            raise
+        is_dropped = np.ones(len(view), bool)
+        is_dropped[kept] = False
+        losses.append(Loss(step, view.take(is_dropped)))
         view = view.take(kept)
         positions = positions[kept]
-    return Filtered(view, positions, +left_out)
+    if filters.filters is not None and view.saved_filters():
+        view = view.take(slice(None))  # so as not to change the caller's
+        view.heeds_recipe = True
+    return Filtered(view, positions, losses, list(_doubts_about_rules(view, losses)))
+
+
+def concerned_by(step: Step, view: View) -> Ints:
+    """The positions of the documents that are in its scope."""
+    positions = np.arange(len(view))
+    for scope in step.scopes:
+        positions = positions[scope(view.take(positions))]
+    return positions
+
+
+def _kept_by(step: Step, view: View) -> Ints:
+    if not step.scopes:
+        return positions_of(step.keep(view), len(view))
+    concerned = concerned_by(step, view)
+    passes = np.ones(len(view), bool)
+    if len(concerned):
+        passes[concerned] = False
+        passes[concerned[step.keep(view.take(concerned))]] = True
+    return np.flatnonzero(passes)
+
+
+def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
+    """They were made for English web pages, and reject nearly everything else."""
+    by_rules = [dropped for step, dropped in losses if step.order == Order.RULES and len(dropped)]
+    if not by_rules:
+        return
+    dropped = together(by_rules)
+    passed = together([kept, *(each for step, each in losses if step.order > Order.RULES)])
+    names = kept.documents.source_names
+    lost = np.bincount(dropped.sources, minlength=len(names))
+    seen = lost + np.bincount(passed.sources, minlength=len(names))
+    advice = "The rules are for English web pages."
+    for source in np.flatnonzero(2 * lost > seen).tolist():
+        yield (
+            f"--rules drop {lost[source]:,} of the {seen[source]:,} documents of source "
+            f"{names[source]!r}. {advice} For one source alone, write them as SOURCE:gopher."
+        )
+    if chats := int(dropped.is_chat.sum()):
+        yield (
+            f"--rules drop {chats:,} chat(s). {advice} For one source alone, write them as "
+            "SOURCE:gopher."
+        )
+    texts = dropped.take(~dropped.is_chat)
+    if all("language.code" in column_names([store]) for store in dropped.stores_in_use()):
+        codes = Counter(texts.column("language.code")[texts.column("language.share") >= 0.9])
+        others = Counter({code: n for code, n in codes.items() if code not in ("en", "und")})
+        if others:
+            some = ", ".join(code for code, _ in others.most_common(3))
+            yield (
+                f"--rules drop {others.total():,} document(s) in other languages, such as {some}. "
+                f"{advice} Write them as en:gopher to keep the others, or drop those on purpose "
+                "with --where language.code==en."
+            )
+        return
+    is_long = texts.column("quality.characters") >= _LONG_ENOUGH_TO_TELL
+    count = int((is_long & (texts.column("quality.stop_words") < 2)).sum())
+    if count >= _STRAY_SHARE * seen[lost > 0].sum():
+        yield (
+            f"--rules drop {count:,} document(s) that seem to be in another language. {advice} "
+            "Annotate with --language, and write them as en:gopher."
+        )
 
 
 def select(view: View, filters: Filters) -> View:
-    if not any(steps_of(filters)):
-        return view
-    reads_columns = filters.where or filters.unique_by or filters.decontaminate
-    if reads_columns or filters.indices is not None or filters.preferred or filters.contains:
-        # A file or a column may change, so a pickle must hold the documents' numbers themselves.
-        return apply_filters(view, filters).view
-    return view.where(_positions, filters)
+    reads_columns = filters_of(filters).keys() - {"unique"} or filters.filters is not None
+    if not (reads_columns or filters.indices is not None or filters.preferred):
+        return view.where(_positions, filters) if steps_of(filters, view) else view
+    # A file or a column may change, so a pickle must hold the documents' numbers themselves.
+    filtered = apply_filters(view, filters)
+    for warning in filtered.warnings:
+        log.warning("%s", warning)
+    return filtered.view
 
 
 def _positions(view: View, filters: Filters) -> Ints:
     return apply_filters(view, filters).positions
 
 
-def _indices(given: Any) -> Any:
-    if not isinstance(given, str | os.PathLike):
-        return given
-    name = fs.location(given)
-    try:
-        if name.lower().endswith(".npy"):
-            with fs.open_binary(name) as file:
-                return np.asarray(np.load(file, allow_pickle=False))
-        return np.array(re.findall(r"[^\s,;\[\]]+", fs.read(name).decode("utf-8-sig")), np.int64)
-    except (ValueError, OverflowError, EOFError) as error:
-        raise TokenmillError(
-            f"--indices takes a .npy file, or a text file of whole numbers: {error}"
-        ) from None
+def warn_if_unfiltered(view: View) -> None:
+    if view.saved_filters() and not view.heeds_recipe:
+        log.warning(
+            "%s was built with filters, which these documents have not been through. Apply them "
+            "with corpus.select(filters=True), or set them aside with filters=False.",
+            view.documents.name,
+        )

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tokenmill.corpus.columns import NEAR_GROUP, column_names, read_column
 from tokenmill.corpus.documents import Documents
-from tokenmill.duplicates.groups import USUAL_SIMILARITY, connected
+from tokenmill.duplicates.groups import connected
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.filters import USUAL_SIMILARITY
 
 
 def group_hashes(documents: Documents, by: str | None, prompt_field: str) -> NDArray[np.uint64]:

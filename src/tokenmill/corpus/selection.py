@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tokenmill.corpus.corpus import Corpus, view_of
-from tokenmill.corpus.filtering import apply_filters, select
+from tokenmill.corpus.filtering import Filtered, apply_filters, select, warn_if_unfiltered
 from tokenmill.corpus.view import View, end_to_end
 from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.settings.selection import Filters, Selection
@@ -20,8 +20,7 @@ Corpora = str | os.PathLike[str] | Corpus | Sequence[str | os.PathLike[str] | Co
 class Chosen:
     train: View
     validation: View | None
-    left_out: dict[str, int]
-    """How many documents each step took away."""
+    filtered: Filtered
     ingredients: dict[str, View] = field(default_factory=dict)
     """The parts of `train`, if it is to be mixed."""
     weights: list[float] | None = None
@@ -34,7 +33,11 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
         raise TokenmillError("No corpus was given.")
     opened = list(map(view_of, given))
     whole = opened[0] if len(opened) == 1 else end_to_end(opened)
-    view, positions, left_out = apply_filters(whole, selection)
+    filtered = filter_corpora(whole, selection, all(each.is_whole for each in opened))
+    view = filtered.view
+    positions = filtered.positions
+    if not len(view):
+        raise TokenmillError(leaves_nothing(filtered))
     validation = None
     if selection.validation:
         held_out = view.split_mask(selection.validation, selection.seed, True, selection.split_by)
@@ -47,7 +50,7 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
             )
     if not len(view):
         raise TokenmillError("The selection leaves no document.")
-    chosen = Chosen(view, validation, dict(left_out))
+    chosen = Chosen(view, validation, filtered)
 
     weights = selection.weights
     # A selection is already the caller's own choice or mix.
@@ -60,6 +63,20 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
     elif selection.tokens is not None:
         chosen.ingredients = {"all": view}
     return chosen
+
+
+def filter_corpora(view: View, filters: Filters, is_whole: bool) -> Filtered:
+    """Whole corpora go through their recipes' filters too. A selection is the caller's choice."""
+    if filters.filters is None and is_whole:
+        filters = replace(filters, filters=True)
+    filtered = apply_filters(view, filters)
+    warn_if_unfiltered(filtered.view)
+    return filtered
+
+
+def leaves_nothing(filtered: Filtered) -> str:
+    why = f": {filtered.chief_reasons}" if filtered.left_out else ""
+    return " ".join([f"The selection leaves no document{why}.", *filtered.warnings])
 
 
 def _sources_in(view: View) -> list[str]:

@@ -39,6 +39,8 @@ class View:
         self._numbers = numbers
         self._remake = remake
         self.is_whole = numbers is None
+        self.heeds_recipe = False
+        """Whether the filters that its corpora saved were applied, or set aside on purpose."""
 
     @staticmethod
     def at(path: str | os.PathLike[str]) -> "View":
@@ -66,7 +68,9 @@ class View:
 
     def take(self, indices: Any, *remake: Any) -> "View":
         """`indices` are positions, a slice, or a bool for each document."""
-        return View(self.documents, self._stored(positions_of(indices, len(self))), remake)
+        taken = View(self.documents, self._stored(positions_of(indices, len(self))), remake)
+        taken.heeds_recipe = self.heeds_recipe
+        return taken
 
     def where(self, rule: Callable[..., Ints | Mask], *arguments: Any) -> "View":
         """The documents that one of the rules below picks."""
@@ -101,7 +105,9 @@ class View:
         """The same documents, but for a pair its chosen side, and no label on a good answer."""
         if not self.documents.has_preferences or self.documents.preferred:
             return self
-        return View(Documents(self.documents.stores, preferred=True), self.numbers)
+        chosen = View(Documents(self.documents.stores, preferred=True), self.numbers)
+        chosen.heeds_recipe = self.heeds_recipe
+        return chosen
 
     @property
     def sources(self) -> Ints:
@@ -111,6 +117,11 @@ class View:
     def stores_in_use(self) -> list[CorpusReader]:
         stores = self.documents.stores
         return [stores[index] for index in np.unique(self.subset(self.documents.store_numbers))]
+
+    def saved_filters(self) -> list[dict[str, Any]]:
+        """Of each source of its corpora that has any."""
+        sources = (s for store in self.documents.stores for s in store.manifest["sources"])
+        return [source["filters"] for source in sources if "filters" in source]
 
     def column(self, name: str) -> NDArray[Any]:
         return self.subset(read_column(self.documents.stores, name).as_array())
@@ -174,10 +185,14 @@ class View:
         )
         return np.asarray(records == records[firsts][groups])
 
+    def near_groups(self, similarity: float) -> Ints:
+        """A number that near-duplicates share. A bad answer is no copy of a good one."""
+        leaders = self.subset(self.documents.leaders(similarity, self.stores_in_use()))
+        return np.asarray(2 * leaders + (self.kinds == Kind.BAD_ANSWER))
+
     def first_of_each_group(self, similarity: float) -> Mask:
-        """Of near-duplicates. A bad answer is no copy of a good one, nor a turn of its own chat."""
-        groups = 2 * self.subset(self.documents.leaders(similarity))
-        groups += self.kinds == Kind.BAD_ANSWER
+        """Of near-duplicates. The other turns or windows of that first one's chat stay too."""
+        groups = self.near_groups(similarity)
         _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
         is_first = np.zeros(len(self), bool)
         is_first[firsts] = True
@@ -207,6 +222,11 @@ class View:
             yield Tokens(ids, offsets_of(lengths), mask)
 
 
+def together(views: Sequence[View]) -> View:
+    """Of views that were taken from one."""
+    return View(views[0].documents, np.concatenate([view.numbers for view in views]))
+
+
 def end_to_end(views: Sequence[View]) -> View:
     """Views with different tokenizers are refused."""
     stores = {store.folder: store for view in views for store in view.documents.stores}
@@ -224,7 +244,9 @@ def end_to_end(views: Sequence[View]) -> View:
         raise TokenmillError("Use select(preferred=True) on all of these corpora, or on none.")
     is_same = not others and views[0].documents.preferred == preferred
     documents = views[0].documents if is_same else Documents(list(stores.values()), preferred)
-    return View(documents, np.concatenate(numbers), (end_to_end, list(views)))
+    joined = View(documents, np.concatenate(numbers), (end_to_end, list(views)))
+    joined.heeds_recipe = all(view.heeds_recipe or not view.saved_filters() for view in views)
+    return joined
 
 
 def positions_of(indices: Any, size: int) -> Ints:

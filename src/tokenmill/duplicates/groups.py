@@ -21,9 +21,6 @@ from tokenmill.settings.fingerprint import fingerprint
 from tokenmill.store.parquet import reading_table
 from tokenmill.store.reader import CorpusReader
 
-USUAL_SIMILARITY = 0.72
-"""It finds nearly all pairs that share 80% of their 5-grams, and none that share 55%."""
-
 
 def pairs_folder(store: CorpusReader) -> str:
     """Pairs depend on the whole corpus, so any change to it gives another folder."""
@@ -33,11 +30,6 @@ def pairs_folder(store: CorpusReader) -> str:
 
 def leaders_of(stores: Sequence[CorpusReader], similarity: float) -> NDArray[np.int64]:
     """The number of each document's leader. Several corpora are compared now, in scratch files."""
-    if not search.LEAST_SIMILARITY <= similarity <= 1:
-        raise TokenmillError(
-            f"--near is a similarity from {search.LEAST_SIMILARITY} to 1, such as "
-            f"{USUAL_SIMILARITY}, not {similarity}."
-        )
     signatures = SignatureReader(stores)
     if len(stores) == 1:
         return _leaders(signatures, pairs_folder(stores[0]), similarity)

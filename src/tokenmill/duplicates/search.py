@@ -10,7 +10,7 @@ No task holds more than one block of consecutive documents, or one range of a ba
     keys         for each block    its documents' keys, divided by range
     candidates   for each range    pairs, divided by the block of the later document
     later        for each block    those pairs with the later one's signature, by the earlier's
-    block pairs        for each block    the pairs that agree, of which it has the earlier document
+    pairs        for each block    the pairs that agree, of which it has the earlier document
 
 So memory does not grow with the corpus. Scratch files take about 300 bytes a document.
 """
@@ -27,6 +27,7 @@ from tokenmill import fs
 from tokenmill.duplicates.sections import read_sections, write_sections
 from tokenmill.duplicates.signatures import HASHES, SignatureReader, Signatures
 from tokenmill.packing.order import splitmix64
+from tokenmill.settings.filters import LEAST_SIMILARITY
 from tokenmill.store.parquet import writing_table
 from tokenmill.workers.progress import showing_progress
 from tokenmill.workers.start import open_pool
@@ -34,8 +35,6 @@ from tokenmill.workers.task import Advance, Task
 
 BLOCK = 1 << 18
 RANGE = 1 << 20
-LEAST_SIMILARITY = 0.5
-"""Of the pairs that are stored. The bands find under 87% of those that are less alike."""
 _BANDS = HASHES // 4 + 1
 _STAGES = ("keys", "candidates", "later", "pairs")
 _CHECKED_AT_ONCE = 1 << 14

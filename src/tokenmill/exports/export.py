@@ -48,6 +48,8 @@ def export(
     check_keys(options, settings_in(ExportSettings), "the options")
     settings = ExportSettings(output, format, **options)
     chosen = choose(corpora, settings, recipe_weights=True)
+    for warning in chosen.filtered.warnings:
+        logging.getLogger("tokenmill").warning("%s", warning)
     splits = {"train": chosen.train}
     if chosen.validation:
         splits["validation"] = chosen.validation
@@ -79,7 +81,7 @@ def export(
         load = write(request)
         write_provenance(request, contents.sizes)
     mixture = dict(zip(chosen.ingredients, contents.shares, strict=True))
-    return Exported(contents.sizes, chosen.left_out, mixture, contents.accounts, load)
+    return Exported(contents.sizes, chosen.filtered.left_out, mixture, contents.accounts, load)
 
 
 def _check_kinds(views: list[View], settings: ExportSettings) -> bool:

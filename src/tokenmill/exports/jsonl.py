@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill.building.objects import Objects
 from tokenmill.building.records import CHAT_KEYS
+from tokenmill.corpus.view import together
 from tokenmill.errors import TokenmillError
 from tokenmill.exports.columns import column_values
 from tokenmill.exports.request import ExportRequest
@@ -34,7 +35,8 @@ def jsonl(request: ExportRequest) -> list[str]:
     extension = ".jsonl" + _EXTENSIONS[settings.compress]
     has_weights = False
     with tempfile.TemporaryDirectory(dir=request.folder) as scratch:
-        objects = Objects(request, scratch)
+        advice = "Pass the same --transform, which a corpus does not hold."
+        objects = Objects(together(list(views.values())), scratch, settings, advice)
         for split, view in views.items():
             numbers = view.numbers.tolist()
             runs = runs_of_about(settings.shard_tokens, offsets_of(view.lengths))

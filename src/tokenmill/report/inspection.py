@@ -10,6 +10,7 @@ from tokenmill.corpus.mixing import mix_documents
 from tokenmill.corpus.selection import Chosen, Corpora, choose
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
+from tokenmill.report.curation import curation
 from tokenmill.report.statistics import Findings, statistics
 from tokenmill.settings.selection import Selection
 from tokenmill.store.manifest import input_path
@@ -43,10 +44,10 @@ def inspect(
     if html:
         _check_replaceable(fs.location(html), view)
     lengths = seq_len or (COMMON_LENGTHS if html else ())
-    found = statistics(view, lengths, ctx_len) | {
-        "mixture": mixture,
-        "not_selected": chosen.left_out,
-    }
+    found = statistics(view, lengths, ctx_len)
+    found |= {"mixture": mixture, "not_selected": chosen.filtered.left_out}
+    found["curation"], warnings = curation(chosen.filtered)
+    found["warnings"][:0] = [*chosen.filtered.warnings, *warnings]
     if chosen.validation:
         found["validation"] = {
             "documents": len(chosen.validation),

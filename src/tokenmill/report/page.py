@@ -1,7 +1,6 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
 from collections.abc import Iterator
-from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -102,6 +101,7 @@ def _rows(view: View, rows: PackedRows) -> Iterator[dict[str, Any]]:
 def page(view: View, found: Findings, seq_len: int, ctx_len: int | None) -> str:
     rows = PackedRows(packable(view), Packing(seq_len, ctx_len=ctx_len))
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tokenmill.report", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -110,11 +110,10 @@ def page(view: View, found: Findings, seq_len: int, ctx_len: int | None) -> str:
     )
     environment.filters |= {
         "n": "{:,}".format,
+        "figure": terminal.figure,
         "share": lambda part, whole: f"{part / max(whole, 1):.1%}",
     }
-    return environment.from_string(
-        files(__package__).joinpath("page.html").read_text("utf-8")
-    ).render(
+    return environment.get_template("page.html").render(
         title=view.documents.name,
         powers=[1 << power for power in range(40)],
         found=found,

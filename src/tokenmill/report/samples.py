@@ -7,12 +7,10 @@ import numpy as np
 
 from tokenmill.corpus.documents import Document
 from tokenmill.corpus.view import View
-from tokenmill.report.terminal import escape_controls, plural
+from tokenmill.report.terminal import CLOSE, OPEN, escape_controls, plural
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Encoded, Ints, Mask, Span
 
-OPEN = "⟦"
-CLOSE = "⟧"
 _GREEN = "\x1b[32m"
 _DIM = "\x1b[2m"
 _RESET = "\x1b[0m"

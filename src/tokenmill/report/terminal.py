@@ -7,6 +7,9 @@ from typing import Any
 from tokenmill.accounts import NOTES, REASONS, is_warning
 from tokenmill.fs import some_of
 
+_FEW = 4
+OPEN = "⟦"
+CLOSE = "⟧"
 # Escape codes, and the marks that reorder text, would act on the terminal instead of showing.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -38,6 +41,10 @@ def size_of(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"
 
 
 def plural(count: int, noun: str) -> str:
@@ -123,7 +130,15 @@ def findings(found: dict[str, Any]) -> list[str]:
         found["build"]["tokens"],
     ):
         chosen = [f"{plural(found['documents'], 'document')}, {plural(found['tokens'], 'token')}"]
-        chosen += [f"without {count:,} {reason}" for reason, count in found["not_selected"].items()]
+        in_table = {each["reason"] for each in found["curation"]["filters"]}
+        reasons = found["not_selected"].items()
+        if len(in_table) > _FEW:
+            filtered = sum(count for reason, count in reasons if reason in in_table)
+            reasons = [
+                *(each for each in reasons if each[0] not in in_table),
+                ("filtered out", filtered),
+            ]
+        chosen += [f"without {count:,} {reason}" for reason, count in reasons]
         if held := found.get("validation"):
             chosen.append(
                 f"without {held['documents']:,} for validation ({held['tokens']:,} tokens)"

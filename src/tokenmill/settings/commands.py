@@ -6,6 +6,7 @@ from dataclasses import MISSING
 from tokenmill.settings.annotation import ANNOTATION_GROUPS
 from tokenmill.settings.build import BUILD_GROUPS, TokenizerSettings, WorkerSettings
 from tokenmill.settings.export import EXPORT_GROUPS
+from tokenmill.settings.filters import SourceFilters
 from tokenmill.settings.selection import SELECTION_GROUPS
 from tokenmill.settings.setting import group, option
 from tokenmill.settings.source_groups import (
@@ -90,7 +91,7 @@ COMMANDS: dict[str, Sequence[type]] = {
         *READING_GROUPS,
         Display,
     ),
-    "tokenizer train": (TrainingSettings, *READING_GROUPS, DialectSettings, Display),
+    "tokenizer train": (TrainingSettings, *READING_GROUPS, DialectSettings, SourceFilters, Display),
     "tokenizer compare": (Comparison, *READING_GROUPS, DialectSettings),
     "tokenizer check": (),
 }

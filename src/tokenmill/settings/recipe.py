@@ -7,6 +7,7 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.annotation import ColumnSettings
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.checks import check_keys
 from tokenmill.settings.export import ExportSettings
@@ -16,7 +17,7 @@ from tokenmill.settings.source import KEYS, Source
 
 Options = dict[str, Any]
 _BUILD_KEYS = [*settings_in(BuildSettings), *settings_in(Source)]
-_TOP_LEVEL_KEYS = ["sources", *(key for key in _BUILD_KEYS if key != "name")]
+_TOP_LEVEL_KEYS = ["sources", "annotate", *(key for key in _BUILD_KEYS if key != "name")]
 
 
 def resolve(
@@ -30,7 +31,7 @@ def resolve(
     check_keys(given, [*_BUILD_KEYS, *also], "the options")
     if path := recipe_in(inputs):
         inputs, written = read_recipe(path)
-        given = written | given
+        given = {key: value for key, value in written.items() if key != "annotate"} | given
     return as_sources(inputs, only(Source, given)), BuildSettings(**only(BuildSettings, given))
 
 
@@ -77,6 +78,8 @@ def read_recipe(path: str) -> tuple[list[Options], Options]:
     for table in (options, *sources):
         if isinstance(table.get("transform"), str):
             table["transform"] = _beside(folder, table["transform"])
+    if "annotate" in options:
+        options["annotate"] = _annotation(options["annotate"], path)
     options.setdefault("config", "")  # so that a dataset's `name` is only a name
     if isinstance(options.get("output"), str):
         options["output"] = _beside(folder, options["output"])
@@ -86,6 +89,27 @@ def read_recipe(path: str) -> tuple[list[Options], Options]:
         ):
             options[key] = near
     return sources, options
+
+
+def _annotation(table: Any, path: str) -> Options:
+    if not isinstance(table, dict):
+        raise TokenmillError(f"`annotate` in {fs.redact_url(path)} must be an [annotate] table.")
+    options = _spelled(table)
+    check_keys(options, settings_in(ColumnSettings), f"[annotate] of {fs.redact_url(path)}")
+    folder = os.path.dirname(path)
+
+    def beside(value: Any) -> Any:
+        return _beside(folder, value) if isinstance(value, str) else value
+
+    if against := options.get("against"):
+        given = against if isinstance(against, list) else [against]
+        tables = [each if isinstance(each, dict) else {"path": each} for each in given]
+        options["against"] = [
+            {**t, "path": beside(t["path"])} if "path" in t else t for t in tables
+        ]
+    if isinstance(columns := options.get("columns"), dict):
+        options["columns"] = {name: beside(function) for name, function in columns.items()}
+    return options
 
 
 def _spelled(table: Mapping[str, Any]) -> Options:

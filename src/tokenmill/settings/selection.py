@@ -1,16 +1,17 @@
 """The settings that choose and mix documents, for Python, `inspect` and `export`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.filters import SourceFilters, check_filters
 from tokenmill.settings.setting import group, option
 from tokenmill.settings.values import amount, read_weights
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filters:
+class Filters(SourceFilters):
     """Choosing documents"""
 
     indices: Any = option(
@@ -22,39 +23,24 @@ class Filters:
     preferred: bool = option(False, "chosen sides and good answers, as plain chats")
     min_tokens: int | None = option(None, "only documents this long or longer")
     max_tokens: int | None = option(None, "only documents this long or shorter")
-    where: str | Sequence[str] = option(
-        (),
-        "on a column, such as 'score>=0.5' or 'web:lang==de,fr'",
-        metavar="CONDITION",
-        repeats=True,
+    within: str | Sequence[str] | None = option(
+        None, "filter this source alone, and keep all of the others", metavar="NAME", repeats=True
     )
-    decontaminate: bool = option(False, "drop documents that hold an item of a benchmark")
-    contains: str | None = option(
-        None, "only documents that hold this phrase", flags=["--grep", "--contains"], metavar="TEXT"
-    )
-    unique: bool = option(False, "drop exact duplicates")
-    unique_by: str | None = option(
+    filters: bool | None = option(
         None,
-        "keep the first record with each `prompt`, or each value of a column",
-        metavar="COLUMN",
+        "apply the recipe's filters too",
+        off_flag=("--no-filters", "set the recipe's filters aside"),
+        otherwise="yes",
     )
 
     def __post_init__(self) -> None:
         if isinstance(self.unique, str):  # select(unique="prompt")
             object.__setattr__(self, "unique_by", self.unique)
             object.__setattr__(self, "unique", False)
-        where = () if self.where is None else self.where
-        where = (
-            [where] if isinstance(where, str) or not isinstance(where, Iterable) else list(where)
-        )
-        if not all(isinstance(condition, str) for condition in where):
-            raise TokenmillError(
-                "`where` takes conditions such as 'score>=0.5'. Give a bool for each document as "
-                "`indices`."
-            )
-        object.__setattr__(self, "where", tuple(where))
-        if not isinstance(self.source, str | None):
-            object.__setattr__(self, "source", tuple(self.source))
+        check_filters(self)
+        for name in ("source", "within"):
+            if not isinstance(names := getattr(self, name), str | None):
+                object.__setattr__(self, name, tuple(names))
 
 
 @group

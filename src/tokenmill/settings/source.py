@@ -4,14 +4,16 @@ import codecs
 import dataclasses
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from tokenmill import fs
 from tokenmill.errors import TokenmillError, check_choice
 from tokenmill.settings.checks import check_type, check_types, check_values
+from tokenmill.settings.filters import SourceFilters, check_filters
 from tokenmill.settings.functions import load_function
-from tokenmill.settings.setting import Changes, changed, flag, setting
+from tokenmill.settings.setting import Changes, changed, flag, setting, settings_in
 from tokenmill.settings.source_groups import SourceSettings
 
 DATASET_ONLY = ("config", "data_dir", "data_files", "revision", "split")
@@ -57,6 +59,7 @@ class Source(SourceSettings):
         check_type("path", self.path, (str, os.PathLike, Sequence))
         check_types(Source, vars(self))
         check_values(self, spelling=str)
+        check_filters(self)
         for one, other in EXCLUSIVE:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise TokenmillError(f"Give {flag(one)} or {flag(other)}, not both.")
@@ -106,6 +109,26 @@ Source.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
 def given_to(source: Source) -> dict[str, Any]:
     """The settings that its maker chose."""
     return {key: getattr(source, key) for key in vars(source)["_given"]} | changed(source)
+
+
+def recorded_settings(source: Source) -> dict[str, Any]:
+    """Those that say how it was built, as a manifest shows them."""
+    beside = {"name", "weight", *settings_in(SourceFilters)}
+    own = changed(source).items()
+    return {key: _as_json(value) for key, value in own if key not in beside and value != ""}
+
+
+def _as_json(value: Any) -> Any:
+    """A function goes by its name, and a URL loses its secrets."""
+    if isinstance(value, Mapping):
+        return {_as_json(str(key)): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 2**63):
+        return value
+    if callable(value):
+        return f"<{getattr(value, '__name__', 'function')}>"
+    return fs.printable(fs.redact_url(str(value)))
 
 
 def paths_of(source: Source) -> list[str]:

@@ -6,6 +6,7 @@ Their order is part of every stored key: add a setting anywhere, but move none.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tokenmill.settings.filters import SourceFilters
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES
 from tokenmill.settings.setting import Changes, group, setting
 from tokenmill.settings.values import add_role, add_variable, byte_amount, escaped
@@ -303,12 +304,14 @@ SOURCE_GROUPS = (
     ChatSettings,
     ChunkLimit,
     ChunkSettings,
+    SourceFilters,
 )
 
 
 # A dataclass takes the fields of its last base first.
 @group
 class SourceSettings(
+    SourceFilters,
     ChunkSettings,
     ChunkLimit,
     ChatSettings,

@@ -24,8 +24,8 @@ _WORK_FOLDER = re.compile(r"(^|/)_(temporary|delta_log|spark_metadata)/")
 _ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?")
 _SHARD = re.compile(r"(|.*/)shards/[0-9a-f]{32}-\d+\.bin")
 _OUTPUT = re.compile(
-    r"((shards|parts|prompts)/[0-9a-f]{32}\b.*|(manifest|unfinished)\.json.*|\.tokenmill-lock.*"
-    r"|columns/\w+(\.json|/[0-9a-f]{32}-.*)"
+    r"((shards|parts|prompts|inputs)/[0-9a-f]{32}\b.*|(manifest|unfinished)\.json.*|\.tokenmill-lock.*"
+    r"|columns/\w+(\.json.*|/[0-9a-f]{32}[-/].*)"
     r"|tokenizer/(tokenizer|chat_template)[._].*|tokenizer(_config)?\.json)"
 )
 """The files of a corpus or of a trained tokenizer, below its folder."""
@@ -65,6 +65,13 @@ def list_files(source: Source, output: str | None = None) -> Listing:
         if index not in again
     ]
     return Listing(files, [fs.printable(fs.redact_url(path)) for path in passed_over])
+
+
+def data_beside_corpus(folder: str) -> list[str]:
+    """The files in a corpus's folder that could be read as data."""
+    names = (entry.path.removeprefix(f"{folder}/") for entry in fs.walk(folder))
+    others = [name for name in names if not _OUTPUT.fullmatch(name) and "/." not in f"/{name}"]
+    return [name for name in others if split_extension(name)[0] and not _ABOUT.fullmatch(name)]
 
 
 def _base(name: str) -> str:

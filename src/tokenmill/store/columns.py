@@ -19,7 +19,7 @@ from typing import Any, TypedDict
 import orjson
 
 from tokenmill import fs
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import MissingColumn, TokenmillError
 from tokenmill.store.manifest import COLUMNS, ShardInfo, damage_in
 from tokenmill.store.parquet import TableWriter, reading_table, writing_table
 from tokenmill.tokens import offsets_of
@@ -68,7 +68,7 @@ class ColumnStore:
         """One of BUILT_IN."""
         group = self.groups().get(name)
         if group is None:
-            raise TokenmillError(
+            raise MissingColumn(
                 f"{self._corpus} has no {name!r} columns yet. Run `tokenmill annotate "
                 f"{self._corpus} {BUILT_IN[name]}` first."
             )

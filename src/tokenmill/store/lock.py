@@ -47,7 +47,7 @@ def locked(folder: str, share: tuple[int, int] | None = None) -> Iterator[None]:
                     held.enter_context(holding(folder, name))
         except Busy as busy:
             raise TokenmillError(
-                f"Another build is writing to {fs.redact_url(folder)}. Wait for it, or choose "
+                f"Another run is writing to {fs.redact_url(folder)}. Wait for it, or choose "
                 f"another output.{busy.more}"
             ) from None
         yield

@@ -27,6 +27,7 @@ RECEIPTS = "parts"
 TOKENIZER = "tokenizer"
 COLUMNS = "columns"
 PROMPTS = "prompts"
+INPUTS = "inputs"
 
 
 class ShardInfo(TypedDict):
@@ -110,11 +111,24 @@ class PassedOver(TypedDict):
     first: list[str]
 
 
+class MadeFrom(TypedDict):
+    """The selection of another corpus that was a build's input."""
+
+    name: str
+    """Of that input."""
+    corpus: str
+    filters: dict[str, Any]
+    left_out: dict[str, int]
+
+
 class SourceInfo(TypedDict):
     name: str
     weight: float | None
     settings: dict[str, Any]
     passed_over: NotRequired[PassedOver]
+    filters: NotRequired[dict[str, Any]]
+    """For selections to apply. The build has not."""
+    made_from: NotRequired[MadeFrom]
 
 
 class Manifest(TypedDict):

@@ -146,17 +146,22 @@ class CorpusReader:
             if key in _open:
                 _open.move_to_end(key)
                 return _open[key]
-        path = self._local(f"{SHARDS}/{info['name']}", info["checksum"])
-        with fs.failing_as("read", path), open(path, "rb") as file:
-            if file.seek(0, 2) != info["size"]:
-                raise self._damaged(info)
-            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        shard = Shard.of(buffer, info, self.manifest["dtype"])
+        shard = self.mapped(index)
         with _open_lock:
             _open[key] = shard
             if len(_open) > _MAX_OPEN:
                 _open.popitem(last=False)
         return shard
+
+    def mapped(self, index: int) -> Shard:
+        """For a shard that is read once. Its memory goes with it."""
+        info = self.shards[index]
+        path = self._local(f"{SHARDS}/{info['name']}", info["checksum"])
+        with fs.failing_as("read", path), open(path, "rb") as file:
+            if file.seek(0, 2) != info["size"]:
+                raise self._damaged(info)
+            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return Shard.of(buffer, info, self.manifest["dtype"])
 
     def table(self, index: int) -> Table:
         """A shard's table, checked, without its tokens being read or fetched."""

@@ -13,6 +13,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.store.columns import ColumnStore
 from tokenmill.store.manifest import (
     FORMAT,
+    INPUTS,
     MANIFEST,
     PLAIN_VERSION,
     PREFERENCES_VERSION,
@@ -38,6 +39,7 @@ _OURS = {
     SHARDS: re.compile(r"[0-9a-f]{32}-\d+\.bin"),
     RECEIPTS: re.compile(r"[0-9a-f]{32}\.json"),
     PROMPTS: re.compile(r"[0-9a-f]{32}\.bin"),
+    INPUTS: re.compile(r"[0-9a-f]{32}\.jsonl\.zst"),
     TOKENIZER: re.compile(_TOKENIZER_FILES),
     "": re.compile(r"(manifest|unfinished)\.json"),
 }
@@ -170,12 +172,16 @@ class CorpusWriter:
             wanted.add(f"{RECEIPTS}/{part['key']}.json")
             wanted.update(f"{SHARDS}/{shard['name']}" for shard in part["shards"])
             wanted.update(f"{PROMPTS}/{prompts_name(shard)}" for shard in part["shards"])
+            # What a corpus that is an input says is kept here.
+            wanted.update(
+                "/".join(name.split("/")[-2:]) for name in part["files"] if INPUTS in name
+            )
         # Another tokenizer's files must go first, or they would be loaded in place of this one's.
         self._sweep([TOKENIZER], wanted)
         fs.write(
             f"{self.folder}/{MANIFEST}", orjson.dumps(manifest, option=orjson.OPT_APPEND_NEWLINE)
         )
-        self._sweep(["", RECEIPTS, SHARDS, PROMPTS], wanted | {MANIFEST})
+        self._sweep(["", RECEIPTS, SHARDS, PROMPTS, INPUTS], wanted | {MANIFEST})
         checksums = {shard["checksum"] for part in manifest["parts"] for shard in part["shards"]}
         ColumnStore(self.folder).sweep(checksums)
 

@@ -2,12 +2,18 @@
 
 import logging
 import os
+import tempfile
 from collections.abc import Mapping
 from typing import Any
 
 import xxhash
 
 from tokenmill import accounts, fs
+from tokenmill.building.corpus_inputs import (
+    CorpusInputs,
+    warn_of_unapplied_filters,
+    with_paths_for_corpora,
+)
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.build import NO_DATE
 from tokenmill.settings.inputs import Inputs
@@ -53,7 +59,7 @@ def run_training(inputs: Inputs, given: Mapping[str, Any], progress: bool | str)
     own = settings_in(TrainingSettings)
     request = TrainingSettings(**only(TrainingSettings, given))
     others = {key: value for key, value in given.items() if key not in own}
-    sources, _ = resolve(inputs, others, also=own)
+    sources, _ = resolve(with_paths_for_corpora(inputs), others, also=own)
     kind = KINDS[request.kind]
     named: dict[str, Any] = dict(kind.named)
     if request.chat_template is not None:
@@ -68,9 +74,14 @@ def run_training(inputs: Inputs, given: Mapping[str, Any], progress: bool | str)
         )
     budget = kind.sample_bytes if request.sample_bytes is None else request.sample_bytes
 
-    sample = draw(
-        sources, budget, request.seed, progress, output.path, skip_output=bool(output.record)
-    )
+    with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
+        corpora = CorpusInputs(sources, scratch)
+        warn_of_unapplied_filters(corpora.sources)
+        corpora.keep_about(max(budget, 25 << 20), request.seed)  # tokens, of about 4 bytes each
+        corpora.write()
+        sample = draw(
+            corpora.sources, budget, request.seed, progress, output.path, bool(output.record)
+        )
     if not sample.pieces:
         raise TokenmillError(accounts.explain_nothing(sample.counts))
     accounts.log_warnings(sample.counts)

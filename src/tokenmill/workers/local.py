@@ -153,7 +153,7 @@ def _dead_worker_explained() -> Iterator[None]:
     except BrokenProcessPool:
         raise TokenmillError(
             "A worker process died, most often for lack of memory. Run the same command again, "
-            "with fewer --workers; a build keeps its finished parts."
+            "with fewer --workers; finished work is kept."
         ) from None
 
 
