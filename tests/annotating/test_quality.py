@@ -27,7 +27,9 @@ def signals(texts):
 
 
 def pieces(text):
-    found = pieces_of(code_points_of([text.encode()]))
+    decoded = code_points_of([text.encode()])
+    found = pieces_of(decoded)
+    text = "".join(map(chr, decoded.codes))  # CRLF has become one character.
     return [text[s : s + n] for s, n in zip(found.starts, found.lengths, strict=True)]
 
 

@@ -104,7 +104,7 @@ def test_a_column_that_one_source_lacks_is_an_error_whose_advice_works(weighted,
     error = cli(*export, "--where", "score>=3", fails=True).err
     advice = shlex.split(re.search(r"pass (--where .*)\.$", error)[1])
     assert advice == ["--where", "web:score>=3"]
-    assert "30 documents: failing --where" in cli(*export, *advice).out
+    assert "30 documents: failing web:score>=3" in cli(*export, *advice).out
     assert len(corpus.select(where="web:score>=3")) == 20 + 30
     assert len(corpus.select(source="web", where="score>=3")) == 20
 
