@@ -20,6 +20,40 @@ def head(output: Path, corpus: Path, size: str) -> None:
         output.write_bytes(b"".join(lines.readlines(int(size))))
 
 
+def sample(output: Path, corpus: Path, size: str) -> None:
+    """Of the whole corpus. spaCy refuses a text of a million characters."""
+    rng = random.Random(0)
+    share = int(size) / corpus.stat().st_size
+    with corpus.open("rb") as lines:
+        output.write_bytes(b"".join(x for x in lines if rng.random() < share and len(x) < 10**6))
+
+
+def questions(output: Path, corpus: Path, count: str) -> None:
+    """A stand-in for a benchmark: passages of 45 words, each from another document."""
+    passages = (" ".join(text.split()[200:245]) for text in texts(corpus) if len(text) > 4000)
+    chosen = random.Random(0).sample(list(passages), int(count))
+    output.write_text("".join(json.dumps({"text": text}) + "\n" for text in chosen))
+
+
+def short(output: Path, corpus: Path, count: str) -> None:
+    """Documents of 20 words. Every tenth is an earlier one with another last word."""
+    rng = random.Random(0)
+    some = " ".join(itertools.islice(texts(corpus), 2000))
+    words = sorted({word for word in some.split() if word.isascii() and word.isalpha()})
+    recent: list[list[str]] = []
+    with output.open("w") as lines:
+        for index in range(int(count)):
+            if index % 10 == 9:
+                own = [*rng.choice(recent)[:-1], rng.choice(words)]
+            else:
+                own = rng.choices(words, k=20)
+            if len(recent) < 100_000:
+                recent.append(own)
+            else:
+                recent[rng.randrange(len(recent))] = own
+            lines.write(f'{{"text": "{" ".join(own)}"}}\n')
+
+
 def halves(output: Path, corpus: Path) -> None:
     """datatrove gives each file to one worker."""
     output.mkdir()

@@ -53,7 +53,7 @@ class Bench:
         # Installed packages are compiled, so a checkout must be too for the start to be fair.
         subprocess.run([sys.executable, "-m", "compileall", "-q", HERE.parent / "src"], check=True)
 
-    def once(self, command: Command) -> Timing:
+    def once(self, command: Command, python: str = sys.executable) -> Timing:
         """Runs with an empty `self.out`, which also holds the `datasets` cache."""
         shutil.rmtree(self.out, ignore_errors=True)
         self.out.mkdir()
@@ -68,7 +68,7 @@ class Bench:
         with log.open("w") as stream:
             started = time.perf_counter()
             process = subprocess.Popen(
-                [sys.executable, *map(str, command)], stdout=stream, stderr=stream, env=environment
+                [python, *map(str, command)], stdout=stream, stderr=stream, env=environment
             )
             _, status, usage = os.wait4(process.pid, 0)
             seconds = time.perf_counter() - started

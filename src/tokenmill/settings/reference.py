@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tokenmill.settings.commands import COMMANDS, title_of
+from tokenmill.settings.rules import RULES, SIGNALS
 from tokenmill.settings.setting import Declared, flag, settings_in
 from tokenmill.settings.source import Source
 
@@ -32,7 +33,22 @@ def page() -> str:
         if command == "build":
             lines += _table("A source", [settings_in(Source)[key] for key in ("name", "weight")])
         shown_under |= dict.fromkeys(own, command)
-    return "\n".join(lines)
+    return "\n".join([*lines, *_signals()])
+
+
+def _signals() -> Iterator[str]:
+    yield from ["## Quality signals", "", "Each is the column `quality.NAME` of a document.", ""]
+    yield "| name | meaning | a document is kept if |"
+    yield "|---|---|---|"
+    for name, meaning in SIGNALS.items():
+        limits = [
+            f"{rules} `{condition.removeprefix(name)}`"
+            for rules, conditions in RULES.items()
+            for condition in conditions.split()
+            if condition.startswith((f"{name}<", f"{name}>"))
+        ]
+        yield f"| `{name}` | {meaning} | {', '.join(limits)} |"
+    yield ""
 
 
 def _table(title: str, settings: list[Declared]) -> Iterator[str]:
