@@ -50,7 +50,7 @@ def test_users_text_cannot_act_on_the_terminal(cli, bpe, tmp_path):
 def test_a_mistake_is_one_line_and_a_failing_status(cli, bpe, tmp_path):
     write_jsonl(tmp_path / "a.jsonl", ["a"])
     (tmp_path / "recipe.yaml").write_text("sources: []")
-    (tmp_path / "unique.toml").write_text("unique = true")
+    (tmp_path / "shuffle.toml").write_text("shuffle = true")
     (tmp_path / "weight.toml").write_text("[[sources]]\nname='web'\npath='a.jsonl'\nweight='30%'")
     for arguments, words in [
         (["build", "a.jsonl", "-o", "out"], "--tokenizer"),
@@ -62,7 +62,7 @@ def test_a_mistake_is_one_line_and_a_failing_status(cli, bpe, tmp_path):
         (["build", "a.jsonl", "--nonsense"], "`tokenmill build --help`"),
         (["tokenizer", "train", "a.jsonl", "-o", "t", "--vocab-size", 9], "--size?"),
         (["build", "recipe.yaml", "-o", "out", "--tokenizer", bpe], ".toml"),
-        (["build", "unique.toml"], "--unique to `tokenmill export`"),
+        (["build", "shuffle.toml"], "--shuffle to `tokenmill export`"),
         (["build", "weight.toml"], "source 'web': weight must be a number, not"),
         (["inspect", "nowhere"], "no corpus"),
     ]:
