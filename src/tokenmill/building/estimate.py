@@ -12,7 +12,7 @@ from tokenmill import accounts, fs
 from tokenmill.building.corpus_inputs import CorpusInputs
 from tokenmill.building.job import Job
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
-from tokenmill.corpus.documents import Document, Origin, document_of
+from tokenmill.corpus.document import Document, Origin, document_of
 from tokenmill.errors import TokenmillError
 from tokenmill.records.kept import KeptFields
 from tokenmill.records.scanner import Scanner

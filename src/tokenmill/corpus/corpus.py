@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.corpus import filtering
-from tokenmill.corpus.documents import Document
+from tokenmill.corpus.document import Document
 from tokenmill.corpus.opening import names_recipe, open_view
-from tokenmill.corpus.rows import PackedRows, Packing, pack
+from tokenmill.corpus.packed import PackedRows, Packing, pack
 from tokenmill.corpus.view import View
 from tokenmill.settings.selection import Filters
 from tokenmill.store.manifest import Manifest

@@ -1,78 +1,19 @@
 """The documents of one or more corpora, numbered end to end."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.corpus.document import Document, Origin, as_plain_chat, document_of
 from tokenmill.duplicates.groups import leaders_of
 from tokenmill.store.manifest import SourceInfo, has_preferences
 from tokenmill.store.prompts import read_prompts
 from tokenmill.store.reader import CorpusReader
-from tokenmill.store.shard import TABLE, Shard, chosen_lengths_in, hash_of, kinds_in
+from tokenmill.store.shard import TABLE, Shard, chosen_lengths_in, kinds_in
 from tokenmill.tokens import Encoded, Ints, Kind, Mask, offsets_of
-
-
-class Origin(NamedTuple):
-    """Where a document came from. `line` counts from 1; in a table it is the row."""
-
-    source: str
-    file: str
-    line: int
-
-
-@dataclass(frozen=True, eq=False)
-class Document:
-    ids: Ints
-    mask: Mask | None
-    """Which tokens are trained. None for plain text, where all are."""
-    origin: Origin
-    kind: str
-    """One of "text", "chat" and "pair". A pair's `ids` are its two sides, end to end."""
-    hash: int
-    """128 bits over the ids and mask."""
-    record_hash: int
-    """64 bits over what its record said. The chunks or turns of one record share it."""
-    columns: dict[str, Any]
-    """The fields kept with `--keep`."""
-    chosen: Encoded | None = None
-    """Of a pair: the prompt and its better answer, as `ids` and `mask`. Likewise `rejected`."""
-    rejected: Encoded | None = None
-    label: bool | None = None
-    """Whether an answer that has a label is good."""
-
-
-def document_of(
-    ids: Ints, mask: Mask | None, row: Any, origin: Origin, kept: dict[str, Any]
-) -> Document:
-    """`row` is its row of a shard's table."""
-    kind = Kind(int(kinds_in(row["kind"])))
-    hash_ = int.from_bytes(row["hash"].tobytes())
-    if kind == Kind.TEXT or mask is None:
-        return Document(ids, None, origin, kind.word, hash_, int(row["record_hash"]), kept)
-    document = Document(
-        ids, mask, origin, kind.word, hash_, int(row["record_hash"]), kept, label=kind.label
-    )
-    if kind != Kind.PAIR:
-        return document
-    split = int(chosen_lengths_in(row["kind"]))
-    return replace(
-        document,
-        chosen=Encoded(ids[:split], mask[:split]),
-        rejected=Encoded(ids[split:], mask[split:]),
-    )
-
-
-def _as_plain_chat(document: Document) -> Document:
-    ids, mask = document.chosen or (document.ids, document.mask)
-    assert mask is not None
-    hash_ = int.from_bytes(hash_of(ids.data, mask.data, Kind.CHAT))
-    return Document(
-        ids, mask, document.origin, "chat", hash_, document.record_hash, document.columns
-    )
 
 
 class Documents:
@@ -131,7 +72,7 @@ class Documents:
         mask = shard.mask[start:end].copy() if row["kind"] and shard.mask is not None else None
         document = document_of(shard.ids[start:end].copy(), mask, row, origin, shard.kept_fields(i))
         is_changed = self.preferred and (document.chosen or document.label)
-        return _as_plain_chat(document) if is_changed else document
+        return as_plain_chat(document) if is_changed else document
 
     def field(self, name: str) -> NDArray[Any]:
         """One field of the shards' tables, for every document. It is kept for the next call."""

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tokenmill import fs
 from tokenmill.corpus.columns import read_column
-from tokenmill.corpus.documents import Document, Documents
+from tokenmill.corpus.document import Document
+from tokenmill.corpus.documents import Documents
 from tokenmill.corpus.groups import group_hashes
 from tokenmill.errors import TokenmillError, did_you_mean
 from tokenmill.gc_pause import gc_paused

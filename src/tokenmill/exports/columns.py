@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tokenmill.corpus.columns import column_names, read_column
-from tokenmill.corpus.documents import Origin
+from tokenmill.corpus.document import Origin
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 

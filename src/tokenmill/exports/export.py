@@ -7,7 +7,8 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.corpus.mixing import MixedRows, Share, log_repeats, mix_documents
-from tokenmill.corpus.rows import PackedRows, Packing, Rows, check_trainable, pack
+from tokenmill.corpus.packed import PackedRows, Packing, check_trainable, pack
+from tokenmill.corpus.rows import Rows
 from tokenmill.corpus.selection import Chosen, Corpora, choose
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError

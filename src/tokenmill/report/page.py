@@ -7,7 +7,8 @@ import jinja2
 import numpy as np
 
 from tokenmill.accounts import NOTES, REASONS, WARNINGS
-from tokenmill.corpus.rows import IGNORED, PackedRows, Packing
+from tokenmill.corpus.packed import PackedRows, Packing
+from tokenmill.corpus.rows import IGNORED
 from tokenmill.corpus.view import View
 from tokenmill.report import terminal
 from tokenmill.report.samples import decode_after, excerpts, named_sides

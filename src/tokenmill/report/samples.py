@@ -5,7 +5,7 @@ from os.path import commonprefix
 
 import numpy as np
 
-from tokenmill.corpus.documents import Document
+from tokenmill.corpus.document import Document
 from tokenmill.corpus.view import View
 from tokenmill.report.terminal import CLOSE, OPEN, escape_controls, plural
 from tokenmill.tokenizer.spec import TokenizerSpec

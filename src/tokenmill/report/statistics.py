@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill import accounts
 from tokenmill.corpus.filtering import select
-from tokenmill.corpus.rows import PackedRows, Packing
+from tokenmill.corpus.packed import PackedRows, Packing
 from tokenmill.corpus.view import View
 from tokenmill.packing.planner import METHODS
 from tokenmill.report import preferences

@@ -1,0 +1,66 @@
+"""One document, as users get it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tokenmill.store.shard import chosen_lengths_in, hash_of, kinds_in
+from tokenmill.tokens import Encoded, Ints, Kind, Mask
+
+
+class Origin(NamedTuple):
+    """Where a document came from. `line` counts from 1; in a table it is the row."""
+
+    source: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    ids: Ints
+    mask: Mask | None
+    """Which tokens are trained. None for plain text, where all are."""
+    origin: Origin
+    kind: str
+    """One of "text", "chat" and "pair". A pair's `ids` are its two sides, end to end."""
+    hash: int
+    """128 bits over the ids and mask."""
+    record_hash: int
+    """64 bits over what its record said. The chunks or turns of one record share it."""
+    columns: dict[str, Any]
+    """The fields kept with `--keep`."""
+    chosen: Encoded | None = None
+    """Of a pair: the prompt and its better answer, as `ids` and `mask`. Likewise `rejected`."""
+    rejected: Encoded | None = None
+    label: bool | None = None
+    """Whether an answer that has a label is good."""
+
+
+def document_of(
+    ids: Ints, mask: Mask | None, row: Any, origin: Origin, kept: dict[str, Any]
+) -> Document:
+    """`row` is its row of a shard's table."""
+    kind = Kind(int(kinds_in(row["kind"])))
+    hash_ = int.from_bytes(row["hash"].tobytes())
+    if kind == Kind.TEXT or mask is None:
+        return Document(ids, None, origin, kind.word, hash_, int(row["record_hash"]), kept)
+    document = Document(
+        ids, mask, origin, kind.word, hash_, int(row["record_hash"]), kept, label=kind.label
+    )
+    if kind != Kind.PAIR:
+        return document
+    split = int(chosen_lengths_in(row["kind"]))
+    return replace(
+        document,
+        chosen=Encoded(ids[:split], mask[:split]),
+        rejected=Encoded(ids[split:], mask[split:]),
+    )
+
+
+def as_plain_chat(document: Document) -> Document:
+    ids, mask = document.chosen or (document.ids, document.mask)
+    assert mask is not None
+    hash_ = int.from_bytes(hash_of(ids.data, mask.data, Kind.CHAT))
+    return Document(
+        ids, mask, document.origin, "chat", hash_, document.record_hash, document.columns
+    )
