@@ -1,13 +1,16 @@
 """Local copies of the files of corpora on object storage, each named by its checksum."""
 
+import hashlib
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Any
 
 import xxhash
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
-from tokenmill.store.shard import checksum
 
 _checked: set[str] = set()
 
@@ -17,28 +20,63 @@ def folder() -> str:
     return os.environ.get("TOKENMILL_CACHE") or f"{home}/tokenmill"
 
 
-def fetched(url: str, expected: str) -> str | None:
-    """The path of a checked copy, or None if what is at the URL is not what is expected."""
+def holds(expected: str) -> bool:
+    return os.path.exists(f"{folder()}/{expected}.bin")
+
+
+def opened(url: str, expected: str, length: int | None = None) -> IO[bytes] | None:
+    """A checked copy, or None if what is at the URL is not what is expected.
+
+    With `length`, the copy and its checksum are of that many bytes from the file's start.
+    """
     path = f"{folder()}/{expected}.bin"
-    if os.path.exists(path) and (path in _checked or checksum(path) == expected):
-        with suppress(OSError):
-            os.utime(path)  # the least recently used go first
-    else:
-        _make_room()
-        digest = xxhash.xxh3_128()
-        with (
-            fs.open_binary(url) as remote,
-            fs.NewFile(path) as copy,
-            fs.failing_as("read", url),
-        ):
-            while block := remote.read(32 << 20):
-                digest.update(block)
-                copy.write(block)
-            if digest.hexdigest() != expected:
+    with fs.failing_as("write", folder()), _one_at_a_time(expected):
+        while True:
+            # Another process may drop it at any moment, but an open file stays whole.
+            with suppress(FileNotFoundError), ExitStack() as unless_sound:
+                file = unless_sound.enter_context(open(path, "rb"))
+                if path in _checked or _checksum_of(file) == expected:
+                    _checked.add(path)
+                    with suppress(OSError):
+                        os.utime(path)  # the least recently used go first
+                    unless_sound.pop_all()
+                    return file
+            _make_room()
+            if not _download(url, path, expected, length):
                 return None
-            copy.commit()
-    _checked.add(path)
-    return path
+            _checked.add(path)
+
+
+def _checksum_of(file: Any) -> str:
+    return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def _download(url: str, path: str, expected: str, length: int | None) -> bool:
+    digest = xxhash.xxh3_128()
+    left = sys.maxsize if length is None else length
+    with fs.open_binary(url) as remote, fs.NewFile(path) as copy, fs.failing_as("read", url):
+        while left and (block := remote.read(min(left, 32 << 20))):
+            digest.update(block)
+            copy.write(block)
+            left -= len(block)
+        if digest.hexdigest() != expected:
+            return False
+        copy.commit()
+    return True
+
+
+@contextmanager
+def _one_at_a_time(expected: str) -> Iterator[None]:
+    """The ranks of a machine want the same shard at the same moment. One fetches it for all."""
+    import fcntl
+
+    with ExitStack() as held:
+        with suppress(OSError):  # a cache that is read-only, or has no locks
+            os.makedirs(f"{folder()}/.locks", exist_ok=True)
+            file = held.enter_context(open(f"{folder()}/.locks/{expected[:2]}", "ab"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            held.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child has it open too
+        yield
 
 
 def _make_room() -> None:

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
@@ -20,6 +20,7 @@ from tokenmill.store.columns import ColumnStore
 from tokenmill.store.manifest import PROMPTS, SHARDS, TOKENIZER, ShardInfo, read_manifest
 from tokenmill.store.prompts import prompts_name, read_prompts
 from tokenmill.store.shard import TABLE, Shard, Table, checksum, kept_start, parse_kept, table_start
+from tokenmill.tokens import Encoded
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer.spec import TokenizerSpec
@@ -45,6 +46,7 @@ class CorpusReader:
         self.manifest = read_manifest(folder)
         self.name = fs.redact_url(folder)
         self.folder = fs.absolute(folder)
+        self.is_remote = fs.is_url(self.folder)
         self.columns = ColumnStore(self.folder)
         parts = self.manifest["parts"]
         self.shards = [shard for part in parts for shard in part["shards"]]
@@ -106,13 +108,9 @@ class CorpusReader:
                 except TokenmillError as error:
                     yield str(error)
 
-    def _local(self, name: str, expected: str) -> str:
-        """A path on this machine for one of the corpus's files."""
-        path = f"{self.folder}/{name}"
-        local = cache.fetched(path, expected) if fs.is_url(path) else path
-        if local is None:
-            raise TokenmillError(f"{self.name}/{name} does not match its checksum. {MEND}")
-        return local
+    @cached_property
+    def shared_tokenizer(self) -> "TokenizerSpec":
+        return self.tokenizer()
 
     def tokenizer(self) -> "TokenizerSpec":
         from tokenmill.tokenizer.load import read_saved
@@ -156,17 +154,54 @@ class CorpusReader:
     def mapped(self, index: int) -> Shard:
         """For a shard that is read once. Its memory goes with it."""
         info = self.shards[index]
-        path = self._local(f"{SHARDS}/{info['name']}", info["checksum"])
-        with fs.failing_as("read", path), open(path, "rb") as file:
+        with fs.failing_as("read", self._path(info)), self._opened(info) as file:
             if file.seek(0, 2) != info["size"]:
                 raise self._damaged(info)
             buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return Shard.of(buffer, info, self.manifest["dtype"])
 
+    def _path(self, info: ShardInfo) -> str:
+        return f"{self.folder}/{SHARDS}/{info['name']}"
+
+    def _opened(self, info: ShardInfo) -> IO[bytes]:
+        if not self.is_remote:
+            return open(self._path(info), "rb")
+        file = cache.opened(self._path(info), info["checksum"])
+        if file is None:
+            raise TokenmillError(
+                f"{self.name}/{SHARDS}/{info['name']} does not match its checksum. {MEND}"
+            )
+        return file
+
+    def is_here(self, index: int) -> bool:
+        """Whether the shard can be read without being fetched."""
+        expected = self.shards[index]["checksum"]
+        return not self.is_remote or (self.folder, expected) in _open or cache.holds(expected)
+
+    def fetch(self, index: int) -> None:
+        """Into the cache."""
+        if not self.is_here(index):
+            self._opened(self.shards[index]).close()
+
+    def read_tokens(self, index: int, begin: int, count: int) -> Encoded:
+        """Some of a shard's, without the rest being fetched. No checksum covers so few."""
+        info = self.shards[index]
+        dtype = np.dtype(self.manifest["dtype"]).newbyteorder("<")
+
+        def read(start: int, kind: np.dtype[Any]) -> Any:
+            start += begin * kind.itemsize
+            data = fs.read(self._path(info), start, start + count * kind.itemsize)
+            if len(data) != count * kind.itemsize:
+                raise self._damaged(info)
+            return np.frombuffer(data, kind)
+
+        mask = read(info["tokens"] * dtype.itemsize, np.dtype(bool)) if info["masked"] else None
+        return Encoded(read(0, dtype), mask)
+
     def table(self, index: int) -> Table:
         """A shard's table, checked, without its tokens being read or fetched."""
         info = self.shards[index]
-        data = fs.read(f"{self.folder}/{SHARDS}/{info['name']}", table_start(info), info["size"])
+        data = fs.read(self._path(info), table_start(info), info["size"])
         if xxhash.xxh3_64_hexdigest(data) != info["table_checksum"]:
             raise self._damaged(info)
         return np.frombuffer(data, TABLE)
@@ -175,7 +210,7 @@ class CorpusReader:
         """A kept field of each document of a shard, without its tokens being read or fetched."""
         info = self.shards[index]
         start = kept_start(info, self.manifest["dtype"])
-        lines = fs.read(f"{self.folder}/{SHARDS}/{info['name']}", start, table_start(info))
+        lines = fs.read(self._path(info), start, table_start(info))
         try:
             values = [fields.get(name) for fields in parse_kept(lines.rstrip(b"\0"))]
         except (ValueError, AttributeError):
