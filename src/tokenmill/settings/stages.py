@@ -1,0 +1,106 @@
+"""The stages of a run, and the settings of its rows."""
+
+import math
+from argparse import ArgumentTypeError
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+from tokenmill.errors import TokenmillError, check_at_least, did_you_mean
+from tokenmill.settings.checks import check_keys
+from tokenmill.settings.values import amount
+
+PACKING_KEYS = ("seq_len", "packing", "ctx_len", "overflow", "tail", "by_shard")
+SCHEDULE_KEYS = (*PACKING_KEYS, "seed", "shuffle", "window", "max_epochs")
+"""Of a recipe's [schedule]."""
+MAX_TOKENS = 10**17
+
+
+class Stage(NamedTuple):
+    name: str
+    tokens: int
+    weights: dict[str, float]
+
+
+def read_stages(tables: Any, sources: Collection[str]) -> list[Stage]:
+    if isinstance(tables, str) or not isinstance(tables, Sequence) or not tables:
+        raise TokenmillError(
+            'The stages are a list, such as [{"name": "main", "tokens": 1e9, "weights": '
+            '{"web": 0.9, "math": 0.1}}]. In a recipe, each is a [[stages]] table.'
+        )
+    stages = [_stage(table, number, sources) for number, table in enumerate(tables, 1)]
+    names = [stage.name for stage in stages]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise TokenmillError(f"Two stages are named {repeated[0]!r}.")
+    return stages
+
+
+def _stage(table: Any, number: int, sources: Collection[str]) -> Stage:
+    if not isinstance(table, Mapping):
+        raise TokenmillError(f"Stage {number} must have a name, tokens and weights.")
+    name = str(table.get("name", number))
+    check_keys(table, Stage._fields, f"stage {name!r}")
+    tokens: Any = table.get("tokens")
+    try:
+        tokens = amount(tokens) if isinstance(tokens, str) else tokens
+    except ArgumentTypeError as error:
+        raise TokenmillError(f"The tokens of stage {name!r}: {error}.") from None
+    if not _is_number(tokens) or not 1 <= tokens <= MAX_TOKENS:
+        raise TokenmillError(
+            f'Stage {name!r} needs `tokens`, from 1 to {MAX_TOKENS:.0e}, such as 9e8 or "900M".'
+        )
+    weights = table.get("weights")
+    if weights is None and len(sources) == 1:
+        weights = dict.fromkeys(sources, 1)
+    if not isinstance(weights, Mapping):
+        raise TokenmillError(
+            f"Stage {name!r} needs `weights`, a number for any of {', '.join(sources)} by name."
+        )
+    weights = _by_source(weights, sources, f"The weights of stage {name!r}")
+    if not any(weights.values()):
+        raise TokenmillError(f"Stage {name!r} has no weight above 0.")
+    return Stage(name, round(tokens), weights)
+
+
+def read_caps(max_epochs: Any, sources: Collection[str]) -> dict[str, float]:
+    """One number is every source's."""
+    if max_epochs is None:
+        return {}
+    caps = max_epochs if isinstance(max_epochs, Mapping) else dict.fromkeys(sources, max_epochs)
+    return _by_source(caps, sources, "max_epochs")
+
+
+def _by_source(values: Mapping[str, Any], sources: Collection[str], what: str) -> dict[str, float]:
+    for name, value in values.items():
+        if name not in sources:
+            hint = did_you_mean(str(name), sources)
+            raise TokenmillError(f"{what}: there is no source {name!r}. {hint}")
+        if not _is_number(value) or not 0 <= value < math.inf:
+            raise TokenmillError(f"{what}: {name!r} needs a number, 0 or more, not {value!r}.")
+    return {name: float(value) for name, value in values.items()}
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def check_shuffle(shuffle: Any, window: int | None) -> None:
+    if isinstance(shuffle, str) and shuffle != "blocks":
+        raise TokenmillError(f'shuffle is True, False or "blocks", not {shuffle!r}.')
+    if window is not None:
+        check_at_least("window", window, 1)
+        if shuffle != "blocks":
+            raise TokenmillError('`window` needs shuffle="blocks".')
+
+
+def checked_schedule(table: Mapping[str, Any], sources: Collection[str]) -> dict[str, Any]:
+    """A recipe's [schedule] and its `stages`, as a manifest holds them."""
+    check_keys(table, ["stages", *SCHEDULE_KEYS], "[schedule]")
+    check_shuffle(table.get("shuffle", True), table.get("window"))
+    for key, least in (("seq_len", 1), ("ctx_len", 1), ("seed", 0)):
+        check_at_least(f"`{key}` of [schedule]", table.get(key, least), least)
+    return {
+        **table,
+        "stages": [stage._asdict() for stage in read_stages(table.get("stages"), sources)],
+        "max_epochs": read_caps(table.get("max_epochs"), sources),
+    }
