@@ -1,9 +1,11 @@
 """Seeded orders. They never change between versions, as a saved loader state depends on them."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.tokens import Ints
+from tokenmill.tokens import Ints, offsets_of
 
 _BITS = (1 << 64) - 1
 
@@ -47,3 +49,36 @@ def shuffled(positions: Ints, size: int, seed: int) -> NDArray[np.int64]:
         values[waiting] = left << half | right
         waiting = waiting[values[waiting] >= size]
     return values.astype(np.int64)
+
+
+def in_lanes(positions: Ints, bounds: Ints, lanes: int, seed: int) -> NDArray[np.int64]:
+    """As `shuffled`, for an order in which only `lanes` blocks are in use at any time.
+
+    Block `i` is the numbers from `bounds[i]` to `bounds[i + 1]`. The blocks are shuffled, as is the
+    inside of each. That sequence is cut into lanes of one length, which take turns:
+
+        sequence   c c c a a a a b b d d d
+        two lanes  c c c a a a | a b b d d d
+        order      c a c b c b a d a d a d
+    """
+    size = int(bounds[-1])
+    lane_length, longer = divmod(size, lanes)
+    offset, lane = np.divmod(positions, lanes)
+    places = lane * lane_length + np.minimum(lane, longer) + offset
+    order, starts = _shuffled_blocks(bounds.astype("<i8").tobytes(), seed)
+    turns = starts.searchsorted(places, "right") - 1
+    numbers = np.empty(len(positions), np.int64)
+    for turn in np.unique(turns).tolist():
+        block = int(order[turn])
+        first, last = bounds[block : block + 2].tolist()
+        is_own = turns == turn
+        inside = shuffled(places[is_own] - starts[turn], last - first, seed + 1 + block)
+        numbers[is_own] = first + inside
+    return numbers
+
+
+@lru_cache(maxsize=64)
+def _shuffled_blocks(bounds: bytes, seed: int) -> tuple[Ints, Ints]:
+    sizes = np.diff(np.frombuffer(bounds, "<i8"))
+    order = permutation(len(sizes), seed)
+    return order, offsets_of(sizes[order])
