@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tokenmill.corpus.isolation import check_isolation as check_isolation
     from tokenmill.corpus.loader import Loader as Loader
     from tokenmill.corpus.mixing import mix as mix
+    from tokenmill.corpus.saved import load_rows as load_rows
+    from tokenmill.corpus.schedule import schedule as schedule
     from tokenmill.errors import TokenmillError as TokenmillError
     from tokenmill.exports.export import export as export
     from tokenmill.packing.planner import plan_rows as plan_rows
@@ -36,9 +38,11 @@ _HOMES = {
     "chunk": "chunking.chunker",
     "collate": "corpus.batches",
     "export": "exports.export",
+    "load_rows": "corpus.saved",
     "load_tokenizer": "tokenizer.load",
     "mix": "corpus.mixing",
     "plan_rows": "packing.planner",
+    "schedule": "corpus.schedule",
     "train_tokenizer": "training.train",
 }
 _NEED_TORCH = ("Loader", "check_isolation", "collate")

@@ -27,7 +27,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill import fs
-from tokenmill.building.commit import commit
+from tokenmill.building.commit import Notes, commit
 from tokenmill.building.corpus_inputs import CorpusInputs, with_paths_for_corpora
 from tokenmill.building.job import Job, TokenizerSummary
 from tokenmill.building.replacing import Confirm, check_replacing
@@ -38,12 +38,12 @@ from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.settings.build import BuildCall
 from tokenmill.settings.inputs import Inputs
-from tokenmill.settings.recipe import resolve
+from tokenmill.settings.recipe import resolve, schedule_in
 from tokenmill.settings.setting import with_parameters_of
 from tokenmill.sources.parts import Part
 from tokenmill.sources.plan import Plan, plan
 from tokenmill.store.lock import locked
-from tokenmill.store.manifest import INPUTS, MadeFrom
+from tokenmill.store.manifest import INPUTS
 from tokenmill.store.writer import CorpusWriter, write_receipt
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch, with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -101,13 +101,15 @@ def build(
 def run_build(inputs: Inputs, given: Mapping[str, Any], user: User) -> Run:
     require_posix()
     started = time.monotonic()
-    sources, settings = resolve(with_paths_for_corpora(inputs), given)
+    inputs = with_paths_for_corpora(inputs)
+    sources, settings = resolve(inputs, given)
     if settings.output is None:
         raise TokenmillError("Say where the corpus goes with -o.")
     output = fs.location(settings.output)
     folder = fs.absolute(output)
     corpora = CorpusInputs(sources, f"{folder}/{INPUTS}", output)
     sources = corpora.sources
+    schedule = schedule_in(inputs, [source.name or "" for source in sources])
     unweighted = [source.name for source in sources if source.weight is None]
     if 0 < len(unweighted) < len(sources):
         log.warning("Source %r has no weight, which an export will need.", unweighted[0])
@@ -129,7 +131,7 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], user: User) -> Run:
             is_first = why is None  # a second has nothing of an earlier build left to remove
             own = replace(settings, engine=engine, overwrite=settings.overwrite and is_first)
             job = Job(folder, tokenizer, sources, own, date)
-            _build(job, planned, corpora.made_from, lock, run, user, why)
+            _build(job, planned, Notes(corpora.made_from, schedule), lock, run, user, why)
 
         if settings.share:
             try:
@@ -162,7 +164,7 @@ class _Lock(ExitStack):
 def _build(
     job: Job,
     planned: Plan,
-    made_from: Sequence[MadeFrom | None],
+    notes: Notes,
     lock: _Lock,
     run: Run,
     user: User,
@@ -187,7 +189,7 @@ def _build(
         summary: TokenizerSummary = pool.prepare()
         lock.take()
         if not settings.overwrite:
-            corpora = [each["corpus"] for each in made_from if each]
+            corpora = [each["corpus"] for each in notes.made_from if each]
             check_replacing(writer, planned.parts, keys, corpora, user.confirm)
         if pending or taken_over or settings.overwrite:
             writer.begin(job.date)
@@ -207,7 +209,7 @@ def _build(
 
         if why_this_engine:
             summary.engine["why"] = why_this_engine
-        counts = commit(writer, job, summary, planned, [receipts[key] for key in keys], made_from)
+        counts = commit(writer, job, summary, planned, [receipts[key] for key in keys], notes)
         run.committed = True
         if (preview := user.preview) and counts.chats:
             run.preview = pool.call(lambda job: preview(View.at(job.output), job.tokenizer))

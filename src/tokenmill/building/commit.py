@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill import accounts, fs
 from tokenmill.building.job import Job, TokenizerSummary
@@ -28,13 +28,20 @@ from tokenmill.store.manifest import (
 from tokenmill.store.writer import CorpusWriter
 
 
+class Notes(NamedTuple):
+    """What the manifest says beside what was built."""
+
+    made_from: Sequence[MadeFrom | None]
+    schedule: dict[str, Any] | None
+
+
 def commit(
     writer: CorpusWriter,
     job: Job,
     summary: TokenizerSummary,
     plan: Plan,
     receipts: list[Receipt],
-    made_from: Sequence[MadeFrom | None],
+    notes: Notes,
 ) -> accounts.RecordCounts:
     """Write the manifest, and warn of what was left out."""
     is_preferences = any(has_preferences(shard) for r in receipts for shard in r["shards"])
@@ -45,9 +52,11 @@ def commit(
         tokenizer=summary.tokenizer,
         engine=_engine_used(summary.engine, receipts, writer.previous),
         date=job.date,
-        sources=list(map(_source_info, job.sources, plan.passed_over, made_from)),
+        sources=list(map(_source_info, job.sources, plan.passed_over, notes.made_from)),
         parts=_part_infos(plan.parts, receipts),
     )
+    if notes.schedule:
+        manifest["schedule"] = notes.schedule
     names = (name for part in manifest["parts"] for name in part["files"])
     if not all(os.path.isabs(name) or fs.is_url(name) for name in names):
         manifest["working_folder"] = fs.printable(os.getcwd())

@@ -27,7 +27,7 @@ def add_to(commands: Any) -> None:
         "check every file of a corpus against its checksum",
         "tokenmill verify corpus",
     )
-    parser.add_argument("corpus", metavar="DIR")
+    parser.add_argument("corpus", metavar="DIR", help="a corpus, or saved rows")
 
 
 def inspect(options: Options) -> None:
@@ -64,8 +64,13 @@ def inspect(options: Options) -> None:
 
 def verify(options: Options) -> None:
     from tokenmill.duplicates.groups import damaged_pairs
+    from tokenmill.store.array_file import ArrayFile, is_array_file
     from tokenmill.store.reader import MEND, CorpusReader
 
+    if is_array_file(path := fs.location(options["corpus"])):
+        ArrayFile(path).verify()
+        print(f"{terminal.escape_controls(fs.redact_url(path))} is sound: it matches its checksum.")
+        return
     stored = CorpusReader(fs.location(options["corpus"]), check=False)
     if problems := stored.problems() + damaged_pairs(stored):
         raise TokenmillError(

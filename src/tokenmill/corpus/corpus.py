@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,11 +44,17 @@ class Corpus:
     def __len__(self) -> int:
         return len(self._view)
 
-    def __getitem__(self, index: int) -> Document:
+    @overload
+    def __getitem__(self, index: int) -> Document: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Corpus": ...
+    def __getitem__(self, index: int | slice) -> "Document | Corpus":
+        if isinstance(index, slice):
+            return corpus_of(self._view.take(index, View.take, self._view, index))
         return self._view[index]
 
     def __iter__(self) -> Iterator[Document]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self._view.__getitem__, range(len(self)))
 
     @property
     def manifest(self) -> Manifest:
@@ -154,18 +160,20 @@ class Corpus:
         overflow: str = "split",
         tail: str = "pad",
         seed: int = 0,
+        by_shard: bool = False,
     ) -> PackedRows:
         """Rows of exactly `seq_len` tokens. `rows.account` says where every token went.
 
         `method` is "concat", "best-fit" or "pad"; by default best fit if there is any chat.
         `overflow` is for documents longer than a row or than `ctx_len`: "split", "truncate" or
         "drop". A chat is never split, but dropped. `tail` may be "drop", for concatenation.
+        With `by_shard`, best fit joins only documents of one shard, which suits remote reading.
 
             rows = corpus.pack(2048, "best-fit")
             rows[0]["input_ids"], rows.account.padding
         """
         filtering.warn_if_unfiltered(self._view)
-        return pack(self._view, Packing(seq_len, method, ctx_len, overflow, tail, seed))
+        return pack(self._view, Packing(seq_len, method, ctx_len, overflow, tail, seed, by_shard))
 
 
 def corpus_of(view: View) -> Corpus:

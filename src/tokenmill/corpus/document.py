@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tokenmill.errors import TokenmillError
+from tokenmill.store.reader import CorpusReader
 from tokenmill.store.shard import chosen_lengths_in, hash_of, kinds_in
-from tokenmill.tokens import Encoded, Ints, Kind, Mask
+from tokenmill.tokens import Encoded, Ints, Kind, Mask, without_framing
 
 
 class Origin(NamedTuple):
@@ -34,6 +36,37 @@ class Document:
     rejected: Encoded | None = None
     label: bool | None = None
     """Whether an answer that has a label is good."""
+
+    @property
+    def text(self) -> str:
+        """Its ids, decoded. Plain text loses the BOS and EOS that the build put around it."""
+        texts: Texts | None = vars(self).get("_texts")
+        if texts is None:
+            raise TokenmillError("Only a document that comes from a corpus has a text.")
+        return texts.of(self)
+
+
+class Texts:
+    """Decodes one corpus's documents. It is no field of theirs, and pickles as a path."""
+
+    def __init__(self, folder: str, store: CorpusReader | None = None) -> None:
+        self._folder = folder
+        self._store = store
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Texts, (self._folder,)
+
+    def give_to(self, document: Document) -> Document:
+        vars(document)["_texts"] = self
+        return document
+
+    def of(self, document: Document) -> str:
+        self._store = self._store or CorpusReader(self._folder, check=False)
+        ids = document.ids.tolist()
+        if document.mask is None:
+            known = self._store.manifest["tokenizer"]
+            ids = without_framing(ids, known["prefix"], known["suffix"])
+        return self._store.shared_tokenizer.decode(ids)
 
 
 def document_of(

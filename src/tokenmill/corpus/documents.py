@@ -1,19 +1,22 @@
 """The documents of one or more corpora, numbered end to end."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.corpus.document import Document, Origin, as_plain_chat, document_of
+from tokenmill.corpus.document import Document, Origin, Texts, as_plain_chat, document_of
 from tokenmill.duplicates.groups import leaders_of
 from tokenmill.store.manifest import SourceInfo, has_preferences
 from tokenmill.store.prompts import read_prompts
 from tokenmill.store.reader import CorpusReader
 from tokenmill.store.shard import TABLE, Shard, chosen_lengths_in, kinds_in
 from tokenmill.tokens import Encoded, Ints, Kind, Mask, offsets_of
+
+_REQUESTS_AT_ONCE = 32
 
 
 class Documents:
@@ -72,7 +75,9 @@ class Documents:
         mask = shard.mask[start:end].copy() if row["kind"] and shard.mask is not None else None
         document = document_of(shard.ids[start:end].copy(), mask, row, origin, shard.kept_fields(i))
         is_changed = self.preferred and (document.chosen or document.label)
-        return as_plain_chat(document) if is_changed else document
+        return Texts(store.folder, store).give_to(
+            as_plain_chat(document) if is_changed else document
+        )
 
     def field(self, name: str) -> NDArray[Any]:
         """One field of the shards' tables, for every document. It is kept for the next call."""
@@ -192,24 +197,60 @@ class Documents:
         names = (s.manifest["sources"][s.parts[i]["source"]]["name"] for s, i in self._shard_places)
         return self.per_document([index[name] for name in names])
 
-    def gather(self, numbers: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
-        """Slices of documents, end to end. The mask is None if every token is trained."""
-        shard_index = self.first.searchsorted(numbers, "right") - 1
-        begins = self.field("end").view(np.int64)[numbers] - self._stored_lengths[numbers] + starts
+    def shard_numbers(self, numbers: Ints) -> Ints:
+        return self.first.searchsorted(numbers, "right") - 1
+
+    def begins(self, numbers: Ints) -> Ints:
+        """Where each starts in its shard's ids."""
+        return np.asarray(self.field("end").view(np.int64)[numbers] - self._stored_lengths[numbers])
+
+    @property
+    def is_remote(self) -> bool:
+        return any(store.is_remote for store in self.stores)
+
+    def fetch(self, index: int) -> None:
+        store, within = self._shard_places[index]
+        store.fetch(within)
+
+    def gather(
+        self, shards: Ints, begins: Ints, lengths: Ints, dtype: Any, is_stray: Mask | None = None
+    ) -> Encoded:
+        """Slices of shards, end to end. The mask is None if every token is trained.
+
+        No remote shard is fetched for a stray slice: only its own bytes are.
+        """
         offsets = offsets_of(lengths)
         ids = np.empty(offsets[-1], dtype)
         mask = None
-        order = np.argsort(shard_index, kind="stable")  # so that each shard is looked up once
+        strays = {} if is_stray is None else self._strays(shards, begins, lengths, is_stray)
+        order = np.argsort(shards, kind="stable")  # so that each shard is looked up once
         current = -1
-        columns = (shard_index, begins, lengths, offsets[:-1])
-        for shard_number, begin, length, at in zip(
-            *(c[order].tolist() for c in columns), strict=True
+        columns = (shards, begins, lengths, offsets[:-1])
+        source: Shard | Encoded
+        for index, shard_number, begin, length, at in zip(
+            order.tolist(), *(c[order].tolist() for c in columns), strict=True
         ):
-            if shard_number != current:
+            if index in strays:
+                source = strays[index]
+                begin = 0
+                current = -1
+            elif shard_number != current:
                 current = shard_number
-                shard = self.shard(shard_number)
-            ids[at : at + length] = shard.ids[begin : begin + length]
-            if shard.mask is not None:
+                source = self.shard(shard_number)
+            ids[at : at + length] = source.ids[begin : begin + length]
+            if source.mask is not None:
                 mask = np.ones(len(ids), bool) if mask is None else mask
-                mask[at : at + length] = shard.mask[begin : begin + length]
+                mask[at : at + length] = source.mask[begin : begin + length]
         return Encoded(ids, mask)
+
+    def _strays(
+        self, shards: Ints, begins: Ints, lengths: Ints, is_stray: Mask
+    ) -> dict[int, Encoded]:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            asked = {}
+            for index in np.flatnonzero(is_stray).tolist():
+                store, within = self._shard_places[shards[index]]
+                if not store.is_here(within):
+                    span = int(begins[index]), int(lengths[index])
+                    asked[index] = threads.submit(store.read_tokens, within, *span)
+            return {index: future.result() for index, future in asked.items()}

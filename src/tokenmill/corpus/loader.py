@@ -2,16 +2,17 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenmill.corpus.batches import model_inputs
+from tokenmill.corpus.exclusion import read_hashes, warn_of_absent
+from tokenmill.corpus.loading import Batches
 from tokenmill.corpus.ranks import Ranks, launched, resolve_ranks
-from tokenmill.corpus.rows import Batch, Rows
+from tokenmill.corpus.rows import Rows
+from tokenmill.corpus.streams import served_from
 from tokenmill.errors import TokenmillError, check_at_least, import_extra
-from tokenmill.packing.order import derive_seed, shuffled
 
 if TYPE_CHECKING:
     import torch
@@ -20,7 +21,6 @@ else:
 
 log = logging.getLogger("tokenmill")
 STATE_VERSION = 1
-_TOKENS_AHEAD = 1 << 18
 
 
 class Loader:
@@ -33,6 +33,9 @@ class Loader:
     `batch_size` is per rank. Epochs run into each other, each in its own order; `epochs=None`
     never ends. `flatten` gives the `[1, tokens]` form for flash attention, and `seq_idx` adds
     what hybrid models need. With `restart`, every loop starts from the first row.
+
+    A schedule keeps its own order. For a corpus on object storage, `shuffle="blocks"` mixes
+    `window` shards at a time. `exclude` takes documents out of the loss, by their hashes.
     """
 
     def __init__(
@@ -44,22 +47,34 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         *,
-        shuffle: bool = True,
+        shuffle: bool | str = True,
         flatten: bool = False,
         seq_idx: bool = False,
         num_workers: int = 0,
         device: Any = None,
         restart: bool = False,
+        exclude: Iterable[Any] | None = None,
+        window: int | None = None,
     ) -> None:
         if not isinstance(rows, Rows):
             raise TokenmillError("Loader takes rows: pass corpus.pack(seq_len).")
         check_at_least("batch_size", batch_size, 1)
         check_at_least("epochs", 1 if epochs is None else epochs, 1)
         check_at_least("num_workers", num_workers, 0)
-        self._batches = _Batches(rows, batch_size, int(seed) if shuffle else None, flatten, seq_idx)
+        if rows.streams and epochs != 1:
+            raise TokenmillError(
+                "A schedule is gone through once. To go on longer, raise its last budget."
+            )
+        self._rows = rows
+        self._size = batch_size
+        self._stream = served_from(rows, seed, shuffle, window)
         self._given_ranks = rank, world_size
         self._known_ranks: Ranks | None = None
         self._end = sys.maxsize if epochs is None else len(rows) * epochs
+        excluded = None if exclude is None else read_hashes(exclude)
+        if excluded is not None and len(excluded):
+            warn_of_absent(excluded, [each.view for each in rows.packed()])
+        self._batches = Batches(self._stream, batch_size, self._end, flatten, seq_idx, excluded)
         self._workers = num_workers
         self._device = device
         self._restart = restart
@@ -77,10 +92,10 @@ class Loader:
         known = self._known_ranks
         if known and ranks.world_size <= known.world_size:  # the group may be gone again
             return known
-        step = self._batches.size * ranks.world_size
-        if not len(self._batches.rows) or self._end < step:
+        step = self._size * ranks.world_size
+        if not len(self._rows) or self._end < step:
             raise TokenmillError(
-                f"{len(self._batches.rows):,} rows do not fill one global batch of {step:,}. Lower "
+                f"{len(self._rows):,} rows do not fill one global batch of {step:,}. Lower "
                 "batch_size."
             )
         self._known_ranks = ranks
@@ -99,105 +114,122 @@ class Loader:
         return ranks
 
     @property
-    def _step(self) -> int:
-        """The rows in a global batch."""
-        return self._batches.size * self._ranks().world_size
+    def _global_size(self) -> int:
+        return self._size * self._ranks().world_size
 
     @property
     def left_over(self) -> int:
         """How many rows at the very end are too few for a global batch, and so are not served."""
-        return 0 if self._end == sys.maxsize else max(0, self._end - self._served) % self._step
+        return (
+            0 if self._end == sys.maxsize else max(0, self._end - self._served) % self._global_size
+        )
 
     def __len__(self) -> int:
         """The steps in a whole run, which is the same on every rank."""
         if self._end == sys.maxsize:
             raise TypeError("a loader with epochs=None has no length")
-        return self._end // self._step
+        return self._end // self._global_size
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Goes on from where it stopped. Once every batch has been served, it starts again."""
         if self._start_again:
             self._served = 0
-            if self._batches.seed is not None and not self._restart:
+            if self._stream.seed is not None and not self._restart:
                 log.warning(
                     "This loader is starting again, in the same order. For new orders, use "
                     "`epochs`; for validation, pass restart=True."
                 )
-        step = self._step
-        offset = self._batches.size * self._ranks().rank
+        if self._served + self._global_size > self._end:
+            advice = "its last budget" if self._rows.streams else "its `epochs`"
+            log.warning("This loader was resumed at its end. To go on, raise %s.", advice)
+        try:
+            while (yield from self._serve()):
+                pass
+        finally:
+            self._batches.stop()
+
+    def _serve(self) -> Generator[dict[str, Any], None, bool]:
+        """Returns True if the caller has moved it, by `skip` or a state."""
+        step = self._global_size
+        offset = self._size * self._ranks().rank
         starts = range(self._served + offset, self._end - step + offset + 1, step)
-        if not starts:
-            log.warning("This loader was resumed at its end. To go on, raise its `epochs`.")
         self._start_again = self._restart or not starts
         self._batches.stride = step * max(1, self._workers)
         batches: Any = map(self._batches.__getitem__, starts)
         if self._workers:
+            dataset: Any = self._batches
             batches = torch.utils.data.DataLoader(
-                self._batches, batch_size=None, sampler=starts, num_workers=self._workers
+                dataset, batch_size=None, sampler=starts, num_workers=self._workers
             )
         for batch in batches:
             self._served += step
+            served = self._served
             # A caller that counts to `len(loader)` never asks for the end of this loop.
-            self._start_again = self._restart or self._served + step > self._end
+            self._start_again = self._restart or served + step > self._end
             if self._device is not None:
                 batch = {
                     k: v.to(self._device) if torch.is_tensor(v) else v for k, v in batch.items()
                 }
             yield batch
+            if self._served != served:
+                return True
+        return False
+
+    @property
+    def step(self) -> int:
+        """The number of the next step, from 0. Those that were skipped count."""
+        return self._served // self._global_size
+
+    def rows_at(self, step: int) -> list[int]:
+        """The numbers of the rows of a step's global batch, rank after rank. Steps count from 0.
+
+            for row in loader.rows_at(1200):
+                print(rows.documents(row))
+
+        They count in this loader's global batch size, so for a step that was served with another,
+        ask a loader of that size.
+        """
+        check_at_least("step", step, 0)
+        size = self._global_size
+        shift = self._served % size
+        if shift and step < self.step:
+            raise TokenmillError(
+                f"The steps before {self.step:,} had another global batch size than {size:,}. Ask "
+                "a loader of that size."
+            )
+        first = shift + step * size
+        if first + size > self._end:
+            last = (self._end - shift) // size - 1
+            raise TokenmillError(f"There is no step {step:,}. The last is {last:,}.")
+        numbers: list[int] = self._stream.at(first + np.arange(size)).tolist()
+        return numbers
+
+    def skip(self, steps: int) -> None:
+        """Pass over the next batches without reading them. Call it on every rank."""
+        check_at_least("steps", steps, 0)
+        size = self._global_size
+        self._served += size * min(int(steps), max(0, self._end - self._served) // size)
+        self._start_again = False
 
     def state_dict(self) -> dict[str, Any]:
         """The same on every rank. It counts rows, so it holds for another world or batch size."""
         # These four keys are fixed: torch.distributed.checkpoint refuses a state that lacks one.
         return {
             "version": STATE_VERSION,
-            "data": self._batches.rows.fingerprint(),
-            "seed": self._batches.seed,
+            "data": self._rows.past(self._served),
+            "seed": self._stream.order,
             "rows": self._served,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        rows = self._batches.rows
-        if state.get("version") != STATE_VERSION:
-            problem = "is not a state that this version of tokenmill saved"
-        elif state.get("data") not in (rows.fingerprint(), rows.fingerprint(stored=True)):
-            problem = "was saved for other rows: another corpus, selection, packing or mix"
-        elif state.get("seed") != self._batches.seed:
-            problem = f"was saved with seed {state.get('seed')}, not {self._batches.seed}"
-        else:
+        """A state of a schedule holds while the rows that it has served are the same."""
+        problem: str | None = "is not a state that this version of tokenmill saved"
+        if state.get("version") == STATE_VERSION:
             check_at_least("The state's `rows`", state.get("rows"), 0)
-            self._served = state["rows"]
-            self._start_again = False
-            return
-        raise TokenmillError(f"Cannot resume: this {problem}.")
-
-
-class _Batches(torch.utils.data.Dataset[dict[str, Any]]):
-    """One rank's batch, by its first row's place in the stream of all epochs."""
-
-    def __init__(
-        self, rows: Rows, size: int, seed: int | None, flatten: bool, seq_idx: bool
-    ) -> None:
-        self.rows = rows
-        self.size = size
-        self.seed = seed
-        self.flatten = flatten
-        self.seq_idx = seq_idx
-        self.stride = size
-        """How far apart the batches are that one process is asked for."""
-        self._ready: dict[int, Batch] = {}
-
-    def _prepare(self, start: int) -> None:
-        """Several small batches cost little more than one."""
-        count = max(1, _TOKENS_AHEAD // (self.size * self.rows.seq_len))
-        starts = start + self.stride * np.arange(count)
-        epochs, order = np.divmod((starts[:, None] + np.arange(self.size)).ravel(), len(self.rows))
-        for epoch in np.unique(epochs).tolist() if self.seed is not None else ():
-            own = epochs == epoch
-            order[own] = shuffled(order[own], len(self.rows), derive_seed(self.seed or 0, epoch))
-        arrays = (np.split(array, count) for array in self.rows.batch(order))
-        self._ready = dict(zip(starts.tolist(), map(Batch, *arrays), strict=True))
-
-    def __getitem__(self, start: int) -> dict[str, Any]:
-        if start not in self._ready:
-            self._prepare(start)
-        return model_inputs(self._ready.pop(start), self.flatten, self.seq_idx)
+            problem = self._rows.change_since(state.get("data"), state["rows"])
+        if not problem and state.get("seed") != self._stream.order:
+            problem = f"was saved with seed {state.get('seed')}, not {self._stream.order}"
+        if problem:
+            raise TokenmillError(f"Cannot resume: this {problem}.")
+        self._served = state["rows"]
+        self._start_again = False

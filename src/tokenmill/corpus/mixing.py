@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -10,14 +10,14 @@ import numpy as np
 import xxhash
 
 from tokenmill.corpus.corpus import Corpus, corpus_of, view_of
-from tokenmill.corpus.rows import Batch, Rows
+from tokenmill.corpus.rows import Portion, Rows, portions_in
 from tokenmill.corpus.view import View, end_to_end
 from tokenmill.errors import TokenmillError, check_at_least
 from tokenmill.packing.order import derive_seed, permutation, shuffled
 from tokenmill.tokens import Ints, offsets_of
 
 log = logging.getLogger("tokenmill")
-_MANY_REPEATS = 4
+MANY_REPEATS = 4
 MAX_DOCUMENTS = 1 << 31  # in a mix of documents, which lists them all; a mix of rows does not
 
 
@@ -83,7 +83,8 @@ def mix(
     `tokens` is the budget, by default the parts' total. Over the whole mix, a part's rows or
     documents come equally often, to within one. Documents come in their part's order, again and
     again. Rows come in a seeded order, in which one may come twice before another has come once.
-    `repeats` on mixed rows says how often each part is gone through.
+    `repeats` on mixed rows says how often each part is gone through. For a run whose shares
+    change, or in which nothing repeats early, use `schedule`.
 
         rows = tokenmill.mix([web.pack(2048), code.pack(2048)], [0.7, 0.3], tokens=10**9)
     """
@@ -101,7 +102,7 @@ def mix(
 
 
 def log_repeats(shares: Sequence[Share], level_if_few: int) -> None:
-    many = any(share.repeats > _MANY_REPEATS for share in shares)
+    many = any(share.repeats > MANY_REPEATS for share in shares)
     times = ", ".join(f"{share.repeats:.2f}" for share in shares)
     level = logging.WARNING if many else level_if_few
     log.log(level, "The mix goes through its parts %s times.", times)
@@ -149,6 +150,21 @@ def mix_documents(
     return end_to_end(parts).take(np.concatenate(chosen)[order]), _as_mixed(shares, sizes, taken)
 
 
+def check_mixable(parts: Sequence[Rows]) -> None:
+    first = parts[0]
+    for part in parts:
+        first.view.documents.stores[0].check_same_tokenizer(part.view.documents.stores[0])
+        if part.seq_len != first.seq_len:
+            raise TokenmillError(
+                f"Rows of {first.seq_len} and of {part.seq_len} tokens cannot be mixed."
+            )
+        if part.streams:
+            raise TokenmillError(
+                "A schedule is in its final order, which a mix would undo. Give one schedule all "
+                "the sources."
+            )
+
+
 class MixedRows(Rows):
     """A row is found by arithmetic on its index, so a mix of any size takes no memory."""
 
@@ -157,16 +173,17 @@ class MixedRows(Rows):
     ) -> None:
         sizes = [part.tokens for part in parts]
         shares = _asked(sizes, weights, tokens)
-        self._parts = list(parts)
+        self.parts = list(parts)
         self._seed = seed
         self.view = parts[0].view
         self.seq_len = parts[0].seq_len
-        for part in parts:
-            self.view.documents.stores[0].check_same_tokenizer(part.view.documents.stores[0])
-            if part.seq_len != self.seq_len:
-                raise TokenmillError(
-                    f"Rows of {self.seq_len} and of {part.seq_len} tokens cannot be mixed."
-                )
+        self.settings = {
+            "weights": None if weights is None else list(map(float, weights)),
+            "tokens": None if tokens is None else round(tokens),
+            "seed": int(seed),
+        }
+        """With its parts, these make it again."""
+        check_mixable(parts)
         self._counts = [
             round(len(p) * share.repeats) for p, share in zip(parts, shares, strict=True)
         ]
@@ -181,27 +198,23 @@ class MixedRows(Rows):
     @property
     def repeats(self) -> list[float]:
         """How many times each part is gone through."""
-        return [n / max(1, len(part)) for part, n in zip(self._parts, self._counts, strict=True)]
+        return [n / max(1, len(part)) for part, n in zip(self.parts, self._counts, strict=True)]
 
     @property
     def tokens(self) -> int:
         return sum(share.tokens for share in self.shares)
 
     def fingerprint(self, *, stored: bool = False) -> str:
-        parts = [part.fingerprint(stored=stored) for part in self._parts]
+        parts = [part.fingerprint(stored=stored) for part in self.parts]
         words = [*parts, *self._counts, self._seed]
         return xxhash.xxh3_128_hexdigest(" ".join(map(str, words)).encode())
 
-    def batch(self, rows: Ints) -> Batch:
+    def portions(self, rows: Ints) -> Iterator[Portion]:
         slots = shuffled(rows, len(self), self._seed)
         owners = self._starts.searchsorted(slots, "right") - 1
-        shape = len(rows), self.seq_len
-        whole = Batch(*(np.empty(size, np.int64) for size in (shape, shape, shape, len(rows))))
         for owner in np.unique(owners).tolist():
-            part = self._parts[owner]
-            chosen = owners == owner
-            turns = (slots[chosen] - self._starts[owner]) % len(part)
-            own = part.batch(shuffled(turns, len(part), derive_seed(self._seed, owner)))
-            for array, values in zip(whole, own, strict=True):
-                array[chosen] = values
-        return whole
+            part = self.parts[owner]
+            places = np.flatnonzero(owners == owner)
+            turns = (slots[places] - self._starts[owner]) % len(part)
+            own = shuffled(turns, len(part), derive_seed(self._seed, owner))
+            yield from portions_in(part, places, own)

@@ -7,7 +7,7 @@ from tokenmill import fs
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.filters import filters_of
-from tokenmill.settings.recipe import recipe_in, resolve
+from tokenmill.settings.recipe import recipe_in, resolve, schedule_in
 from tokenmill.settings.source import recorded_settings
 from tokenmill.store.manifest import SourceInfo
 
@@ -17,7 +17,7 @@ def names_recipe(path: str | os.PathLike[str]) -> bool:
 
 
 def open_view(path: str | os.PathLike[str]) -> View:
-    """All of the stored documents. A recipe's filters and weights replace those that were saved."""
+    """Every stored document. A recipe's filters, weights and stages replace the saved ones."""
     if not names_recipe(path):
         return View.at(path)
     recipe = fs.redact_url(os.fspath(path))
@@ -54,4 +54,7 @@ def open_view(path: str | os.PathLike[str]) -> View:
                     "Source %r was not built with the `%s` that %s now has. %s",
                     *(source.name, keys[0], recipe, advice),
                 )
+    view.manifest.pop("schedule", None)
+    if schedule := schedule_in(path, view.documents.source_names):
+        view.manifest["schedule"] = schedule
     return view

@@ -1,18 +1,20 @@
 """Packed rows: a plan, filled with a corpus's tokens."""
 
 import logging
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from tokenmill.corpus.rows import IGNORED, Batch, Rows
+from tokenmill.corpus.exclusion import is_among
+from tokenmill.corpus.rows import IGNORED, PLAINLY, Batch, Portion, Reading, Rows
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.packing.plan import Account, Plan
 from tokenmill.packing.planner import longest_segment, make_plan
-from tokenmill.tokens import Ints, Kind, offsets_of, positions_in
+from tokenmill.tokens import Ints, Kind, Mask, offsets_of, positions_in
 
 log = logging.getLogger("tokenmill")
 
@@ -24,6 +26,7 @@ class Packing(NamedTuple):
     overflow: str = "split"
     tail: str = "pad"
     seed: int = 0
+    by_shard: bool = False
 
 
 class PackedRows(Rows):
@@ -33,12 +36,12 @@ class PackedRows(Rows):
         self.view = view
         self.seq_len = packing.seq_len
         self._method = packing.method or ("best-fit" if view.is_chat.any() else "concat")
-        self._packing = packing._replace(method=self._method)
+        self.packing = packing._replace(method=self._method)
         known = view.manifest["tokenizer"]
         self._pad_id = next(id_ for id_ in (known["pad_id"], known["eos_id"], 0) if id_ is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedRows, (self.view, self._packing)
+        return PackedRows, (self.view, self.packing)
 
     def __repr__(self) -> str:
         return f"<{len(self):,} rows of {self.seq_len:,} tokens, by {self.account.method}>"
@@ -46,7 +49,7 @@ class PackedRows(Rows):
     @cached_property
     def plan(self) -> Plan:
         view = self.view
-        (seq_len, _, ctx_len, overflow, tail, seed) = self._packing
+        (seq_len, _, ctx_len, overflow, tail, seed, by_shard) = self.packing
         limit = longest_segment(seq_len, ctx_len)
         long_chats = view.is_chat & (view.lengths > limit)
         dropped = {"chat_too_long": long_chats}
@@ -55,9 +58,20 @@ class PackedRows(Rows):
                 mask = view[index].mask
                 long_chats[index] = mask is not None and not mask[1:limit].any()
             dropped = {"truncated_to_nothing_trained": long_chats}
+        runs = view.shard_runs() if by_shard else None
+        if by_shard and runs is None:
+            raise TokenmillError(
+                "by_shard needs each shard's documents together. Pack before any shuffle or mix."
+            )
         return make_plan(
-            view.lengths, seq_len, self._method, ctx_len, overflow, tail, seed, dropped
+            view.lengths, seq_len, self._method, ctx_len, overflow, tail, seed, dropped, runs
         )
+
+    @cached_property
+    def blocks(self) -> Ints | None:
+        runs = self.view.shard_runs()
+        firsts = None if runs is None else self.plan.first_rows(runs)
+        return None if firsts is None else np.union1d(firsts, [0, len(self)])
 
     @property
     def account(self) -> Account:
@@ -69,15 +83,40 @@ class PackedRows(Rows):
 
     def fingerprint(self, *, stored: bool = False) -> str:
         documents = self.view.stored_fingerprint if stored else self.view.fingerprint
-        words = [documents, len(self), *self._packing]
+        words = [documents, len(self), *self.packing[:-1]]
+        if self.packing.by_shard and self._method == "best-fit":
+            words.append(digest_of(self.blocks))
         return xxhash.xxh3_128_hexdigest(" ".join(map(str, words)).encode())
 
     def __len__(self) -> int:
         return len(self.plan)
 
-    def batch(self, rows: Ints) -> Batch:
+    def packed(self) -> list["PackedRows"]:
+        return [self]
+
+    def portions(self, rows: Ints) -> Iterator[Portion]:
+        yield Portion(self, np.arange(len(rows)), rows)
+
+    def home_shards(self, rows: Ints) -> Ints:
+        """That of each row's first document."""
+        counts, document, _, _ = self.plan.segments(rows)
+        return self.view.shards_at(document[offsets_of(counts)[:-1]])
+
+    def _is_stray(self, rows: Ints, counts: Ints, document: Ints) -> Mask:
+        if self.blocks is None:
+            return np.ones(len(document), bool)
+        return np.asarray(
+            self.view.shards_at(document) != np.repeat(self.home_shards(rows), counts)
+        )
+
+    def batch(self, rows: Ints, reading: Reading = PLAINLY) -> Batch:
         counts, document, start, length = self.plan.segments(rows)
-        ids, mask = self.view.gather(document, start, length, np.int64)
+        spares = reading.sparing and self.view.documents.is_remote
+        is_stray = self._is_stray(rows, counts, document) if spares else None
+        ids, mask = self.view.gather(document, start, length, np.int64, is_stray)
+        if reading.excluded is not None:
+            is_kept = np.repeat(~is_among(self.view.hashes_at(document), reading.excluded), length)
+            mask = is_kept if mask is None else mask & is_kept
         bounds = offsets_of(length)
         last = offsets_of(counts)
         labels = ids.copy() if mask is None else np.where(mask, ids, IGNORED)
@@ -96,6 +135,10 @@ class PackedRows(Rows):
         return Batch(
             ids.reshape(shape), labels.reshape(shape), positions_in(length).reshape(shape), used
         )
+
+
+def digest_of(blocks: Ints | None) -> str:
+    return xxhash.xxh3_64_hexdigest(b"" if blocks is None else blocks.astype("<i8").data)
 
 
 def check_trainable(view: View) -> None:

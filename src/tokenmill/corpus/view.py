@@ -83,7 +83,7 @@ class View:
 
     @cached_property
     def tokenizer(self) -> "TokenizerSpec":
-        return self.documents.stores[0].tokenizer()
+        return self.documents.stores[0].shared_tokenizer
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
@@ -209,17 +209,39 @@ class View:
         draws = splitmix64(self.subset(group_hashes(self.documents, by, "task")), derive_seed(seed))
         return np.asarray((draws >> np.uint64(11) < share * 2**53) == held_out)
 
-    def gather(self, positions: Ints, starts: Ints, lengths: Ints, dtype: Any) -> Encoded:
-        return self.documents.gather(self._stored(positions), starts, lengths, dtype)
+    def shards_at(self, positions: Ints) -> Ints:
+        return self.documents.shard_numbers(self._stored(positions))
 
-    def blocks(self, dtype: Any) -> Iterator[Tokens]:
-        """Every document in order, a few million tokens at a time."""
-        offsets = offsets_of(self.lengths)
+    def begins_at(self, positions: Ints) -> Ints:
+        return self.documents.begins(self._stored(positions))
+
+    def hashes_at(self, positions: Ints) -> NDArray[np.uint64]:
+        """Two numbers for each."""
+        return np.asarray(self.documents.field("hash")[self._stored(positions)])
+
+    def gather(
+        self, positions: Ints, starts: Ints, lengths: Ints, dtype: Any, is_stray: Mask | None = None
+    ) -> Encoded:
+        begins = self.begins_at(positions) + starts
+        return self.documents.gather(self.shards_at(positions), begins, lengths, dtype, is_stray)
+
+    def shard_runs(self) -> Ints | None:
+        """Where each run of one shard's documents starts. None if a shard has several runs."""
+        if self._numbers is None:
+            return self.documents.first[:-1]
+        shards = self.documents.shard_numbers(self._numbers)
+        starts = np.flatnonzero(np.diff(shards, prepend=-1))
+        return starts if len(np.unique(shards[starts])) == len(starts) else None
+
+    def blocks(self, dtype: Any, first: int = 0, last: int | None = None) -> Iterator[Tokens]:
+        """The documents from `first` to `last` in order, a few million tokens at a time."""
+        own_lengths = self.lengths[first:last]
+        offsets = offsets_of(own_lengths)
         if not offsets[-1]:
             return
-        for first, last in runs_of_about(BLOCK_TOKENS, offsets):
-            lengths = self.lengths[first:last]
-            ids, mask = self.gather(np.arange(first, last), 0 * lengths, lengths, dtype)
+        for start, stop in runs_of_about(BLOCK_TOKENS, offsets):
+            lengths = own_lengths[start:stop]
+            ids, mask = self.gather(first + np.arange(start, stop), 0 * lengths, lengths, dtype)
             yield Tokens(ids, offsets_of(lengths), mask)
 
 
@@ -252,7 +274,7 @@ def end_to_end(views: Sequence[View]) -> View:
 
 def positions_of(indices: Any, size: int) -> Ints:
     if isinstance(indices, slice):
-        return np.arange(size)[indices]
+        return np.arange(*indices.indices(size))
     given = np.asarray(indices)
     if given.dtype == bool and given.shape == (size,):
         return np.flatnonzero(given)

@@ -2,13 +2,13 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.tokens import Ints, Mask, offsets_of, positions_in
+from tokenmill.tokens import Ints, Mask, positions_in
 
 
 class Segments(NamedTuple):
@@ -52,6 +52,17 @@ class Plan(ABC):
     @abstractmethod
     def segments(self, rows: Ints) -> Segments: ...
 
+    @abstractmethod
+    def first_rows(self, documents: Ints) -> Ints | None:
+        """Given where runs of documents start, where the runs of rows that start in them do.
+
+        None if the rows do not go through those runs in order.
+        """
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Ints]:
+        """All that it must hold. `plan_of` takes them."""
+
     def __len__(self) -> int:
         return self.account.rows
 
@@ -79,13 +90,19 @@ def cut_at_multiples(start: Ints, end: Ints, step: int) -> tuple[Ints, Ints, Int
 class Concatenation(Plan):
     """Documents end to end, cut every `seq_len` tokens. A row is worked out on demand."""
 
-    def __init__(self, lengths: Ints, seq_len: int, ctx_len: int | None, drop_tail: bool) -> None:
-        self._offsets = offsets_of(lengths)
+    def __init__(self, offsets: Ints, seq_len: int, ctx_len: int | None, drop_tail: bool) -> None:
+        self._offsets = offsets
         self._seq_len = seq_len
         self._ctx_len = ctx_len
         total = int(self._offsets[-1])
         self.tail = total % seq_len if drop_tail else 0
         self.rows = -((self.tail - total) // seq_len)
+
+    def arrays(self) -> dict[str, Ints]:
+        return {"offsets": self._offsets}
+
+    def first_rows(self, documents: Ints) -> Ints:
+        return np.minimum(-(-self._offsets[documents] // self._seq_len), self.rows)
 
     def is_cut(self) -> Mask:
         starts = self._offsets[:-1]
@@ -125,7 +142,28 @@ class Listing(Plan):
         self._columns = columns
         self.rows = len(counts)
 
+    def arrays(self) -> dict[str, Ints]:
+        rows = {"first": self._first, "counts": self._counts, "chosen": self._chosen}
+        return rows | dict(zip(Segments._fields[1:], self._columns, strict=True))
+
+    def first_rows(self, documents: Ints) -> Ints | None:
+        first_documents = self._columns[0][self._chosen[self._first]]
+        runs = documents.searchsorted(first_documents, "right") - 1
+        return None if (np.diff(runs) < 0).any() else runs.searchsorted(np.arange(len(documents)))
+
     def segments(self, rows: Ints) -> Segments:
         counts = self._counts[rows]
         chosen = self._chosen[np.repeat(self._first[rows], counts) + positions_in(counts)]
         return Segments(counts, *(column[chosen].astype(np.int64) for column in self._columns))
+
+
+def plan_of(arrays: Mapping[str, Ints], account: Account, ctx_len: int | None) -> Plan:
+    plan: Plan
+    if account.method == "concat":
+        drops_tail = "tail" in account.tokens_left_out
+        plan = Concatenation(arrays["offsets"], account.seq_len, ctx_len, drops_tail)
+    else:
+        columns = arrays["document"], arrays["start"], arrays["length"]
+        plan = Listing(arrays["first"], arrays["counts"], arrays["chosen"], columns)
+    plan.account = account
+    return plan

@@ -13,6 +13,7 @@ So `patterns.py` packs the histogram, into patterns such as "900 rows of one 6 a
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -71,8 +72,12 @@ def make_plan(
     tail: str,
     seed: int,
     dropped: Mapping[str, Mask],
+    runs: Ints | None = None,
 ) -> Plan:
-    """`dropped` says which documents the caller leaves out, by reason."""
+    """`dropped` says which documents the caller leaves out, by reason.
+
+    `runs` are where runs of documents start, if best fit is to pack each by itself.
+    """
     limit = longest_segment(seq_len, ctx_len)
     seq_len = int(seq_len)
     check_choice("The packing method", method, METHODS)
@@ -92,11 +97,11 @@ def make_plan(
         kept = np.minimum(kept, limit)
     plan: Concatenation | Listing
     if method == "concat":
-        plan = Concatenation(kept, seq_len, ctx_len, tail == "drop")
+        plan = Concatenation(offsets_of(kept), seq_len, ctx_len, tail == "drop")
         tokens_out["tail"] = plan.tail
         cut = cut | plan.is_cut()
     else:
-        plan = _listing(kept, limit, seq_len, method, seed)
+        plan = _listing(kept, limit, seq_len, method, seed, runs)
     total = int(lengths.sum())
     packed = total - sum(tokens_out.values())
     plan.account = Account(
@@ -113,7 +118,9 @@ def make_plan(
     return plan
 
 
-def _listing(lengths: Ints, limit: int, seq_len: int, method: str, seed: int) -> Listing:
+def _listing(
+    lengths: Ints, limit: int, seq_len: int, method: str, seed: int, runs: Ints | None
+) -> Listing:
     if lengths.max(initial=0) > limit:
         document, start, length = cut_at_multiples(np.zeros_like(lengths), lengths, limit)
     else:
@@ -123,9 +130,20 @@ def _listing(lengths: Ints, limit: int, seq_len: int, method: str, seed: int) ->
     if method == "pad" or not len(length):
         every = np.arange(len(length))
         return Listing(every, np.broadcast_to(1, every.shape), every, (document, start, length))
-    counts, chosen = _best_fit(length, seq_len, seed)
-    order = permutation(len(counts), seed + 1)
-    return Listing(offsets_of(counts)[order], counts[order], chosen, (document, start, length))
+    bounds = [0, len(length)]
+    if runs is not None:
+        bounds = np.union1d(document.searchsorted(runs), bounds).tolist()
+    pieces = []
+    for first, last in pairwise(bounds):
+        counts, chosen = _best_fit(length[first:last], seq_len, seed)
+        order = permutation(len(counts), seed + 1)
+        chosen += first
+        pieces.append((first + offsets_of(counts)[order], counts[order], chosen))
+    firsts, counts, chosen = (
+        np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+        for arrays in zip(*pieces, strict=True)
+    )
+    return Listing(firsts, counts, chosen, (document, start, length))
 
 
 def _best_fit(lengths: Ints, capacity: int, seed: int) -> tuple[Ints, Ints]:

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from tokenmill import fs
@@ -14,10 +14,13 @@ from tokenmill.settings.export import ExportSettings
 from tokenmill.settings.inputs import Inputs, as_sources
 from tokenmill.settings.setting import flag, only, settings_in
 from tokenmill.settings.source import KEYS, Source
+from tokenmill.settings.stages import SCHEDULE_KEYS, checked_schedule, read_caps
 
 Options = dict[str, Any]
 _BUILD_KEYS = [*settings_in(BuildSettings), *settings_in(Source)]
-_TOP_LEVEL_KEYS = ["sources", "annotate", *(key for key in _BUILD_KEYS if key != "name")]
+_FOR_LATER = ("annotate", "schedule")
+"""Tables that the build does not use."""
+_TOP_LEVEL_KEYS = ["sources", *_FOR_LATER, *(key for key in _BUILD_KEYS if key != "name")]
 
 
 def resolve(
@@ -31,7 +34,7 @@ def resolve(
     check_keys(given, [*_BUILD_KEYS, *also], "the options")
     if path := recipe_in(inputs):
         inputs, written = read_recipe(path)
-        given = {key: value for key, value in written.items() if key != "annotate"} | given
+        given = {key: value for key, value in written.items() if key not in _FOR_LATER} | given
     return as_sources(inputs, only(Source, given)), BuildSettings(**only(BuildSettings, given))
 
 
@@ -53,12 +56,13 @@ def read_recipe(path: str) -> tuple[list[Options], Options]:
         options = _spelled(tomllib.loads(fs.read(path).decode("utf-8-sig")))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TokenmillError(f"{fs.redact_url(path)} is not valid TOML: {error}.") from None
+    schedule = _take_schedule(options, path)
     if misplaced := [key for key in only(ExportSettings, options) if key not in _TOP_LEVEL_KEYS]:
         raise TokenmillError(
             f"{misplaced[0]!r} in {fs.redact_url(path)} is not a setting of the build. Pass "
             f"{flag(misplaced[0])} to `tokenmill export`."
         )
-    check_keys(options, _TOP_LEVEL_KEYS, fs.redact_url(path))
+    check_keys(options, [*_TOP_LEVEL_KEYS, "stages", "max_epochs"], fs.redact_url(path))
     sources = options.pop("sources", None)
     if (
         not sources
@@ -68,8 +72,12 @@ def read_recipe(path: str) -> tuple[list[Options], Options]:
         raise TokenmillError(f"{fs.redact_url(path)} needs at least one [[sources]] table.")
     folder = os.path.dirname(path)
     sources = [_spelled(source) for source in sources]
+    _take_caps(sources, schedule)
+    if schedule:
+        options["schedule"] = schedule
     for number, source in enumerate(sources, 1):
-        check_keys(source, KEYS, f"source {source.get('name', number)!r} of {fs.redact_url(path)}")
+        where = f"source {source.get('name', number)!r} of {fs.redact_url(path)}"
+        check_keys(source, [*KEYS, "max_epochs"], where)
         paths = source.get("path")
         if isinstance(paths, str):
             source["path"] = _beside(folder, paths)
@@ -89,6 +97,42 @@ def read_recipe(path: str) -> tuple[list[Options], Options]:
         ):
             options[key] = near
     return sources, options
+
+
+def schedule_in(inputs: Inputs, sources: Collection[str]) -> Options | None:
+    """That of the recipe, if the inputs are one. `sources` are the corpus's."""
+    path = recipe_in(inputs)
+    table = read_recipe(path)[1].get("schedule") if path else None
+    if not table:
+        return None
+    usual = table.pop("usual_cap", None)
+    caps = read_caps(usual, sources) | table.get("max_epochs", {})
+    return checked_schedule(table | {"max_epochs": caps}, sources)
+
+
+def _take_schedule(options: Options, path: str) -> Options:
+    """[[stages]] and `max_epochs` may stand at the top level. They join the [schedule]."""
+    table = options.pop("schedule", {})
+    if not isinstance(table, dict):
+        raise TokenmillError(f"`schedule` in {fs.redact_url(path)} must be a [schedule] table.")
+    schedule = _spelled(table)
+    for key in ("stages", "max_epochs"):
+        if key in options and key in schedule:
+            raise TokenmillError(f"{fs.redact_url(path)} gives `{key}` twice.")
+        if key in options:
+            schedule[key] = options.pop(key)
+    if "stages" in schedule and (misplaced := [key for key in SCHEDULE_KEYS if key in options]):
+        raise TokenmillError(f"In {fs.redact_url(path)}, put `{misplaced[0]}` under [schedule].")
+    if not isinstance(schedule.get("max_epochs", {}), dict):
+        schedule["usual_cap"] = schedule.pop("max_epochs")
+    return schedule
+
+
+def _take_caps(sources: list[Options], schedule: Options) -> None:
+    for source in (source for source in sources if "max_epochs" in source):
+        if not isinstance(source.get("name"), str):
+            raise TokenmillError("A source with `max_epochs` needs a `name`.")
+        schedule.setdefault("max_epochs", {})[source["name"]] = source.pop("max_epochs")
 
 
 def _annotation(table: Any, path: str) -> Options:

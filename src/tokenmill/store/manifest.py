@@ -141,6 +141,8 @@ class Manifest(TypedDict):
     working_folder: NotRequired[str]
     """What the names of its inputs are relative to, if any is."""
     sources: list[SourceInfo]
+    schedule: NotRequired[dict[str, Any]]
+    """The recipe's `stages`, and the keys of its [schedule]."""
     parts: list[PartInfo]
 
 
