@@ -78,8 +78,8 @@ def test_a_second_export_at_the_same_time_is_refused(exists, corpus_of, tmp_path
     corpus = corpus_of(["a"])
     if exists:
         (tmp_path / "x").mkdir()
-    with staged(str(tmp_path / "x"), overwrite=False) as folder:
-        (folder / "first.bin").write_text("first")
+    with staged(str(tmp_path / "x"), overwrite=False, key="") as destination:
+        destination.write("first.bin", b"first")
         with pytest.raises(TokenmillError, match="Another export"):
             tokenmill.export(corpus, tmp_path / "x", "nanogpt", overwrite=True)
     assert sorted(os.listdir(tmp_path / "x")) == [".tokenmill-export", "first.bin"]

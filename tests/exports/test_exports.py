@@ -1,6 +1,7 @@
 """Each export, opened by the lines that it prints, with its trainer's own reader."""
 
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,7 +90,8 @@ def test_megatron(corpus, opened):
 
 
 def test_megatrons_pointers_pass_32_bits(tmp_path):
-    megatron.write_index(tmp_path / "a.idx", np.full(3, 400_000_000), "int32")
+    with (tmp_path / "a.idx").open("wb") as file:
+        megatron._write_index(SimpleNamespace(lengths=np.full(3, 400_000_000)), 0, 3, "int32", file)
     assert struct.unpack_from("<3q", (tmp_path / "a.idx").read_bytes(), 34 + 12) == (
         0,
         1_600_000_000,
@@ -149,7 +151,7 @@ def test_a_mask_is_kept_or_dropped_only_when_asked(corpus_of, tmp_path):
 def test_several_corpora_and_overwriting(corpus_of, cli, tmp_path):
     one, two = corpus_of(["a", "b"], "one"), corpus_of(["b", "c"], "two")
     export = ["export", "one", "two", "-o", "x", "--format"]
-    assert "1 documents: duplicates" in cli(*export, "nanogpt", "--unique").out
+    assert "1 document: duplicates" in cli(*export, "nanogpt", "--unique").out
     assert np.fromfile("x/train.bin", np.uint16).tolist() == flat(one) + flat(two)[2:]
     assert "--overwrite" in cli(*export, "olmo", fails=True).err
     (tmp_path / "x" / "notes.txt").write_text("mine")

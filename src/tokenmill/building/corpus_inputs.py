@@ -236,13 +236,15 @@ def _by_source(view: View) -> Iterator[tuple[SourceInfo, View]]:
 def _write(files: list[_File], workers: int | None) -> None:
     from tokenmill.building.objects import Objects
 
-    settings = _ReadingAgain(workers=workers)
+    settings = _ReadingAgain()
     advice = "Export it as jsonl with the same --transform, and build from that."
     stores = files[0].view.documents.stores
     names = {name for file in files for name in file.keep}
     kept = {name: read_column(stores, name).values for name in names}
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
-        objects = Objects(together([file.view for file in files]), scratch, settings, advice)
+        objects = Objects(
+            together([file.view for file in files]), scratch, settings, advice, workers
+        )
         for file in files:
             compressor = zstd.ZstdCompressor(1)
             with fs.NewFile(file.path) as out:

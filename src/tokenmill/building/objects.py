@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from tokenmill import fs
 from tokenmill.building.origins import ReadAgain, Search, source_of, stretches_of
 from tokenmill.corpus.documents import Documents
 from tokenmill.corpus.view import View
@@ -27,7 +28,13 @@ class Objects:
     """Each selected document's JSON object, by its stored number."""
 
     def __init__(
-        self, view: View, scratch: str, settings: RecordSettings, how_to_transform: str
+        self,
+        view: View,
+        scratch: str,
+        settings: RecordSettings,
+        how_to_transform: str,
+        workers: int | None,
+        ray: str | None = None,
     ) -> None:
         """`how_to_transform` is the advice for chats that were built with a function."""
         self._view = view
@@ -44,13 +51,17 @@ class Objects:
             self._numbers[documents.is_chat[self._numbers]] if settings.decode else self._numbers
         )
         searches = list(_searches(stored, wanted, settings.transform))
-        task = ReadAgain(documents.stores, scratch, documents.preferred, settings.prompts_only)
-        with open_pool(task, searches, settings.workers) as pool:
+        task = ReadAgain(
+            documents.stores, None if ray else scratch, documents.preferred, settings.prompts_only
+        )
+        with open_pool(task, searches, workers, ray) as pool:
             for index, found in pool.map(searches, lambda _: None):
                 places = self._numbers.searchsorted(searches[index].numbers)
                 self._spans[places, 0] = len(self._paths)
                 self._spans[places, 1:] = found.spans
-                self._paths.append(found.path)
+                self._paths.append(found.path or f"{scratch}/{index}")
+                if not found.path:
+                    fs.write(self._paths[-1], found.data)
         self._check_missing(self._numbers[self._spans[:, 2] == 0], settings.decode)
 
     def _check_missing(self, missing: Ints, is_asked_for: bool) -> None:

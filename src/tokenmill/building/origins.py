@@ -56,6 +56,8 @@ class Found(NamedTuple):
     """A scratch file of JSON objects."""
     spans: Ints
     """Each document's start and end in it; zeros if it was not found."""
+    data: bytes = b""
+    """Its content, in place of a path, from a worker on another machine."""
 
 
 def source_of(
@@ -92,7 +94,8 @@ def stretches_of(store: CorpusReader, source: Source, parts: list[PartInfo]) -> 
 @dataclass
 class ReadAgain(Task[Search, Found]):
     stores: list[CorpusReader]
-    scratch: str
+    scratch: str | None
+    """None if the workers may be on other machines."""
     preferred: bool
     prompts_only: bool
     _encoders: dict[int, Encoders] = field(default_factory=dict)
@@ -105,8 +108,8 @@ class ReadAgain(Task[Search, Found]):
             places.setdefault(key, []).append(place)
         spans = np.zeros((len(item.numbers), 2), np.int64)
         with (
-            fs.failing_as("write", self.scratch),
-            tempfile.NamedTemporaryFile(dir=self.scratch, delete=False) as out,
+            fs.failing_as("write", self.scratch or tempfile.gettempdir()),
+            tempfile.NamedTemporaryFile(dir=self.scratch, delete=not self.scratch) as out,
         ):
             size = 0
             for key, content in self._documents(item, advance):
@@ -116,7 +119,13 @@ class ReadAgain(Task[Search, Found]):
                     )
                     spans[own] = size, size + len(line)
                     size += out.write(line)
+            if not self.scratch:
+                out.seek(0)
+                return Found("", spans, out.read())
         return Found(out.name, spans)
+
+    def paths_needed(self, item: Search) -> dict[str, str]:
+        return {piece.file.url: piece.file.url for piece in item.part.pieces}
 
     def _documents(
         self, item: Search, advance: Advance

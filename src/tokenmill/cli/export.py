@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from tokenmill.cli.parsing import Options, command, say
+from tokenmill import fs
+from tokenmill.cli.parsing import Options, command, progress_style, say
 from tokenmill.report import terminal
 
 
@@ -24,20 +25,30 @@ def add_to(commands: Any) -> None:
 def run(options: Options) -> None:
     from tokenmill.exports.export import export
 
-    done = export(**options)
+    done = export(progress=progress_style(options), **options)
     unit = "row" if done.packing else "document"
-    say([terminal.escape_controls(f"Wrote {options['output']} ({options['format']})")])
+    say(
+        [
+            terminal.escape_controls(
+                f"Wrote {fs.redact_url(options['output'])} ({options['format']})"
+            )
+        ]
+    )
     for name, (count, tokens) in done.splits.items():
+        where = f" in {name}" if "-" in name else ""
         say(
             terminal.labelled(
-                name.title(),
-                [f"{terminal.plural(count, unit)}, {terminal.plural(tokens, 'token')}"],
+                name.title() if "-" not in name else "Train",
+                [f"{terminal.plural(count, unit)}, {terminal.plural(tokens, 'token')}{where}"],
             )
         )
-    lost = [f"{count:,} documents: {reason}" for reason, count in done.left_out.items()]
+    lost = [
+        f"{terminal.plural(count, 'document')}: {reason}" for reason, count in done.left_out.items()
+    ]
     tokens_lost = sum((Counter(each.tokens_left_out) for each in done.packing), Counter[str]())
     lost += [f"{count:,} tokens: {why.replace('_', ' ')}" for why, count in tokens_lost.items()]
     mixture = {name: asdict(share) for name, share in done.mixture.items()}
     say(terminal.labelled("Left out", lost + terminal.unused_by(mixture) or ["nothing"]))
     say(terminal.mixture(mixture))
+    say(terminal.stages([asdict(done.stage) | {"rows": None}] if done.stage else []))
     say(["", "Load it with:", *(f"  {terminal.escape_controls(line)}" for line in done.load)])

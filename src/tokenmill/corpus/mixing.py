@@ -36,7 +36,7 @@ class Share:
         return Share(weight, tokens, available, tokens / max(1, available))
 
 
-def _asked(
+def asked_shares(
     sizes: Sequence[int], weights: Sequence[float] | None, tokens: int | None
 ) -> list[Share]:
     """By default the mix has as many tokens as its ingredients do together."""
@@ -122,10 +122,8 @@ def _as_mixed(asked: Sequence[Share], sizes: Sequence[int], tokens: Sequence[int
 def mix_documents(
     parts: Sequence[View], weights: Sequence[float] | None, tokens: int | None, seed: int
 ) -> tuple[View, list[Share]]:
-    """Each part keeps its order, and they advance together."""
     sizes = [int(part.lengths.sum()) for part in parts]
-    taken = []
-    shares = _asked(sizes, weights, tokens)
+    shares = asked_shares(sizes, weights, tokens)
     if (
         sum(len(part) * share.repeats for part, share in zip(parts, shares, strict=True))
         > MAX_DOCUMENTS
@@ -134,20 +132,20 @@ def mix_documents(
             f"That mix has over {MAX_DOCUMENTS:,} documents. Lower the budget, or mix rows."
         )
     chosen = []
-    progress = []
-    first = 0
     for number, (part, share) in enumerate(zip(parts, shares, strict=True)):
         whole, rest = divmod(share.tokens, max(1, int(part.lengths.sum())))
         order = permutation(len(part), derive_seed(seed, number))
         count = int(np.abs(offsets_of(part.lengths[order]) - rest).argmin())
         own = np.concatenate([np.tile(np.arange(len(part)), whole), np.sort(order[:count])])
-        lengths = part.lengths[own]
-        taken.append(int(lengths.sum()))
-        chosen.append(own + first)
-        progress.append((lengths.cumsum() - lengths / 2) / max(1, lengths.sum()))
-        first += len(part)
-    order = np.argsort(np.concatenate(progress), kind="stable")
-    return end_to_end(parts).take(np.concatenate(chosen)[order]), _as_mixed(shares, sizes, taken)
+        chosen.append(part.take(own))
+    taken = [int(part.lengths.sum()) for part in chosen]
+    return interleaved(chosen), _as_mixed(shares, sizes, taken)
+
+
+def interleaved(parts: Sequence[View]) -> View:
+    """Each keeps its order, and they advance together, by tokens."""
+    progress = [(p.lengths.cumsum() - p.lengths / 2) / max(1, p.lengths.sum()) for p in parts]
+    return end_to_end(parts).take(np.argsort(np.concatenate(progress), kind="stable"))
 
 
 def check_mixable(parts: Sequence[Rows]) -> None:
@@ -172,7 +170,7 @@ class MixedRows(Rows):
         self, parts: Sequence[Rows], weights: Sequence[float] | None, tokens: int | None, seed: int
     ) -> None:
         sizes = [part.tokens for part in parts]
-        shares = _asked(sizes, weights, tokens)
+        shares = asked_shares(sizes, weights, tokens)
         self.parts = list(parts)
         self._seed = seed
         self.view = parts[0].view

@@ -7,6 +7,7 @@ its settings and its parts. An export saves its selections too, for its workers.
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,8 @@ def load_rows(
         rows = tokenmill.load_rows("train.rows")
     """
     given = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
-    rows: Rows = Saved(fs.location(path), list(map(fs.location, given))).get("rows")
+    others = [CorpusReader(fs.location(folder), check=False) for folder in given]
+    rows: Rows = Saved(fs.location(path), others).get("rows")
     return rows
 
 
@@ -141,21 +143,19 @@ class _Writer:
 class Saved:
     """An open file. It pickles as its path, and so does all that comes from it."""
 
-    def __init__(self, path: str, corpora: Sequence[str] = (), identity: str | None = None) -> None:
+    def __init__(self, path: str, others: Sequence[CorpusReader] = ()) -> None:
+        """`others` are corpora to use in place of those that the file names."""
         self.file = ArrayFile(path)
-        if identity not in (None, self.file.identity):
-            raise TokenmillError(f"{self.file.name} has been replaced since it was opened.")
         with gc_paused():
-            others = [CorpusReader(folder, check=False) for folder in corpora]
             self.stores = [self._store(known, others) for known in self.file.content["corpora"]]
         for other in others:
-            if other not in self.stores:
+            if all(other.fingerprint != store.fingerprint for store in self.stores):
                 raise TokenmillError(f"{self.file.name} was not saved from {other.name}.")
-        self._given = [store.folder for store in others]
+        self._given = tuple(store.folder for store in others)
         self._documents: dict[tuple[Any, ...], Documents] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Saved, (self.file.path, self._given, self.file.identity)
+        return _reopened, (self.file.path, self._given, self.file.identity)
 
     def _store(self, known: Node, others: Sequence[CorpusReader]) -> CorpusReader:
         for other in others:
@@ -206,6 +206,14 @@ class Saved:
             stores = [self.stores[index] for index in node["corpora"]]
             self._documents[key] = Documents(stores, node["preferred"])
         return self._documents[key]
+
+
+@lru_cache(maxsize=1)  # a worker is sent it with every piece of an export
+def _reopened(path: str, corpora: tuple[str, ...], identity: str) -> Saved:
+    saved = Saved(path, [CorpusReader(folder, check=False) for folder in corpora])
+    if saved.file.identity != identity:
+        raise TokenmillError(f"{saved.file.name} has been replaced since it was opened.")
+    return saved
 
 
 class _SavedView(View):

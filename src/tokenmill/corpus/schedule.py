@@ -11,7 +11,7 @@ from tokenmill.corpus.corpus import Corpus, view_of
 from tokenmill.corpus.packed import Packing, pack
 from tokenmill.corpus.rows import Rows
 from tokenmill.corpus.scheduled import ScheduledRows, seed_for
-from tokenmill.corpus.selection import filter_corpora
+from tokenmill.corpus.selection import filter_corpora, sources_in
 from tokenmill.corpus.stage_accounts import StageAccount, accounts_of, doubts_about, stage_index
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
@@ -63,7 +63,7 @@ def schedule(
         filtered = filter_corpora(view, Filters(), view.is_whole)
         settings = schedule_of(view, given | {"seq_len": seq_len})
         run = scheduled_rows(filtered.view, settings)
-        doubts = [*filtered.warnings, *doubts_of(run.stages, settings, _names_in(filtered.view))]
+        doubts = [*filtered.warnings, *doubts_of(run.stages, settings, sources_in(filtered.view))]
     else:
         is_named = isinstance(sources, Mapping) and all(isinstance(key, str) for key in sources)
         if not (is_named and sources and all(isinstance(r, Rows) for r in sources.values())):
@@ -102,10 +102,6 @@ def schedule_of(view: View, given: Mapping[str, Any]) -> Settings:
             f"{view.documents.name} has no stages. Add [[stages]] to its recipe, and name that."
         )
     return checked_schedule(settings, view.documents.source_names)
-
-
-def _names_in(view: View) -> list[str]:
-    return [view.documents.source_names[index] for index in np.unique(view.sources)]
 
 
 def _sources(view: View, settings: Settings) -> tuple[dict[str, View], Settings]:

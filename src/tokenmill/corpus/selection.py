@@ -79,14 +79,14 @@ def leaves_nothing(filtered: Filtered) -> str:
     return " ".join([f"The selection leaves no document{why}.", *filtered.warnings])
 
 
-def _sources_in(view: View) -> list[str]:
+def sources_in(view: View) -> list[str]:
     return [view.documents.source_names[index] for index in np.unique(view.sources)]
 
 
 def _saved_weights(whole: View, selection: Selection) -> dict[str, float] | None:
     """The recipes' weights, for the sources that were asked for by name or index, or else all."""
     asked_for = select(whole, Filters(indices=selection.indices, source=selection.source))
-    names = _sources_in(asked_for)
+    names = sources_in(asked_for)
     if len(names) < 2:
         return None
     weights: dict[str, float] = {}
@@ -105,7 +105,7 @@ def _saved_weights(whole: View, selection: Selection) -> dict[str, float] | None
 
 def _weigh_sources(chosen: Chosen, weights: Mapping[str, float]) -> None:
     view = chosen.train
-    present = _sources_in(view)
+    present = sources_in(view)
     if unknown := [name for name in weights if name not in view.documents.source_names]:
         hint = did_you_mean(unknown[0], present)
         raise TokenmillError(f"There is no source {unknown[0]!r} to weigh. {hint}")
@@ -128,7 +128,7 @@ def _weigh_in_order(
 ) -> None:
     """A weight for each corpus, or for each source of one. `positions` are in them end to end."""
     view = chosen.train
-    present = _sources_in(view)
+    present = sources_in(view)
     chosen.weights = weights
     if len(opened) == 1 and len(weights) == len(present):
         chosen.ingredients = {name: view.where(View.from_sources, name) for name in present}

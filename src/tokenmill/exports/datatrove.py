@@ -6,6 +6,8 @@ nanotron trains on every `*.ds` in the folder that it is given, so each split ha
 import json
 import os
 from contextlib import suppress
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,9 @@ import numpy as np
 from tokenmill import fs
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.request import ExportRequest, write_ids
+from tokenmill.exports.pieces import Out, Piece
+from tokenmill.exports.raw import raw_pieces
+from tokenmill.exports.request import ExportRequest
 from tokenmill.tokenizer import hub
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, TokenizerSpec
@@ -21,17 +25,30 @@ from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, TokenizerSpec
 
 def datatrove(request: ExportRequest) -> list[str]:
     width = np.dtype(request.dtype).itemsize
-    name = _original_name(request.view.tokenizer) or os.path.abspath(
+    destination = request.destination
+    name = _original_name(request.view.tokenizer) or fs.absolute(
         request.path(fs.EXPORTED_TOKENIZER)
     )
     if "|" in name or "\n" in name:
         raise TokenmillError(f"datatrove's metadata cannot name {name!r}. Choose another output.")
     several = len(request.splits) > 1
-    for split, view in request.splits.items():
-        folder = request.folder / split if several else request.folder
-        _write(view, folder / f"{split}.ds", request.dtype, f"{name}|{width}")
-    if several:
-        _link_from_the_top(request.folder)
+    pieces = []
+    for split in request.splits:
+        view = request.shared[split]
+        for stem, (first, last) in request.files_of(split).items():
+            path = f"{split}/{stem}.ds" if several else f"{stem}.ds"
+            tokens = int(view.lengths[first:last].sum())
+            metadata = os.fsencode(f"{name}|{width}\n{tokens}\n{tokens:,} T")
+            pieces += [
+                *raw_pieces(request, split, (first, last), path, request.dtype),
+                Piece(
+                    f"{path}.index", 8 * (last - first), partial(_write_index, view, first, last)
+                ),
+                Piece(f"{path}.metadata", len(metadata), methodcaller("write", metadata)),
+            ]
+    destination.run(pieces)
+    if several and not destination.is_remote and not request.settings.sharded:
+        _link_from_the_top(Path(destination.folder))
     trained = request.path("train") if several else request.shown
     return [
         "from datatrove.utils.dataset import DatatroveFolderDataset",
@@ -40,13 +57,8 @@ def datatrove(request: ExportRequest) -> list[str]:
     ]
 
 
-def _write(view: View, path: Path, dtype: str, heading: str) -> None:
-    path.parent.mkdir(exist_ok=True)
-    write_ids(view, path, dtype)
-    ends = view.lengths.cumsum().astype("<u8")
-    path.with_suffix(".ds.index").write_bytes(ends.data)
-    tokens = int(ends[-1])
-    path.with_suffix(".ds.metadata").write_bytes(os.fsencode(f"{heading}\n{tokens}\n{tokens:,} T"))
+def _write_index(view: View, first: int, last: int, out: Out) -> None:
+    out.write(view.lengths[first:last].cumsum().astype("<u8"))
 
 
 def _link_from_the_top(folder: Path) -> None:

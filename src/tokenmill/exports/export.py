@@ -2,17 +2,21 @@
 
 import logging
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
+import xxhash
+
 from tokenmill import fs
-from tokenmill.corpus.mixing import MixedRows, Share, log_repeats, mix_documents
-from tokenmill.corpus.packed import PackedRows, Packing, check_trainable, pack
-from tokenmill.corpus.rows import Rows
-from tokenmill.corpus.selection import Chosen, Corpora, choose
+from tokenmill.corpus.mixing import Share, log_repeats
+from tokenmill.corpus.packed import check_trainable
+from tokenmill.corpus.schedule import has_stages, schedule_of
+from tokenmill.corpus.selection import Corpora, choose
+from tokenmill.corpus.stage_accounts import StageAccount
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.provenance import write_provenance
+from tokenmill.exports.contents import Contents, contents_of
+from tokenmill.exports.provenance import record_of, write_provenance
 from tokenmill.exports.request import ExportRequest
 from tokenmill.exports.staging import staged
 from tokenmill.packing.plan import Account
@@ -20,7 +24,10 @@ from tokenmill.settings.checks import check_keys
 from tokenmill.settings.export import ExportCall, ExportSettings
 from tokenmill.settings.formats import EXPORT_FORMATS
 from tokenmill.settings.setting import settings_in, with_parameters_of
+from tokenmill.settings.stages import PACKING_KEYS
 from tokenmill.tokens import Kind
+
+log = logging.getLogger("tokenmill")
 
 
 @dataclass
@@ -33,44 +40,63 @@ class Exported:
     packing: list[Account]
     load: list[str]
     """Lines of Python that open the export."""
+    stage: StageAccount | None = None
 
 
 @with_parameters_of(ExportCall)
 def export(
-    corpora: Corpora, output: str | os.PathLike[str], format: str, **options: Any
+    corpora: Corpora,
+    output: str | os.PathLike[str],
+    format: str,
+    *,
+    progress: bool | str = False,
+    **options: Any,
 ) -> Exported:
     """Write corpora into the folder `output`, as a trainer reads them.
 
-    docs/settings.md describes each keyword.
+    Running it again resumes. docs/settings.md describes each keyword.
 
         done = tokenmill.export("corpus", "out", "parquet", seq_len=2048, validation=0.01)
         print(*done.load, sep="\\n")  # the lines that open it
     """
     check_keys(options, settings_in(ExportSettings), "the options")
     settings = ExportSettings(output, format, **options)
-    chosen = choose(corpora, settings, recipe_weights=True)
+    chosen = choose(corpora, settings, recipe_weights=settings.stage is None)
     for warning in chosen.filtered.warnings:
-        logging.getLogger("tokenmill").warning("%s", warning)
-    splits = {"train": chosen.train}
-    if chosen.validation:
-        splits["validation"] = chosen.validation
-    masked = not settings.drop_mask and any(view.is_chat.any() for view in splits.values())
-    holds_pairs = _check_kinds(list(splits.values()), settings)
+        log.warning("%s", warning)
+    is_one_file = format in ("megatron", "datatrove", "olmo") and not settings.sharded
+    if is_one_file and "shard_tokens" in options:
+        log.warning("--shard-tokens cuts %s into several files only with --sharded.", format)
+    schedule = None
+    if settings.stage is not None:
+        given = {key: options.get(key) for key in (*PACKING_KEYS, "seed")}
+        schedule = schedule_of(chosen.train, given)
+        if EXPORT_FORMATS[format].holds_rows and not settings.columns:
+            settings = replace(settings, seq_len=schedule.get("seq_len"))
+    elif has_stages(chosen.train):
+        log.warning("The recipe's stages are not applied. For one of them, pass --stage NAME.")
+    views = [chosen.train, *([chosen.validation] if chosen.validation else [])]
+    masked = not settings.drop_mask and any(view.is_chat.any() for view in views)
+    holds_pairs = _check_kinds(views, settings)
     _check_fit(format, chosen.train, masked)
-    if settings.seq_len is None:
-        contents = _as_documents(splits, chosen, settings)
-    else:
-        contents = _as_rows(splits, chosen, settings, settings.seq_len)
-    for name, (count, _) in contents.sizes.items():
+    contents = contents_of(chosen, settings, schedule)
+    sizes = contents.sizes
+    for name, (count, _) in sizes.items():
         if not count:
             raise TokenmillError(f"The {name} split would be empty. Give it more tokens.")
-    if contents.shares:
-        log_repeats(contents.shares, logging.DEBUG)
-    write = getattr(EXPORT_FORMATS[format].writer, format)
-    shown = fs.location(output).rstrip("/") or "/"
-    with staged(shown, settings.overwrite) as folder:
+    if contents.mixture:
+        log_repeats(list(contents.mixture.values()), logging.DEBUG)
+
+    where = fs.location(output).rstrip("/") or "/"
+    shown = fs.redact_url(where)
+    load = []
+    if fs.is_url(where) and not EXPORT_FORMATS[format].reads_urls:
+        shown = shown.rpartition("/")[2]
+        load = [f"# Its reader needs local files: first copy the export to ./{shown}"]
+    record = record_of(settings, contents.splits, sizes)
+    with staged(where, settings.overwrite, _key(record, contents)) as destination:
         request = ExportRequest(
-            folder,
+            replace(destination, workers=settings.workers, ray=settings.ray, progress=progress),
             shown,
             chosen.train,
             contents.splits,
@@ -78,11 +104,22 @@ def export(
             masked,
             holds_pairs,
             settings,
+            contents.blend,
         )
-        load = write(request)
-        write_provenance(request, contents.sizes)
-    mixture = dict(zip(chosen.ingredients, contents.shares, strict=True))
-    return Exported(contents.sizes, chosen.filtered.left_out, mixture, contents.accounts, load)
+        load += getattr(EXPORT_FORMATS[format].writer, format)(request)
+        write_provenance(request, record)
+    left_out = chosen.filtered.left_out
+    return Exported(sizes, left_out, contents.mixture, contents.accounts, load, contents.stage)
+
+
+def _key(record: bytes, contents: Contents) -> str:
+    """Changes with anything that could change a file. Copies of a document may differ in origin."""
+    digest = xxhash.xxh3_128(record)
+    for view in contents.splits.values():
+        columns = [store.columns.groups() for store in view.documents.stores]
+        digest.update(ascii([view.stored_fingerprint, columns]).encode())
+    digest.update(ascii([rows.fingerprint() for rows in contents.rows.values()]).encode())
+    return digest.hexdigest()
 
 
 def _check_kinds(views: list[View], settings: ExportSettings) -> bool:
@@ -123,60 +160,4 @@ def _check_fit(name: str, view: View, masked: bool) -> None:
     if not (format.holds_rows or format.holds_records) and not all(
         suffix for _, suffix in framings
     ):
-        logging.getLogger("tokenmill").warning(
-            "The corpus was built with --no-eos, and %s expects one.", name
-        )
-
-
-@dataclass
-class _Contents:
-    splits: dict[str, View]
-    sizes: dict[str, tuple[int, int]]
-    shares: list[Share]
-    rows: dict[str, Rows] = field(default_factory=dict)
-    accounts: list[Account] = field(default_factory=list)
-
-
-def _ordered(view: View, settings: ExportSettings) -> View:
-    return view.where(View.order, settings.seed) if settings.shuffle else view
-
-
-def _as_documents(splits: dict[str, View], chosen: Chosen, settings: ExportSettings) -> _Contents:
-    shares: list[Share] = []
-    if ingredients := list(chosen.ingredients.values()):
-        mixed, shares = mix_documents(ingredients, chosen.weights, settings.tokens, settings.seed)
-        splits = splits | {"train": mixed}
-    splits = {name: _ordered(view, settings) for name, view in splits.items()}
-    sizes = {name: (len(view), int(view.lengths.sum())) for name, view in splits.items()}
-    return _Contents(splits, sizes, shares)
-
-
-def _as_rows(
-    splits: dict[str, View], chosen: Chosen, settings: ExportSettings, seq_len: int
-) -> _Contents:
-    packing = Packing(
-        seq_len,
-        settings.packing,
-        settings.ctx_len,
-        settings.overflow or "split",
-        settings.tail or "pad",
-        settings.seed,
-    )
-    contents = _Contents(splits, {}, [])
-
-    def packed(view: View) -> PackedRows:
-        rows = pack(_ordered(view, settings), packing)
-        contents.accounts.append(rows.account)
-        return rows
-
-    for name, view in splits.items():
-        if name == "train" and chosen.ingredients:
-            # Packed first, so that the weights hold for what is left.
-            ingredients = list(map(packed, chosen.ingredients.values()))
-            mixed = MixedRows(ingredients, chosen.weights, settings.tokens, settings.seed)
-            contents.rows[name] = mixed
-            contents.shares = mixed.shares
-        else:
-            contents.rows[name] = packed(view)
-        contents.sizes[name] = (len(contents.rows[name]), contents.rows[name].tokens)
-    return contents
+        log.warning("The corpus was built with --no-eos, and %s expects one.", name)

@@ -2,21 +2,29 @@
 
 import gzip
 import tempfile
-from typing import IO, Any
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokenmill.building.objects import Objects
 from tokenmill.building.records import CHAT_KEYS
-from tokenmill.corpus.view import together
+from tokenmill.corpus.view import View, together
 from tokenmill.errors import TokenmillError
 from tokenmill.exports.columns import column_values
+from tokenmill.exports.pieces import WORK, Out, Piece, Receipt, WritePiece
 from tokenmill.exports.request import ExportRequest
 from tokenmill.records.conversation import as_json
 from tokenmill.sources.streams import zstd
 from tokenmill.tokens import Kind, offsets_of, runs_of_about
+from tokenmill.workers.local import cores
+from tokenmill.workers.pool import run_with_retries
 
 _EXTENSIONS = {None: "", "gzip": ".gz", "zstd": ".zst"}
+_TOKENS_AT_ONCE = 1 << 18
 
 
 def jsonl(request: ExportRequest) -> list[str]:
@@ -33,27 +41,20 @@ def jsonl(request: ExportRequest) -> list[str]:
     columns = {name: column_values(view, settings.columns, taken) for name, view in views.items()}
 
     extension = ".jsonl" + _EXTENSIONS[settings.compress]
-    has_weights = False
-    with tempfile.TemporaryDirectory(dir=request.folder) as scratch:
-        advice = "Pass the same --transform, which a corpus does not hold."
-        objects = Objects(together(list(views.values())), scratch, settings, advice)
-        for split, view in views.items():
-            numbers = view.numbers.tolist()
-            runs = runs_of_about(settings.shard_tokens, offsets_of(view.lengths))
-            for file_number, (first, last) in enumerate(runs):
-                path = request.folder / f"{split}-{file_number:05}{extension}"
-                with path.open("wb") as raw, _compressed(raw, settings.compress) as file:
-                    for index in range(first, last):
-                        line = objects.of(numbers[index])
-                        has_weights = has_weights or b'"weight":0' in line
-                        if more := {name: own[index] for name, own in columns[split].items()}:
-                            line = line[:-1] + b"," + as_json(more)[1:]
-                        file.write(line + b"\n")
-        objects.finish()
-    files = {split: request.pattern(f"{split}-*{extension}") for split in views}
+    files = [
+        _File(
+            f"{split}-{number:05}{extension}", view.take(slice(first, last)), columns[split], first
+        )
+        for split, view in views.items()
+        for number, (first, last) in enumerate(
+            runs_of_about(settings.shard_tokens, offsets_of(view.lengths))
+        )
+    ]
+    has_weights = any(receipt.result for receipt in _write(files, request))
+    patterns = {split: request.pattern(f"{split}-*{extension}") for split in views}
     lines = [
         "from datasets import load_dataset",
-        f"data = load_dataset('json', data_files={files!r})",
+        f"data = load_dataset('json', data_files={patterns!r})",
     ]
     if has_weights:
         lines.append(
@@ -62,7 +63,58 @@ def jsonl(request: ExportRequest) -> list[str]:
     return lines
 
 
-def _compressed(raw: IO[bytes], codec: str | None) -> Any:
+class _File(NamedTuple):
+    name: str
+    view: View
+    columns: dict[str, list[Any]]
+    """Of its whole split, in which it starts at `first`."""
+    first: int
+
+
+def _write(files: list[_File], request: ExportRequest) -> list[Receipt]:
+    """Workers read the inputs again. Threads here compress, which is most of the rest."""
+    settings = request.settings
+    destination = request.destination
+    reading = threading.Lock()
+
+    def write(file: _File, out: Out) -> bool:
+        has_weights = False
+        numbers = file.view.numbers.tolist()
+        with _compressed(out, settings.compress) as stream:
+            for first, last in runs_of_about(_TOKENS_AT_ONCE, offsets_of(file.view.lengths)):
+                with reading:
+                    lines = list(map(objects.of, numbers[first:last]))
+                has_weights = has_weights or any(b'"weight":0' in line for line in lines)
+                for index, line in enumerate(lines if file.columns else ()):
+                    at = file.first + first + index
+                    more = {name: values[at] for name, values in file.columns.items()}
+                    lines[index] = line[:-1] + b"," + as_json(more)[1:]
+                stream.write(b"\n".join(lines) + b"\n")
+        return has_weights
+
+    pieces = [Piece(file.name, len(file.view), partial(write, file)) for file in files]
+    receipts = destination.finished(pieces)
+    pending = {
+        p.key: (p, f.view) for p, f in zip(pieces, files, strict=True) if p.key not in receipts
+    }
+    if not pending:
+        destination.claim([file.name for file in files])
+        return list(receipts.values())
+    folder = None if destination.is_remote else f"{destination.folder}/{WORK}"
+    with tempfile.TemporaryDirectory(prefix="tokenmill-", dir=folder) as scratch:
+        advice = "Pass the same --transform, which a corpus does not hold."
+        wanted = together([view for _, view in pending.values()])
+        objects = Objects(wanted, scratch, settings, advice, settings.workers, settings.ray)
+        destination.claim([file.name for file in files])
+        run = partial(run_with_retries, WritePiece(destination.folder), advance=lambda _: None)
+        with ThreadPoolExecutor(settings.workers or cores()) as threads:
+            done = threads.map(run, (piece for piece, _ in pending.values()))
+            receipts |= dict(zip(pending, done, strict=True))
+        objects.finish()
+    return list(receipts.values())
+
+
+def _compressed(raw: Any, codec: str | None) -> Any:
     if codec == "gzip":  # with no name or time, so that the same export has the same bytes
         return gzip.GzipFile("", "wb", 6, raw, mtime=0)
-    return zstd.ZstdFile(raw, "wb") if codec == "zstd" else raw
+    return zstd.ZstdFile(raw, "wb") if codec == "zstd" else nullcontext(raw)

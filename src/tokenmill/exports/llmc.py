@@ -1,15 +1,16 @@
 """llm.c and modded-nanogpt: shards with a header, and a delimiter before each document."""
 
 import shlex
-from collections.abc import Iterator
-from pathlib import Path
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
+from tokenmill.exports.pieces import Out, Piece
 from tokenmill.exports.request import ExportRequest
-from tokenmill.tokens import Ints
+from tokenmill.tokens import Ints, Tokens, offsets_of
 
 _HEADERS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 # What reads each width, and its flags for training and validation files.
@@ -19,61 +20,77 @@ _READERS = {
 }
 
 
-def _delimited(view: View, request: ExportRequest) -> Iterator[Ints]:
-    """A BOS is the delimiter. Without one, each document's EOS moves to its front."""
-    eos = request.eos
-    has_bos = bool(request.tokenizer["prefix"])
-    for block in view.blocks(request.dtype):
-        if has_bos:
-            yield block.ids
-            continue
-        if eos is None:
-            raise TokenmillError(
-                "llm.c needs a token between documents, and the tokenizer names no EOS."
-            )
-        filled = np.diff(block.offsets) > 0
-        starts = block.offsets[:-1][filled]
-        lasts = block.offsets[1:][filled] - 1
-        ended = lasts[block.ids[lasts] == eos]
-        yield np.insert(np.delete(block.ids, ended), starts - ended.searchsorted(starts), eos)
+def _delimited_lengths(view: View, request: ExportRequest) -> Ints:
+    """A BOS is the delimiter. Without one, a document's EOS moves to its front, or it gets one."""
+    if request.tokenizer["prefix"]:
+        return view.lengths
+    if request.eos is None:
+        raise TokenmillError(
+            "llm.c needs a token between documents, and the tokenizer names no EOS."
+        )
+    stores = view.documents.stores
+    notes = (part["notes"] for store in stores for part in store.manifest["parts"])
+    text_has_eos = request.tokenizer["suffix"] and not any("no_eos" in each for each in notes)
+    doubtful = np.flatnonzero((view.is_chat | (not text_has_eos)) & (view.lengths > 0))
+    lasts = view.gather(doubtful, view.lengths[doubtful] - 1, np.ones_like(doubtful), np.int64).ids
+    lengths = view.lengths.copy()
+    lengths[doubtful] += lasts != request.eos
+    return lengths
 
 
-def _write(blocks: Iterator[Ints], paths: list[Path], size: int, dtype: str) -> None:
-    """Every file gets `size` tokens but the last, which gets the rest."""
-    held = np.empty(0, dtype)
-    for path in paths:
-        with path.open("wb") as file:
-            header = np.zeros(256, "<i4")
-            count = 0
-            file.write(header.data)
-            while (path == paths[-1] or count < size) and (
-                len(held) or len(held := next(blocks, held))
-            ):
-                taken = len(held) if path == paths[-1] else min(len(held), size - count)
-                file.write(held[:taken].data)
-                held = held[taken:]
-                count = count + taken
-            header[:3] = *_HEADERS[dtype], count
-            file.seek(0)
-            file.write(header.data)
+def _with_eos_in_front(block: Tokens, eos: int) -> Ints:
+    filled = np.diff(block.offsets) > 0
+    starts = block.offsets[:-1][filled]
+    lasts = block.offsets[1:][filled] - 1
+    ended = lasts[block.ids[lasts] == eos]
+    return np.insert(np.delete(block.ids, ended), starts - ended.searchsorted(starts), eos)
+
+
+class _File(NamedTuple):
+    view: View
+    documents: tuple[int, int]
+    skipped: int
+    """The first document's tokens that are in the file before."""
+    tokens: int
+    dtype: str
+    eos: int | None
+    """None if it is not the delimiter."""
+
+    def write(self, out: Out) -> None:
+        header = np.zeros(256, "<i4")
+        header[:3] = *_HEADERS[self.dtype], self.tokens
+        out.write(header)
+        start = self.skipped
+        stop = start + self.tokens
+        for block in self.view.blocks(self.dtype, *self.documents):
+            ids = block.ids if self.eos is None else _with_eos_in_front(block, self.eos)
+            out.write(ids[max(0, start) : max(0, stop)])
+            start -= len(ids)
+            stop -= len(ids)
 
 
 def llmc(request: ExportRequest) -> list[str]:
-    if request.settings.shard_tokens > 10**9:
+    size = request.settings.shard_tokens
+    if size > 10**9:
         raise TokenmillError("llm.c counts a shard's tokens in 32 bits. Lower --shard-tokens.")
+    eos = None if request.tokenizer["prefix"] else request.eos
+    pieces = []
     for split, view in request.splits.items():
+        offsets = offsets_of(_delimited_lengths(view, request))
         # Rounding leaves no tiny last shard, which could not hold a global batch.
-        count = max(1, round(int(view.lengths.sum()) / request.settings.shard_tokens))
-        names = [
-            f"data_train_{i + 1:06}.bin" if split == "train" else f"data_val_{i:06}.bin"
-            for i in range(count)
-        ]
-        _write(
-            _delimited(view, request),
-            [request.folder / name for name in names],
-            request.settings.shard_tokens,
-            request.dtype,
-        )
+        count = max(1, round(int(view.lengths.sum()) / size))
+        for i, (start, stop) in enumerate(
+            pairwise([*range(0, count * size, size), int(offsets[-1])])
+        ):
+            first = int(offsets.searchsorted(start, "right")) - 1
+            documents = first, int(offsets.searchsorted(stop))
+            skipped = start - int(offsets[first])
+            file = _File(
+                request.shared[split], documents, skipped, stop - start, request.dtype, eos
+            )
+            name = f"data_train_{i + 1:06}.bin" if split == "train" else f"data_val_{i:06}.bin"
+            pieces.append(Piece(name, file.tokens * np.dtype(request.dtype).itemsize, file.write))
+    request.destination.run(pieces)
     reader, train_flag, validation_flag = _READERS[request.dtype]
     flags = [train_flag, request.pattern("data_train_*.bin")]
     if "validation" in request.splits:

@@ -3,7 +3,8 @@
 import pickle
 
 from tokenmill.errors import TokenmillError
-from tokenmill.exports.request import ExportRequest, write_ids
+from tokenmill.exports.raw import raw_pieces
+from tokenmill.exports.request import ExportRequest
 
 _ASSUMED_SIZE = 50_304  # what train.py takes for the vocabulary's size where there is no meta.pkl
 
@@ -15,12 +16,15 @@ def nanogpt(request: ExportRequest) -> list[str]:
             f"{request.tokenizer['vocab_size']:,}. Export as llmc or megatron, or build with a "
             "smaller tokenizer."
         )
+    pieces = []
     for split, view in request.splits.items():
-        write_ids(view, request.folder / ("train.bin" if split == "train" else "val.bin"), "uint16")
+        name = "train.bin" if split == "train" else "val.bin"
+        pieces += raw_pieces(request, split, (0, len(view)), name, "uint16")
+    request.destination.run(pieces)
     size = request.tokenizer["vocab_size"]
     # Only where it is needed: sample.py takes any meta.pkl for a vocabulary of characters.
     if size > _ASSUMED_SIZE:
-        (request.folder / "meta.pkl").write_bytes(pickle.dumps({"vocab_size": size}, protocol=4))
+        request.destination.write("meta.pkl", pickle.dumps({"vocab_size": size}, protocol=4))
     hint = (
         []
         if "validation" in request.splits

@@ -9,25 +9,33 @@ import numpy as np
 import xxhash
 
 from tokenmill import fs
+from tokenmill.corpus.view import View
 from tokenmill.exports.request import ExportRequest
+from tokenmill.settings.export import ExportSettings
 from tokenmill.settings.setting import settings_in
 from tokenmill.tokenizer.spec import CONFIG_FILE
 from tokenmill.version import __version__
 
 
-def write_provenance(request: ExportRequest, sizes: Mapping[str, tuple[int, int]]) -> None:
+def write_provenance(request: ExportRequest, record: bytes) -> None:
+    """The record goes last: on object storage, it is the sign that the export is whole."""
     tokenizer = request.view.tokenizer
     files = {tokenizer.file: tokenizer.data} | tokenizer.side_files()
     config = json.loads(files[CONFIG_FILE]) | {"tokenizer_class": "PreTrainedTokenizerFast"}
     files[CONFIG_FILE] = json.dumps(config, indent=2).encode()
     for name, data in files.items():
-        fs.write(f"{request.folder}/{fs.EXPORTED_TOKENIZER}/{name}", data)
+        request.destination.write(f"{fs.EXPORTED_TOKENIZER}/{name}", data)
+    request.destination.write(fs.EXPORT_RECORD, record)
 
+
+def record_of(
+    given: ExportSettings, splits: Mapping[str, View], sizes: Mapping[str, tuple[int, int]]
+) -> bytes:
     settings = {
         name: value
-        for name, declared in settings_in(type(request.settings)).items()
-        if name not in ("output", "overwrite", "workers")
-        if not _is_default(value := getattr(request.settings, name), declared.default)
+        for name, declared in settings_in(type(given)).items()
+        if name not in ("output", "overwrite", "workers", "ray")
+        if not _is_default(value := getattr(given, name), declared.default)
     }
     record = {
         "tokenmill": __version__,
@@ -37,17 +45,17 @@ def write_provenance(request: ExportRequest, sizes: Mapping[str, tuple[int, int]
                 "fingerprint": store.fingerprint,
                 "tokenizer": store.manifest["tokenizer"]["name"],
                 "sources": store.manifest["sources"],
+                **({"schedule": store.manifest.get("schedule")} if given.stage else {}),
             }
-            for store in request.view.documents.stores
+            for store in next(iter(splits.values())).documents.stores
         ],
         "settings": settings,
         "splits": {
-            name: {"rows": rows, "tokens": tokens, "fingerprint": request.splits[name].fingerprint}
+            name: {"rows": rows, "tokens": tokens, "fingerprint": splits[name].fingerprint}
             for name, (rows, tokens) in sizes.items()
         },
     }
-    text = json.dumps(record, indent=2, default=_in_words) + "\n"
-    fs.write(f"{request.folder}/{fs.EXPORT_RECORD}", text.encode())
+    return json.dumps(record, indent=2, default=_in_words).encode() + b"\n"
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -1,30 +1,52 @@
 """What a format is given."""
 
 import glob
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from tokenmill.corpus.rows import Rows
+from tokenmill.corpus.saved import Saved, save
 from tokenmill.corpus.view import View
+from tokenmill.exports.pieces import WORK, Destination
 from tokenmill.settings.export import ExportSettings
 from tokenmill.store.manifest import TokenizerInfo
 from tokenmill.tokenizer.encoder import id_type
+from tokenmill.tokens import offsets_of, runs_of_about
 
 
 @dataclass(frozen=True)
 class ExportRequest:
-    folder: Path
-    """Where to write. It is moved into place afterwards."""
+    destination: Destination
     shown: str
     """Where the files will be, for the lines that load them."""
     view: View
     splits: dict[str, View]
-    """`train`, and maybe `validation`."""
+    """`train`, and maybe `validation`. In a blend, `train-NAME` for each of its sources."""
     rows: dict[str, Rows]
     """The same splits, if they are packed."""
     masked: bool
     holds_pairs: bool
     settings: ExportSettings
+    blend: dict[str, float] = field(default_factory=dict)
+    """The weights of the splits that are trained on, if the trainer is to mix them."""
+
+    @cached_property
+    def shared(self) -> dict[str, Any]:
+        """Each split's rows, or else its documents, saved so that no worker selects them again."""
+        things = self.rows or self.splits
+        path = f"{self.destination.folder}/{WORK}/plan"
+        save(path, things)
+        saved = Saved(path, self.view.documents.stores)
+        return {name: saved.get(name) for name in things}
+
+    def files_of(self, split: str) -> dict[str, tuple[int, int]]:
+        """For a format that has one file unless it is --sharded: each one's stem and documents."""
+        lengths = self.splits[split].lengths
+        if not self.settings.sharded:
+            return {split: (0, len(lengths))}
+        runs = runs_of_about(self.settings.shard_tokens, offsets_of(lengths))
+        return {f"{split}-{number:05}": run for number, run in enumerate(runs)}
 
     @property
     def tokenizer(self) -> TokenizerInfo:
@@ -46,9 +68,3 @@ class ExportRequest:
     def pattern(self, names: str) -> str:
         """A glob, in which the folder's own brackets and stars match only themselves."""
         return f"{glob.escape(self.shown)}/{names}"
-
-
-def write_ids(view: View, path: Path, dtype: str) -> None:
-    with path.open("wb") as file:
-        for block in view.blocks(dtype):
-            file.write(block.ids.data)

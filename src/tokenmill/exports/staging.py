@@ -21,6 +21,8 @@ from pathlib import Path
 
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
+from tokenmill.exports.pieces import DONE, WORK, Destination
+from tokenmill.exports.remote import written_in_place
 from tokenmill.fs import EXPORTED
 from tokenmill.store.lock import Busy, holding
 
@@ -29,28 +31,51 @@ _LOCK = ".tokenmill-exporting"
 
 
 @contextmanager
-def staged(output: str, overwrite: bool) -> Iterator[Path]:
-    """An empty folder to write into. Its files are in `output` once the block has ended."""
+def staged(output: str, overwrite: bool, key: str) -> Iterator[Destination]:
+    """Where to write. The files are in `output` once the block has ended.
+
+    It holds what an unfinished export with the same `key` wrote, and nothing else.
+    """
     if fs.is_url(output):
-        raise TokenmillError("An export is written to a local folder. Copy it from there.")
+        with _locked(output, _LOCK, output), written_in_place(output, overwrite, key) as remote:
+            yield remote
+        return
     final = Path(output).resolve()
     if final.is_file():
         raise TokenmillError(f"The output {output} is a file. An export is a folder.")
     stage = _in_place if final.exists() else _beside
-    with fs.failing_as("write", output), stage(final, output, overwrite) as folder:
-        yield folder
-        (folder / EXPORTED).write_text(json.dumps(sorted(_files(folder))))
+    with fs.failing_as("write", output), stage(final, output, overwrite, key) as folder:
+        yield Destination(str(folder))
 
 
 @contextmanager
-def _locked(folder: Path, name: str, output: str) -> Iterator[None]:
+def _resumed(scratch: Path, key: str) -> Iterator[None]:
+    """After a failure, it is kept if it holds finished work."""
+    noted = scratch / WORK / "key"
+    if noted.exists() and noted.read_bytes() == key.encode():
+        fs.remove(str(scratch / name) for name in _files(scratch) if fs.TEMPORARY.search(name))
+    else:
+        shutil.rmtree(scratch, ignore_errors=True)
+        fs.write(str(noted), key.encode())
+    try:
+        yield
+    except BaseException:
+        if not fs.sizes(str(scratch / DONE)):
+            shutil.rmtree(scratch, ignore_errors=True)
+        raise
+    shutil.rmtree(scratch / WORK)
+    (scratch / EXPORTED).write_text(json.dumps(sorted(_files(scratch))))
+
+
+@contextmanager
+def _locked(folder: Path | str, name: str, output: str) -> Iterator[None]:
     with ExitStack() as held:
         try:
             held.enter_context(holding(str(folder), name))
         except Busy as busy:
             raise TokenmillError(
-                f"Another export is writing to {output}. Wait for it, or choose another "
-                f"output.{busy.more}"
+                f"Another export is writing to {fs.redact_url(output)}. Wait for it, or choose "
+                f"another output.{busy.more}"
             ) from None
         yield
 
@@ -61,13 +86,13 @@ def _files(folder: Path) -> set[str]:
 
 
 @contextmanager
-def _beside(final: Path, output: str, _overwrite: bool) -> Iterator[Path]:
+def _beside(final: Path, output: str, _overwrite: bool, key: str) -> Iterator[Path]:
     scratch = final.with_name(f".tokenmill-{final.name}.tmp")
     with _locked(final.parent, f".tokenmill-{final.name}.lock", output):
-        _remove_earlier_scratch(final.parent, final.name)
-        scratch.mkdir()
-        try:
+        _remove_earlier_scratch(final.parent, final.name, scratch)
+        with _resumed(scratch, key):
             yield scratch
+        try:
             if final.exists() and any(final.iterdir()):
                 raise TokenmillError(f"Something else wrote to {output} meanwhile. Run again.")
             scratch.rename(final)
@@ -75,29 +100,30 @@ def _beside(final: Path, output: str, _overwrite: bool) -> Iterator[Path]:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _remove_earlier_scratch(folder: Path, name: str) -> None:
+def _remove_earlier_scratch(folder: Path, name: str, own: Path) -> None:
     """What killed exports left. Version 0.1 put its process's number in the name."""
     for path in folder.iterdir():
-        if re.fullmatch(rf"\.tokenmill-{re.escape(name)}(\.\d+)?\.tmp", path.name):
+        if path != own and re.fullmatch(rf"\.tokenmill-{re.escape(name)}(\.\d+)?\.tmp", path.name):
             shutil.rmtree(path, ignore_errors=True)
 
 
 @contextmanager
-def _in_place(final: Path, output: str, overwrite: bool) -> Iterator[Path]:
+def _in_place(final: Path, output: str, overwrite: bool, key: str) -> Iterator[Path]:
+    scratch = final / f".tokenmill-{final.name}.tmp"
     with _locked(final, _LOCK, output):
-        _remove_earlier_scratch(final, final.name)
+        _remove_earlier_scratch(final, final.name, scratch)
         _settle(final)
-        present = {name for name in _files(final) if not name.startswith(_LOCK)}
+        present = {name for name in _files(final) if not name.startswith((_LOCK, scratch.name))}
         if present and not overwrite:
             raise TokenmillError(
                 f"{output} is not empty. Choose another output, or pass --overwrite."
             )
         old = _listed(final, output) & present
-        scratch = final / _SWAP / "new"
-        scratch.mkdir(parents=True)
-        try:
+        with _resumed(scratch, key):
             yield scratch
-            new = _files(scratch)
+        try:
+            (final / _SWAP).mkdir()
+            new = _files(scratch.rename(final / _SWAP / "new"))
             if foreign := sorted(name for name in new - old if os.path.lexists(final / name)):
                 raise TokenmillError(
                     f"{output}/{foreign[0]} is not from an export, so it is not replaced. Move it."

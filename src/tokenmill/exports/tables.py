@@ -1,11 +1,10 @@
 """Parquet, and the folder that `datasets` saves: a document a row, or packed rows."""
 
 import json
-import os
-from collections.abc import Iterator
-from itertools import chain, groupby, takewhile
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +14,9 @@ import xxhash
 from tokenmill.corpus.rows import IGNORED, Rows, segment_offsets
 from tokenmill.corpus.view import BLOCK_TOKENS, View
 from tokenmill.exports.columns import as_arrow, column_values
+from tokenmill.exports.pieces import Out, Piece
 from tokenmill.exports.request import ExportRequest
-from tokenmill.tokens import Ints, offsets_of, positions_in
+from tokenmill.tokens import Ints, Tokens, offsets_of, positions_in, runs_of_about
 
 _OWN = ("input_ids", "attention_mask", "labels", "chosen_ids", "rejected_ids")
 _FOR_TRL = [
@@ -42,25 +42,78 @@ def _lists(values: Ints, offsets: Ints) -> Any:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
 
 
-def _documents(view: View, request: ExportRequest) -> Iterator[dict[str, Any]]:
-    for block in view.blocks(np.int32):
-        labels = np.where(
-            block.mask if request.masked and block.mask is not None else True, block.ids, IGNORED
-        )
-        labels[block.offsets[:-1][np.diff(block.offsets) > 0]] = IGNORED
-        columns = {
-            "input_ids": block.ids,
-            "attention_mask": np.ones(len(labels), np.int8),
-            "labels": labels,
-        }
-        yield {name: _lists(values, block.offsets) for name, values in columns.items()}
+class _File(NamedTuple):
+    """All that a worker needs to make one file's rows."""
+
+    content: View | Rows
+    first: int
+    last: int
+    masked: bool
+    offsets: bool
+    chosen_lengths: Ints | None
+    """If it is a table of pairs."""
+    columns: dict[str, Any]
+
+    def batches(self) -> Iterator[Any]:
+        if isinstance(self.content, Rows):
+            blocks = self._packed(self.content)
+        else:
+            tokens = self.content.blocks(np.int32, self.first, self.last)
+            is_pairs = self.chosen_lengths is not None
+            blocks = _pairs(tokens, self.chosen_lengths) if is_pairs else self._documents(tokens)
+        done = 0
+        for block in blocks:
+            count = len(next(iter(block.values())))
+            more = {name: values.slice(done, count) for name, values in self.columns.items()}
+            yield pa.record_batch(block | more)
+            done += count
+
+    def _documents(self, blocks: Iterator[Tokens]) -> Iterator[dict[str, Any]]:
+        for block in blocks:
+            is_trained = block.mask if self.masked and block.mask is not None else True
+            labels = np.where(is_trained, block.ids, IGNORED)
+            labels[block.offsets[:-1][np.diff(block.offsets) > 0]] = IGNORED
+            columns = {
+                "input_ids": block.ids,
+                "attention_mask": np.ones(len(labels), np.int8),
+                "labels": labels,
+            }
+            yield {name: _lists(values, block.offsets) for name, values in columns.items()}
+
+    def _packed(self, rows: Rows) -> Iterator[dict[str, Any]]:
+        """Without the padding, as TRL takes them."""
+        step = max(1, BLOCK_TOKENS // rows.seq_len)
+        for first in range(self.first, self.last, step):
+            batch = rows.batch(np.arange(first, min(first + step, self.last)))
+            ids, labels, positions = batch.unpadded()
+            if not self.masked:
+                labels = np.where(positions == 0, IGNORED, ids)
+            bounds = offsets_of(batch.used)
+            segments = segment_offsets(positions)
+            firsts = segments.searchsorted(bounds)
+            columns = {
+                "input_ids": _lists(ids.astype(np.int32), bounds),
+                "labels": _lists(labels.astype(np.int32), bounds),
+                "seq_lengths": _lists(np.diff(segments).astype(np.int32), firsts),
+            }
+            if self.offsets:
+                ends = segments[1:] - np.repeat(bounds[:-1], np.diff(firsts))
+                offsets = np.insert(ends, firsts[:-1], 0).astype(np.int32)
+                columns["offsets"] = _lists(offsets, firsts + np.arange(len(firsts)))
+            yield columns
+
+    def write(self, writer_for: Callable[..., Any], out: Out) -> None:
+        batches = self.batches()
+        first = next(batches)
+        with writer_for(pa.PythonFile(out, "w"), first.schema) as writer:
+            for batch in chain([first], batches):
+                writer.write_batch(batch)
 
 
-def _pairs(view: View) -> Iterator[dict[str, Any]]:
+def _pairs(blocks: Iterator[Tokens], chosen_lengths: Any) -> Iterator[dict[str, Any]]:
     """As TRL's RewardTrainer takes them."""
-    chosen_lengths = view.subset(view.documents.chosen_lengths)
     first = 0
-    for block in view.blocks(np.int32):
+    for block in blocks:
         lengths = np.diff(block.offsets)
         chosen = chosen_lengths[first : first + len(lengths)]
         is_chosen = positions_in(lengths) < np.repeat(chosen, lengths)
@@ -71,81 +124,42 @@ def _pairs(view: View) -> Iterator[dict[str, Any]]:
         first += len(lengths)
 
 
-def _blocks(request: ExportRequest, split: str) -> Iterator[tuple[dict[str, Any], int]]:
-    """The columns of some rows, and their number of tokens."""
-    view = request.splits[split]
-    if request.rows:
-        blocks = _packed(request.rows[split], request)
-    else:
-        blocks = _pairs(view) if request.holds_pairs else _documents(view, request)
+def _files(request: ExportRequest) -> Iterator[tuple[str, int, _File, int]]:
+    """Each one's split, its number there, itself, and about its bytes."""
+    settings = request.settings
     # Of all the splits at once, so that each has the same types.
-    every = [
-        column_values(each, request.settings.columns, _OWN) for each in request.splits.values()
-    ]
-    more = {name: as_arrow([v for own in every for v in own[name]]) for name in every[0]}
-    first = sum(map(len, takewhile(lambda other: other is not view, request.splits.values())))
-    for block in blocks:
-        count = len(next(iter(block.values())))
-        tokens = sum(len(own.values) for name, own in block.items() if name.endswith("_ids"))
-        yield block | {name: own.slice(first, count) for name, own in more.items()}, tokens
-        first += count
-
-
-def _packed(rows: Rows, request: ExportRequest) -> Iterator[dict[str, Any]]:
-    """Without the padding, as TRL takes them."""
-    step = max(1, BLOCK_TOKENS // rows.seq_len)
-    for first in range(0, len(rows), step):
-        batch = rows.batch(np.arange(first, min(first + step, len(rows))))
-        ids, labels, positions = batch.unpadded()
-        if not request.masked:
-            labels = np.where(positions == 0, IGNORED, ids)
-        bounds = offsets_of(batch.used)
-        segments = segment_offsets(positions)
-        firsts = segments.searchsorted(bounds)
-        columns = {
-            "input_ids": _lists(ids.astype(np.int32), bounds),
-            "labels": _lists(labels.astype(np.int32), bounds),
-            "seq_lengths": _lists(np.diff(segments).astype(np.int32), firsts),
-        }
-        if request.settings.offsets:
-            ends = segments[1:] - np.repeat(bounds[:-1], np.diff(firsts))
-            offsets = np.insert(ends, firsts[:-1], 0).astype(np.int32)
-            columns["offsets"] = _lists(offsets, firsts + np.arange(len(firsts)))
-        yield columns
-
-
-def _files(request: ExportRequest, split: str) -> Iterator[tuple[int, Iterator[Any]]]:
-    """Each file's number and record batches."""
-
-    def numbered() -> Iterator[tuple[int, Any]]:
-        number = 0
-        in_file = 0
-        for columns, tokens in _blocks(request, split):
-            yield number, pa.record_batch(columns)
-            in_file += tokens
-            if in_file >= request.settings.shard_tokens:
-                number += 1
-                in_file = 0
-
-    for number, batches in groupby(numbered(), lambda pair: pair[0]):
-        yield number, (batch for _, batch in batches)
-
-
-def _opened(path: Path) -> Any:
-    return pa.OSFile(os.fsencode(path), "wb")  # as text, pyarrow takes only names in UTF-8
+    every = [column_values(view, settings.columns, _OWN) for view in request.splits.values()]
+    columns = {name: as_arrow([v for own in every for v in own[name]]) for name in every[0]}
+    before = 0
+    for split, view in request.splits.items():
+        content = request.shared[split]
+        if request.rows:
+            tokens = content.tokens
+            step = -(-settings.shard_tokens * len(content) // tokens)
+            runs: Iterator[tuple[int, int]] = pairwise(
+                [*range(0, len(content), step), len(content)]
+            )
+        else:
+            tokens = int(view.lengths.sum())
+            runs = runs_of_about(settings.shard_tokens, offsets_of(view.lengths))
+        chosen = view.subset(view.documents.chosen_lengths) if request.holds_pairs else None
+        for number, (first, last) in enumerate(runs):
+            # A slice would be pickled with all that it was cut from.
+            own = {n: v.take(np.arange(before + first, before + last)) for n, v in columns.items()}
+            lengths = None if chosen is None else chosen[first:last]
+            file = _File(content, first, last, request.masked, settings.offsets, lengths, own)
+            yield split, number, file, 8 * tokens * (last - first) // len(content)
+        before += len(view)
 
 
 def parquet(request: ExportRequest) -> list[str]:
-    for split in request.splits:
-        for number, batches in _files(request, split):
-            first = next(batches)
-            with (
-                _opened(request.folder / f"{split}-{number:05}.parquet") as file,
-                pq.ParquetWriter(file, first.schema, compression="zstd") as writer,
-            ):
-                writer.write_batch(first)
-                for batch in batches:
-                    writer.write_batch(batch)
+    writer_for = partial(pq.ParquetWriter, compression="zstd")
+    request.destination.run(
+        [
+            Piece(f"{split}-{number:05}.parquet", size, partial(file.write, writer_for))
+            for split, number, file, size in _files(request)
+        ]
+    )
     files = {split: request.pattern(f"{split}-*.parquet") for split in request.splits}
     return [
         "from datasets import load_dataset",
@@ -155,37 +169,36 @@ def parquet(request: ExportRequest) -> list[str]:
 
 
 def datasets(request: ExportRequest) -> list[str]:
+    destination = request.destination
     several = len(request.splits) > 1
-    for split in request.splits:
-        folder = request.folder / split if several else request.folder
-        folder.mkdir(exist_ok=True)
-        names = []
-        digest = xxhash.xxh3_64()
-        for number, batches in _files(request, split):
-            first = next(batches)
-            names.append(f"data-{number:05}.arrow")
-            with (
-                _opened(folder / names[-1]) as file,
-                pa.ipc.new_stream(file, first.schema) as writer,
-            ):
-                for batch in chain([first], batches):
-                    writer.write_batch(batch)
-                    digest.update(batch.serialize())
+    folders = {split: f"{split}/" if several else "" for split in request.splits}
+    pieces = [
+        Piece(
+            f"{folders[split]}data-{number:05}.arrow", size, partial(file.write, pa.ipc.new_stream)
+        )
+        for split, number, file, size in _files(request)
+    ]
+    receipts = destination.run(pieces)
+    for folder in folders.values():
+        own = {
+            piece.name.removeprefix(folder): receipt.checksum
+            for piece, receipt in zip(pieces, receipts, strict=True)
+            if piece.name.startswith(folder)
+        }
         state: dict[str, Any] = {
-            "_data_files": [{"filename": name} for name in names],
-            "_fingerprint": digest.hexdigest(),  # the key under which `map` caches its results
+            "_data_files": [{"filename": name} for name in own],
+            # The key under which `map` caches its results.
+            "_fingerprint": xxhash.xxh3_64_hexdigest("".join(own.values()).encode()),
             "_format_columns": None,
             "_format_kwargs": {},
             "_format_type": None,
             "_output_all_columns": False,
             "_split": None,
         }
-        (folder / "state.json").write_text(json.dumps(state, indent=2))
-        (folder / "dataset_info.json").write_text("{}")
+        destination.write(f"{folder}state.json", json.dumps(state, indent=2).encode())
+        destination.write(f"{folder}dataset_info.json", b"{}")
     if several:
-        (request.folder / "dataset_dict.json").write_text(
-            json.dumps({"splits": list(request.splits)})
-        )
+        destination.write("dataset_dict.json", json.dumps({"splits": list(folders)}).encode())
     return [
         "from datasets import load_from_disk",
         f"data = load_from_disk({request.shown!r})",

@@ -27,10 +27,19 @@ class ExportFiles:
     drop_mask: bool = option(False, "train every token of the chats")
     shard_tokens: int = option(
         10**8,
-        "in a file of parquet, datasets, jsonl or llmc",
+        "in a file of parquet, datasets, jsonl or llmc, or of any with --sharded",
         least=1,
         parse=amount,
         otherwise="100M",
+    )
+    sharded: bool = option(False, "cut megatron, datatrove or olmo into several files")
+    per_source: bool = option(
+        False, "for megatron, write each source once, and print the blend that mixes them"
+    )
+    stage: str | None = option(None, "only this one of the recipe's stages", metavar="NAME")
+    workers: int | None = option(None, "processes", least=1, otherwise="every core")
+    ray: str | None = option(
+        None, "write on a Ray cluster: its address, auto, or local", metavar="ADDRESS"
     )
     overwrite: bool = option(False, "replace an earlier export; no other file is removed")
     columns: Sequence[str] = option(
@@ -53,9 +62,6 @@ class RecordSettings:
     )
     transform: str | Callable[[Any], Any] | None = option(
         None, "the function that the corpus was built with", metavar="FILE.py:FUNCTION"
-    )
-    workers: int | None = option(
-        None, "processes that read inputs again", least=1, otherwise="every core"
     )
 
 
@@ -112,8 +118,9 @@ class ExportSettings(Selection, RecordSettings, PackingSettings, ExportFiles):
             raise TokenmillError(
                 "--columns needs a document a row: jsonl, or parquet or datasets with no --seq-len."
             )
+        self._check_files()
         for_rows = self.packing or self.ctx_len or self.overflow or self.tail or self.offsets
-        if self.seq_len is None and for_rows:
+        if self.seq_len is None and for_rows and not (self.stage and format.holds_rows):
             raise TokenmillError(
                 "--packing, --ctx-len, --overflow, --tail and --offsets need --seq-len."
             )
@@ -122,6 +129,21 @@ class ExportSettings(Selection, RecordSettings, PackingSettings, ExportFiles):
                 f"{self.format} holds documents, which its trainer cuts into rows. Leave out "
                 "--seq-len."
             )
+
+    def _check_files(self) -> None:
+        if self.per_source and self.format != "megatron":
+            raise TokenmillError("--per-source needs --format megatron, which reads a blend.")
+        if self.per_source and self.tokens:
+            raise TokenmillError(
+                "With --per-source, Megatron's --train-samples is the budget. Leave out --tokens."
+            )
+        if self.stage is not None and (self.weights or self.tokens or self.shuffle):
+            raise TokenmillError(
+                "A stage has its own weights, budget and order. Leave out --weights, --tokens and "
+                "--shuffle."
+            )
+        if self.sharded and self.format == "nanogpt":
+            raise TokenmillError("nanoGPT reads one file. Leave out --sharded, or export as llmc.")
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -132,3 +154,6 @@ class _Corpora:
 @dataclass(frozen=True, repr=False, eq=False)
 class ExportCall(ExportSettings, _Corpora):
     """The parameters of `tokenmill.export`."""
+
+    _: KW_ONLY
+    progress: bool | str = False

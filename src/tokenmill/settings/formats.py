@@ -50,6 +50,8 @@ class ExportFormat(NamedTuple):
     """Whether it holds what documents say, in place of their tokens."""
     has_one_separator: bool = False
     """Whether one token must stand between any two documents."""
+    reads_urls: bool = True
+    """Whether the lines that load it can open it on object storage."""
 
     @property
     def writer(self) -> ModuleType:
@@ -60,9 +62,9 @@ EXPORT_FORMATS = {
     "parquet": ExportFormat("tables", holds_masks=True, holds_rows=True),
     "datasets": ExportFormat("tables", holds_masks=True, holds_rows=True),
     "jsonl": ExportFormat("jsonl", holds_masks=True, holds_records=True),
-    "megatron": ExportFormat("megatron"),
-    "nanogpt": ExportFormat("nanogpt"),
-    "llmc": ExportFormat("llmc", has_one_separator=True),
+    "megatron": ExportFormat("megatron", reads_urls=False),
+    "nanogpt": ExportFormat("nanogpt", reads_urls=False),
+    "llmc": ExportFormat("llmc", has_one_separator=True, reads_urls=False),
     "datatrove": ExportFormat("datatrove"),
     "olmo": ExportFormat("olmo", holds_masks=True, has_one_separator=True),
 }

@@ -55,9 +55,9 @@ def locked(folder: str, share: tuple[int, int] | None = None) -> Iterator[None]:
 
 @contextmanager
 def holding(folder: str, name: str) -> Iterator[None]:
-    """Hold the local file `name`, which is gone afterwards. Raises Busy."""
+    """Hold the file `name`, which is gone afterwards. Raises Busy."""
     path = f"{folder}/{name}"
-    file = _flock(path, shared=False)
+    file = None if fs.is_url(path) else _flock(path, shared=False)
     if file is None:
         with _lease(folder, name, name):
             yield
