@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tokenmill.cli import annotate, build, chunk, export, inspect, tokenizer
+from tokenmill.cli import annotate, build, chunk, export, inspect, step, tokenizer
 from tokenmill.cli.parsing import Parser
 from tokenmill.errors import TokenmillError
 from tokenmill.fs import redact_url
@@ -33,7 +33,7 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"tokenmill {__version__}")
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (build, annotate, inspect, export, chunk, tokenizer):
+    for module in (build, annotate, inspect, export, step, chunk, tokenizer):
         module.add_to(commands)
     return root
 
@@ -60,9 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.error("Out of memory. Run again with fewer --workers; finished work is kept.")
         return 1
     except KeyboardInterrupt:
-        log.error(
-            "Interrupted. `build` and `annotate` keep their finished work: run again to resume."
-        )
+        log.error("Interrupted. `build`, `annotate` and `export` resume if you run them again.")
         return 130
     finally:
         log.removeHandler(handler)

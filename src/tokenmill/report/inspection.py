@@ -11,6 +11,7 @@ from tokenmill.corpus.selection import Chosen, Corpora, choose
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
 from tokenmill.report.curation import curation
+from tokenmill.report.stages import stages_of
 from tokenmill.report.statistics import Findings, statistics
 from tokenmill.settings.selection import Selection
 from tokenmill.store.manifest import input_path
@@ -47,7 +48,8 @@ def inspect(
     found = statistics(view, lengths, ctx_len)
     found |= {"mixture": mixture, "not_selected": chosen.filtered.left_out}
     found["curation"], warnings = curation(chosen.filtered)
-    found["warnings"][:0] = [*chosen.filtered.warnings, *warnings]
+    found["stages"], doubts = stages_of(chosen.train, seq_len)
+    found["warnings"][:0] = [*chosen.filtered.warnings, *doubts, *warnings]
     if chosen.validation:
         found["validation"] = {
             "documents": len(chosen.validation),

@@ -118,6 +118,20 @@ def mixture(shares: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def stages(found: Sequence[Mapping[str, Any]]) -> list[str]:
+    rows: list[Sequence[Any]] = []
+    for stage in found:
+        span = ""
+        if stage["rows"]:
+            span = f", rows {stage['first_row']:,} to {stage['first_row'] + stage['rows'] - 1:,}"
+        rows.append((stage["name"] + span, stage["tokens"], "", "", ""))
+        for name, own in stage["sources"].items():
+            shares = f"{own['weight']:.1%}", f"{own['share']:.1%}"
+            rows.append((f"  {name}", own["tokens"], *shares, f"{own['epochs']:.2f}"))
+    header = "stage", "tokens", "weight", "share", "epochs so far"
+    return ["", *table(header, rows)] if rows else []
+
+
 def findings(found: dict[str, Any]) -> list[str]:
     """The report in brief."""
     lengths = found["lengths"]
@@ -158,6 +172,7 @@ def findings(found: dict[str, Any]) -> list[str]:
     ]
     lines += ["", *table(("source", "documents", "tokens", "share", "left out"), sources)]
     lines += mixture(found["mixture"])
+    lines += stages(found["stages"])
     if found["packing"]:
         plans = [
             (

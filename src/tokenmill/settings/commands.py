@@ -64,6 +64,26 @@ class Inspection:
 
 
 @group
+class StepSettings:
+    """The step"""
+
+    batch_size: int = option(MISSING, "the rows of one step, on all ranks together", least=1)
+    seq_len: int | None = option(None, "of a recipe's rows", otherwise="its [schedule]'s")
+    packing: str | None = option(
+        None, "of a recipe's rows", choices=("concat", "best-fit", "pad"), otherwise="as `pack`'s"
+    )
+    seed: int | None = option(None, "the loader's, or the schedule's", otherwise="0")
+    shuffle: str | None = option(
+        None,
+        "the loader's, or the schedule's",
+        choices=("true", "false", "blocks"),
+        otherwise="true",
+    )
+    window: int | None = option(None, "of --shuffle blocks", least=1)
+    json: bool = option(False, "print the documents for a script")
+
+
+@group
 class Comparison:
     """The comparison"""
 
@@ -82,7 +102,8 @@ COMMANDS: dict[str, Sequence[type]] = {
     "annotate": (*ANNOTATION_GROUPS, Display),
     "inspect": (Inspection, *SELECTION_GROUPS),
     "verify": (),
-    "export": EXPORT_GROUPS,
+    "export": (*EXPORT_GROUPS, Display),
+    "step": (StepSettings,),
     "chunk": (
         ChunkOutput,
         TokenizerSettings,

@@ -112,6 +112,8 @@ def schedule_in(inputs: Inputs, sources: Collection[str]) -> Options | None:
 
 def _take_schedule(options: Options, path: str) -> Options:
     """[[stages]] and `max_epochs` may stand at the top level. They join the [schedule]."""
+    if isinstance(options.get("stage"), list):
+        raise TokenmillError(f"In {fs.redact_url(path)}, write [[stages]] for [[stage]].")
     table = options.pop("schedule", {})
     if not isinstance(table, dict):
         raise TokenmillError(f"`schedule` in {fs.redact_url(path)} must be a [schedule] table.")
