@@ -13,6 +13,8 @@ class Annotator(ABC, Generic[Measure]):
     """It is made from a `Decoder`, and whatever `wanted.py` adds."""
 
     reads_windows = True
+    reads_everything = False
+    """Of a chat, its system prompt and tools too."""
     warning = ""
     """What the user should know of its settings."""
 
@@ -28,7 +30,12 @@ class Annotator(ABC, Generic[Measure]):
 def values_of(batch: Batch, annotators: list[Annotator[Any]]) -> list[Mapping[str, Any]]:
     """What each annotator finds, from one decoding of the batch."""
     measures: list[Any] = [None] * len(annotators)
-    for window in batch.windows() if any(each.reads_windows for each in annotators) else ():
-        for index, annotator in enumerate(annotators):
-            measures[index] = annotator.measure(window, measures[index])
+    readers: dict[bool, list[int]] = {}
+    for index, annotator in enumerate(annotators):
+        if annotator.reads_windows:
+            readers.setdefault(annotator.reads_everything and batch.has_chats, []).append(index)
+    for everything, indices in readers.items():
+        for window in batch.windows(everything):
+            for index in indices:
+                measures[index] = annotators[index].measure(window, measures[index])
     return [each.values(batch, measure) for each, measure in zip(annotators, measures, strict=True)]

@@ -12,10 +12,10 @@ import numpy as np
 
 from tokenmill.settings.build import NO_DATE
 from tokenmill.store.reader import CorpusReader
-from tokenmill.store.shard import Shard
+from tokenmill.store.shard import Shard, chosen_lengths_in
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokenizer.token_bytes import TokenBytes
-from tokenmill.tokens import Ints, Mask, runs_of_about, without_framing
+from tokenmill.tokens import Ints, runs_of_about, without_framing
 
 if TYPE_CHECKING:
     from tokenmill.annotating.code_points import CodePoints
@@ -95,40 +95,45 @@ class Window:
 
 
 class Batch:
-    def __init__(self, ids: Ints, offsets: Ints, is_chat: Mask, decoder: Decoder) -> None:
+    def __init__(self, ids: Ints, offsets: Ints, kinds: Ints, decoder: Decoder) -> None:
+        """`kinds` are as a shard's table has them."""
         self.ids = ids
         self.offsets = offsets
-        self._is_chat = is_chat
+        self._kinds = kinds
         self._decoder = decoder
+        self.has_chats = bool(kinds.any())
 
     def __len__(self) -> int:
-        return len(self._is_chat)
+        return len(self._kinds)
 
-    def windows(self) -> Iterator[Window]:
+    def windows(self, everything: bool = False) -> Iterator[Window]:
+        """With `everything`, chats keep their system prompts and tools."""
         if len(self.ids) <= _BATCH_TOKENS or len(self) > 1:
-            yield Window(self._utf8())
+            yield Window(self._utf8(everything))
             return
         window = Window([])
-        for text in _cut_between_lines(self._pieces()):
+        for text in _cut_between_lines(self._pieces(everything)):
             window = window.next(text)
             yield window
 
-    def _utf8(self) -> list[bytes]:
+    def _utf8(self, everything: bool) -> list[bytes]:
         decoder = self._decoder
-        if not self._is_chat.any():
-            return decoder.for_text.decode(self.ids, self.offsets)
-        renderings = decoder.for_chats.decode(self.ids, self.offsets)
-        if self._is_chat.all():
-            return list(map(decoder.own_words.of, renderings))
         texts = decoder.for_text.decode(self.ids, self.offsets)
-        for index in np.flatnonzero(self._is_chat).tolist():
-            texts[index] = decoder.own_words.of(renderings[index])
+        if not self.has_chats:
+            return texts
+        words_of = decoder.own_words.without_frames if everything else decoder.own_words.of
+        # Each is cut where a pair's rejected side starts, as that has its own system prompt.
+        bounds = np.repeat(self.offsets, 2)[:-1]
+        bounds[1::2] += chosen_lengths_in(self._kinds)
+        sides = decoder.for_chats.decode(self.ids, bounds)
+        for index in np.flatnonzero(self._kinds).tolist():
+            texts[index] = b"\n".join(map(words_of, filter(None, sides[2 * index : 2 * index + 2])))
         return texts
 
-    def _pieces(self) -> Iterator[bytes]:
+    def _pieces(self, everything: bool) -> Iterator[bytes]:
         """Of its one document."""
-        if self._is_chat[0]:
-            yield from self._utf8()
+        if self.has_chats:
+            yield from self._utf8(everything)
             return
         for start in range(0, len(self.ids), _BATCH_TOKENS):
             ids = self.ids[start : start + _BATCH_TOKENS]
@@ -149,8 +154,8 @@ def batches_of(shard: Shard, decoder: Decoder) -> Iterator[Batch]:
     cuts.update(range(0, len(shard.table), _BATCH_DOCUMENTS), huge.tolist(), (huge + 1).tolist())
     for first, last in pairwise(sorted(cuts)):
         ids = shard.ids[offsets[first] : offsets[last]]
-        is_chat = shard.table["kind"][first:last] > 0
-        yield Batch(ids, offsets[first : last + 1] - offsets[first], is_chat, decoder)
+        kinds = shard.table["kind"][first:last]
+        yield Batch(ids, offsets[first : last + 1] - offsets[first], kinds, decoder)
 
 
 def _cut_between_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:

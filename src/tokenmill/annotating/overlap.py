@@ -28,6 +28,8 @@ Matches = NDArray[np.int64]
 
 
 class Overlap(Annotator[Matches]):
+    reads_everything = True  # examples in a system prompt leak too
+
     def __init__(self, decoder: Decoder, items: list[Item]) -> None:
         names, lines, texts = zip(*items, strict=True)
         self._names = np.array(names, object)

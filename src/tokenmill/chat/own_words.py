@@ -43,17 +43,22 @@ class OwnWords:
 
     def _learn(self, adapter: MessageAdapter) -> None:
         two = adapter.try_render([QUESTION, ANSWER, QUESTION_2, ANSWER_2])
+        with_system = adapter.try_render([SYSTEM, QUESTION])
         renderings = [
             adapter.try_render([QUESTION]),
-            adapter.try_render([SYSTEM, QUESTION]),
+            with_system,
             adapter.try_render([SYSTEM, QUESTION], TOOLS),
         ]
-        before = [text.partition(ASK)[0] for text in renderings if ASK in text]
-        before += [two.partition(ASK_2)[0]] if ASK_2 in two else []
-        header = commonprefix([text[::-1] for text in before])[::-1]
-        if header.strip():
+        before = [two.partition(ASK_2)[0]] if ASK_2 in two else []
+        before += [text.partition(ASK)[0] for text in renderings if ASK in text]
+        # Llama 3 prints tools between the header and the question, so that probe may have to go.
+        headers = (_common_end(before[:count]) for count in range(len(before), 1, -1))
+        header = next(filter(str.strip, headers), "")
+        if header:
             self._user_headers.append(header.encode())
-        frames = (between(two, ASK, REPLY), between(two, REPLY, ASK_2), header)
+        frames = [between(two, ASK, REPLY), between(two, REPLY, ASK_2), header]
+        if SYSTEM["content"] in with_system:
+            frames.append(with_system.partition(SYSTEM["content"])[0])
         self._frames += [frame.encode() for frame in frames if frame.strip()]
 
     def of(self, rendering: bytes) -> bytes:
@@ -61,6 +66,14 @@ class OwnWords:
             if header in rendering:
                 rendering = rendering.partition(header)[2]
                 break
+        return self.without_frames(rendering)
+
+    def without_frames(self, rendering: bytes) -> bytes:
+        """With its system prompt and tools."""
         for frame in self._frames:
             rendering = rendering.replace(frame, b"\n")
         return rendering
+
+
+def _common_end(texts: list[str]) -> str:
+    return commonprefix([text[::-1] for text in texts])[::-1]
