@@ -9,17 +9,26 @@ import numpy as np
 
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.build import NO_DATE
 from tokenmill.tokens import Mask
+
+_MARKUP = re.compile(r"<.+>|\[.+\]")  # such as <think>, which "think" must not find
+_SPACES = b"(?:%s)+" % b"|".join(
+    re.escape(chr(c).encode()) for c in range(0x3001) if chr(c).isspace()
+)
 
 
 def containing(view: View, phrase: str) -> Mask:
     """Letter case counts, and any run of whitespace matches any other."""
+    from tokenmill.chat.own_words import OwnWords
     from tokenmill.tokenizer.token_bytes import TokenBytes
 
     if not isinstance(phrase, str) or not phrase.strip():
         raise TokenmillError(f"--grep takes some text, not {phrase!r}.")
     tokenizer = view.tokenizer
-    table = TokenBytes(tokenizer)
+    markup = [t for t in tokenizer.reference.added.values() if _MARKUP.fullmatch(t.content)]
+    hidden = [token.id for token in markup if token.content not in phrase]
+    table = TokenBytes(tokenizer, hide_controls=True, hidden=hidden)
     # As the corpus would hold it: BERT, for one, lowercases and puts spaces around punctuation.
     ids = np.array(tokenizer.encode(phrase), np.int64)
     if (
@@ -28,10 +37,15 @@ def containing(view: View, phrase: str) -> Mask:
     ):
         raise TokenmillError(f"The tokenizer cannot spell {phrase!r}, so the corpus has lost it.")
     (stored,) = table.decode(ids, np.array([0, len(ids)]))
-    search = re.compile(rb"\s+".join(map(re.escape, stored.split()))).search
-    found = (
-        search(text) is not None
-        for block in view.blocks(np.uint32)
-        for text in table.decode(block.ids, block.offsets)
-    )
-    return np.fromiter(found, bool, len(view))
+    words = stored.decode(errors="replace").split()
+    search = re.compile(_SPACES.join(re.escape(word.encode()) for word in words)).search
+    texts = (t for block in view.blocks(np.uint32) for t in table.decode(block.ids, block.offsets))
+    found = np.fromiter((search(text) is not None for text in texts), bool, len(view))
+    chats = np.flatnonzero(found & view.is_chat)
+    if len(chats):  # the word may be a turn's header
+        own = OwnWords(tokenizer, view.manifest["date"] or NO_DATE)
+        table = TokenBytes(tokenizer)
+        blocks = view.take(chats).blocks(np.uint32)
+        texts = (t for block in blocks for t in table.decode(block.ids, block.offsets))
+        found[chats] = [search(own.without_frames(text)) is not None for text in texts]
+    return found

@@ -7,6 +7,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.settings.checks import check_type
 from tokenmill.settings.rules import RULES, rule_sets
 from tokenmill.settings.setting import Changes, group, setting, settings_in
+from tokenmill.settings.values import only_once
 
 LEAST_SIMILARITY = 0.5
 """Of the pairs that are stored. The bands find under 87% of those that are less alike."""
@@ -41,6 +42,7 @@ class SourceFilters:
         Changes.NOTHING,
         flags=["--grep", "--contains"],
         metavar="TEXT",
+        gather=only_once,
     )
     unique: bool = setting(False, "drop exact duplicates", Changes.NOTHING)
     unique_by: str | None = setting(

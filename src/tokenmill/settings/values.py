@@ -70,3 +70,9 @@ def add_column(columns: dict[str, str] | None, text: str) -> dict[str, str]:
 
 def add_names(names: list[str] | None, words: list[str]) -> list[str]:
     return [*(names or ()), *(name for word in words for name in word.split(",") if name)]
+
+
+def only_once(earlier: str | None, text: str) -> str:
+    if earlier is not None:
+        raise ValueError("can be given only once")
+    return text

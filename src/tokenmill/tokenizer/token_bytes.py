@@ -5,6 +5,7 @@ some tokenizers put at the start, and so serves for searching and for finding wo
 """
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -22,15 +23,17 @@ _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class TokenBytes:
-    def __init__(self, tokenizer: TokenizerSpec, hide_controls: bool = False) -> None:
-        """With `hide_controls`, a control token is a line break."""
+    def __init__(
+        self, tokenizer: TokenizerSpec, hide_controls: bool = False, hidden: Sequence[int] = ()
+    ) -> None:
+        """With `hide_controls`, a control token is a line break, as the `hidden` ids are."""
         spellings = list(map(tokenizer.spelling, range(tokenizer.vocab_size)))
         table = _bytes_of(
             spellings, orjson.loads(tokenizer.data) if tokenizer.file == JSON_FILE else None
         )
         for token in tokenizer.reference.added.values():
             table[token.id] = token.content.encode()
-        for id_ in tokenizer.controls.values() if hide_controls else ():
+        for id_ in [*hidden, *(tokenizer.controls.values() if hide_controls else ())]:
             table[id_] = b"\n"
         self._table = arrow.from_bytes(table, pa.large_binary())
 
