@@ -65,11 +65,11 @@ def test_the_command_names_each_hits_benchmark_and_item(chats, cli, tmp_path):
         "--against-field",
         "q",
     )
-    assert "2 documents with an item of sums" in done.out and "For example, sums:1" in done.err
-    assert corpus.column("overlap.benchmark").tolist() == ["sums", "sums", "", ""]
-    assert corpus.column("overlap.share").tolist() == [18 / 19, 1, 0, 0]
+    assert "3 documents with an item of sums" in done.out and "For example, sums:1" in done.err
+    assert corpus.column("overlap.benchmark").tolist() == ["sums", "sums", "sums", ""]
+    assert corpus.column("overlap.share").tolist() == [18 / 19, 1, 1, 0]
     assert (
-        "2 documents: with a benchmark's item"
+        "3 documents: with a benchmark's item"
         in cli("export", "out", "-o", "x", "--format", "jsonl", "--decontaminate").out
     )
 

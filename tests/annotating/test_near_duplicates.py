@@ -147,7 +147,7 @@ def test_across_corpora_and_for_one_source(compared, cli, tmp_path):
     compared(texts[1].upper(), texts[3], texts[3] + " more", output="b", name="b")
     export = ["export", "a", "b", "-o", "x", "--format", "jsonl", "--overwrite", "--near", 0.72]
     assert "3 documents: near-duplicates" in cli(*export).out
-    assert "1 documents: near-duplicates" in cli(*export, "--within", "b").out
+    assert "1 document: near-duplicates" in cli(*export, "--within", "b").out
 
 
 def test_a_split_keeps_a_group_on_one_side(compared):

@@ -16,13 +16,18 @@ from tokenmill.annotating.wanted import Wanted, wanted_by
 from tokenmill.corpus.columns import kept_names, read_column
 from tokenmill.corpus.contamination import benchmark_hits
 from tokenmill.corpus.corpus import Corpus, view_of
-from tokenmill.corpus.opening import names_recipe
+from tokenmill.corpus.opening import names_recipe, open_view
 from tokenmill.corpus.view import View
 from tokenmill.duplicates.groups import pairs_folder
 from tokenmill.duplicates.search import find_pairs
 from tokenmill.duplicates.signatures import SignatureReader
 from tokenmill.errors import TokenmillError
-from tokenmill.settings.annotation import AnnotationCall, AnnotationSettings, ColumnSettings
+from tokenmill.settings.annotation import (
+    AnnotationCall,
+    AnnotationSettings,
+    ColumnSettings,
+    stamps_of,
+)
 from tokenmill.settings.checks import check_keys
 from tokenmill.settings.recipe import read_recipe
 from tokenmill.settings.rules import rule_sets
@@ -74,9 +79,12 @@ def run_annotation(
     corpus: Corpus | str | os.PathLike[str], given: Mapping[str, Any], progress: bool | str
 ) -> Annotated:
     check_keys(given, settings_in(AnnotationSettings), "the options")
-    view = view_of(corpus)
-    settings = AnnotationSettings(**_with_recipes_columns(given, corpus, view))
+    view = view_of(corpus) if isinstance(corpus, Corpus) else open_view(corpus, annotating=True)
+    options, stamps = _with_recipes_columns(given, corpus, view)
+    settings = AnnotationSettings(**options)
     wanted = wanted_by(settings)
+    for each in (each for each in wanted if each.name in stamps):
+        each.group["stamp"] = stamps[each.name]
     done = Annotated([name for each in wanted for name in each.group["columns"]])
     for store in view.documents.stores:
         if taken := [name for name in done.columns if name in kept_names(store)]:
@@ -93,13 +101,16 @@ def run_annotation(
                 _compare(store, settings, progress)
     if settings.against and not settings.share:
         done.hits = benchmark_hits(view)
+        _warn_of_chunks(view)
     return done
 
 
-def _with_recipes_columns(given: Mapping[str, Any], corpus: Any, view: View) -> dict[str, Any]:
+def _with_recipes_columns(
+    given: Mapping[str, Any], corpus: Any, view: View
+) -> tuple[dict[str, Any], dict[str, str]]:
     """If no column is named: those of the recipe's [annotate], and those that its filters need."""
     if any(given.get(name) for name in settings_in(ColumnSettings) if name != "overwrite"):
-        return dict(given)
+        return dict(given), {}
     filters = view.saved_filters()
     conditions = " ".join(condition for each in filters for condition in each.get("where", ()))
     scopes = {s.scope for each in filters for own in each.get("rules", ()) for s in rule_sets(own)}
@@ -111,17 +122,33 @@ def _with_recipes_columns(given: Mapping[str, Any], corpus: Any, view: View) -> 
     written: dict[str, Any] = {}
     if not isinstance(corpus, Corpus) and names_recipe(corpus):
         written = read_recipe(fs.location(corpus))[1].get("annotate", {})
-    return needed | written | {key: value for key, value in given.items() if value}
+    return needed | written | {key: value for key, value in given.items() if value}, stamps_of(
+        written
+    )
 
 
 def _warn_of_other_benchmarks(store: CorpusReader, wanted: list[Wanted]) -> None:
     earlier = store.columns.groups().get("overlap")
     for now in (each.group for each in wanted if each.name == "overlap"):
-        if earlier and set(shlex.split(earlier["flags"])) - set(shlex.split(now["flags"])):
+        if (
+            earlier
+            and earlier["key"] != now["key"]
+            and set(shlex.split(earlier["flags"])) - set(shlex.split(now["flags"]))
+        ):
             log.warning(
                 "This replaces the search with %s. To keep both, give every benchmark at once.",
                 earlier["flags"],
             )
+
+
+def _warn_of_chunks(view: View) -> None:
+    sources = (source for store in view.documents.stores for source in store.manifest["sources"])
+    if chunked := [source["name"] for source in sources if "chunk_tokens" in source["settings"]]:
+        log.warning(
+            "Source %r is in chunks, and an item that two of them share may not be found. To find "
+            "all, decontaminate whole documents, and build that selection with --chunk-tokens.",
+            chunked[0],
+        )
 
 
 def _read_shards(task: "_AnnotateShard", settings: AnnotationSettings, progress: bool | str) -> int:

@@ -8,9 +8,11 @@ from tokenmill import accounts, fs
 from tokenmill.errors import TokenmillError
 from tokenmill.records.conversation import SYSTEM_ROLES, Content, content_of, sides_of
 from tokenmill.records.scanner import Scanner
-from tokenmill.settings.source import Source, paths_of
+from tokenmill.settings.source import Source, paths_of, recorded_settings
 from tokenmill.sources.plan import plan
 from tokenmill.tokens import Text
+
+_LEAST_WORDS = 8
 
 
 class Item(NamedTuple):
@@ -21,7 +23,12 @@ class Item(NamedTuple):
 
 
 def items_of(benchmarks: Sequence[Source]) -> list[Item]:
-    return list(_items(benchmarks))
+    try:
+        return list(_items(benchmarks))
+    except TokenmillError as error:  # which speaks of the flags of `build`
+        words = str(error).replace("--field", "--against-field")
+        words = words.replace("pass --on-error skip", "use a Source with on_error='skip'")
+        raise TokenmillError(words) from None
 
 
 def _items(benchmarks: Sequence[Source]) -> Iterator[Item]:
@@ -33,7 +40,7 @@ def _items(benchmarks: Sequence[Source]) -> Iterator[Item]:
         found = 0
         for part in own:
             scanner = Scanner(part, source)
-            records = [(record.file, record.line, _text_of(record.content)) for record in scanner]
+            records = [(r.file, r.line, text) for r in scanner for text in _texts_of(r.content)]
             lines_before = counts.add(scanner.counts)
             found += len(records)
             for file, line, text in records:
@@ -46,17 +53,27 @@ def _items(benchmarks: Sequence[Source]) -> Iterator[Item]:
         accounts.log_warnings(counts)
 
 
-def _text_of(content: Content) -> str:
+def _texts_of(content: Content) -> list[str]:
+    """Of a chat or a completion, also its question alone, which mostly leaks with no answer."""
     side = sides_of(content)[0]
     if isinstance(side, Text):
-        return side.string
-    return "\n".join(content_of(m) for m in side.messages if m["role"] not in SYSTEM_ROLES)
+        whole = side.string
+        question = whole[: side.trained[0][0]] if side.trained else ""
+    else:
+        whole = "\n".join(content_of(m) for m in side.messages if m["role"] not in SYSTEM_ROLES)
+        question = "\n".join(content_of(m) for m in side.messages if m["role"] == "user")
+    has_question = question != whole and len(question.split()) >= _LEAST_WORDS
+    return [whole, question] if has_question else [whole]
 
 
-def flags_for(source: Source) -> str:
-    flags = [
-        word
-        for path in paths_of(source)
-        for word in ("--against", fs.printable(fs.redact_url(path)))
-    ]
-    return shlex.join([*flags, *(["--against-field", source.field] if source.field else [])])
+def flags_for(benchmarks: Sequence[Source]) -> str:
+    """Nothing, if no flags can say them."""
+    needs_python = any(recorded_settings(each).keys() - {"field"} for each in benchmarks)
+    if needs_python or len({each.field is None for each in benchmarks}) > 1:
+        return ""
+    words = []
+    for source in benchmarks:
+        for path in paths_of(source):
+            words += ["--against", fs.printable(fs.redact_url(path))]
+            words += ["--against-field", source.field] if source.field else []
+    return shlex.join(words)

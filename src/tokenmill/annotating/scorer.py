@@ -51,4 +51,6 @@ class Scorer(Annotator[None]):
             or numbers.dtype.kind == "u"
         ):
             raise TokenmillError(f"{whose} gave a whole number too large to store exactly.")
+        if "float32" in str(getattr(result, "dtype", numbers.dtype)):
+            numbers = numbers.astype(np.float32).astype(str).astype(float)  # 0.7, not 0.699999988
         return {self.name: numbers}

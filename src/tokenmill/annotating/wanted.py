@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tokenmill.annotating.annotator import Annotator
 from tokenmill.annotating.batches import Decoder
 from tokenmill.annotating.benchmarks import flags_for, items_of
+from tokenmill.corpus.document import Origin
 from tokenmill.duplicates import signatures
 from tokenmill.errors import TokenmillError, import_extra
 from tokenmill.settings.annotation import AnnotationSettings
@@ -67,9 +68,7 @@ def wanted_by(settings: AnnotationSettings) -> list[Wanted]:
     wanted += [_built_in(name, BUILT_IN[name]) for name, is_on in switches.items() if is_on]
     if settings.against:
         benchmarks = settings.benchmarks()
-        wanted.append(
-            _built_in("overlap", " ".join(map(flags_for, benchmarks)), items_of(benchmarks))
-        )
+        wanted.append(_built_in("overlap", flags_for(benchmarks), items_of(benchmarks)))
     if not wanted:
         raise TokenmillError(
             "Say which columns to make: --near-duplicates, --quality, --language, --against or "
@@ -89,7 +88,7 @@ def _built_in(name: str, flags: str, *arguments: Any) -> Wanted:
 def _own_column(name: str, function: Callable[[list[str]], Any] | str) -> Wanted:
     if not isinstance(name, str) or not GROUP_NAME.fullmatch(name):
         raise TokenmillError(f"A column's name is ASCII letters, digits and _, not {name!r}.")
-    if name in BUILT_IN:
+    if name in BUILT_IN or name in ("origin", *Origin._fields):
         raise TokenmillError(f"tokenmill has columns of its own under {name!r}. Choose another.")
     spelling = function if isinstance(function, str) else "FILE.py:FUNCTION"
     if isinstance(function, str):

@@ -209,8 +209,8 @@ class CorpusInputs:
 def warn_of_unapplied_filters(sources: Sequence[Source]) -> None:
     if unapplied := [source.name for source in sources if filters_of(source)]:
         log.warning(
-            "Source %r is read whole, as filters choose among a corpus's documents. Build and "
-            "annotate it, and give the corpus, or a jsonl export of it, as the input.",
+            "Source %r is read whole, as filters choose among a corpus's documents. Give the "
+            "annotated corpus's folder as the input, in place of its recipe.",
             unapplied[0],
         )
 

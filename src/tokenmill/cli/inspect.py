@@ -27,7 +27,7 @@ def add_to(commands: Any) -> None:
         "check every file of a corpus against its checksum",
         "tokenmill verify corpus",
     )
-    parser.add_argument("corpus", metavar="DIR", help="a corpus, or saved rows")
+    parser.add_argument("corpus", metavar="DIR", help="a corpus, its recipe, or saved rows")
 
 
 def inspect(options: Options) -> None:
@@ -63,7 +63,9 @@ def inspect(options: Options) -> None:
 
 
 def verify(options: Options) -> None:
+    from tokenmill.corpus.opening import names_recipe
     from tokenmill.duplicates.groups import damaged_pairs
+    from tokenmill.settings.recipe import resolve
     from tokenmill.store.array_file import ArrayFile, is_array_file
     from tokenmill.store.reader import MEND, CorpusReader
 
@@ -71,7 +73,9 @@ def verify(options: Options) -> None:
         ArrayFile(path).verify()
         print(f"{terminal.escape_controls(fs.redact_url(path))} is sound: it matches its checksum.")
         return
-    stored = CorpusReader(fs.location(options["corpus"]), check=False)
+    if names_recipe(path):
+        path = fs.location(resolve(path, {})[1].output or path)
+    stored = CorpusReader(path, check=False)
     if problems := stored.problems() + damaged_pairs(stored):
         raise TokenmillError(
             "\n  ".join([f"The corpus in {stored.name} is damaged:", *problems]) + f"\n{MEND}"
@@ -79,3 +83,10 @@ def verify(options: Options) -> None:
     name = terminal.escape_controls(stored.name)
     shards = terminal.plural(len(stored.shards), "shard")
     print(f"{name} is sound: {shards} and the tokenizer match their checksums.")
+    for group_name, group in stored.columns.groups().items():
+        finished = stored.columns.finished(group_name, group["key"])
+        if any(shard["checksum"] not in finished for shard in stored.shards):
+            advice = (
+                f"Newer shards lack the column {group_name!r}. Run {stored.columns.command(group)}."
+            )
+            print(terminal.escape_controls(advice))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.duplicates.groups import leaders_of
-from tokenmill.errors import MissingColumn, did_you_mean
+from tokenmill.errors import MissingColumn, TokenmillError, did_you_mean
 from tokenmill.settings.filters import USUAL_SIMILARITY
 from tokenmill.store.columns import BUILT_IN
 from tokenmill.store.reader import CorpusReader
@@ -71,13 +71,17 @@ def read_column(stores: Sequence[CorpusReader], name: str) -> Column:
 
 
 def _of_each_shard(store: CorpusReader, name: str) -> list[NDArray[Any] | None]:
-    if name not in kept_names(store):
-        from tokenmill.arrow import to_numpy
+    for group_name, group in store.columns.groups().items():
+        if name in group["columns"]:
+            from tokenmill.arrow import to_numpy
 
-        for group_name, group in store.columns.groups().items():
-            if name in group["columns"]:
-                shards = (store.columns.pieces(group_name, group, s, [name]) for s in store.shards)
-                return [np.concatenate([to_numpy(t[name]) for t in tables]) for tables in shards]
+            if name in kept_names(store):
+                raise TokenmillError(
+                    f"{name!r} is both a kept field and an annotated column. Delete "
+                    f"{store.name}/columns/{group_name}.json, and annotate under another name."
+                )
+            shards = (store.columns.pieces(group_name, group, s, [name]) for s in store.shards)
+            return [np.concatenate([to_numpy(t[name]) for t in tables]) for tables in shards]
     pieces: list[NDArray[Any] | None] = []
     for index, part in enumerate(store.parts):
         if name in store.manifest["sources"][part["source"]]["settings"].get("keep", ()):

@@ -13,6 +13,7 @@ from tokenmill.corpus.document import Document
 from tokenmill.corpus.opening import names_recipe, open_view
 from tokenmill.corpus.packed import PackedRows, Packing, pack
 from tokenmill.corpus.view import View
+from tokenmill.errors import TokenmillError
 from tokenmill.settings.selection import Filters
 from tokenmill.store.manifest import Manifest
 
@@ -30,9 +31,12 @@ class Corpus:
         print(len(corpus), corpus[0].ids, corpus[0].origin)
     """
 
+    _is_filtered = False
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._view = open_view(path)
         if names_recipe(path) and self._view.saved_filters():
+            self._is_filtered = True
             self._view = filtering.select(self._view, Filters(filters=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -110,6 +114,11 @@ class Corpus:
             corpus.select(min_tokens=16, where=["web:score>=3", "lang!=de,fr"], unique=True)
             corpus.select(rules=["gopher", "c4"], near=0.72, decontaminate=True)
         """
+        if filters is False and self._is_filtered:
+            raise TokenmillError(
+                "A corpus that is opened by its recipe has been through the filters. For every "
+                f"document, open its folder: Corpus({self._view.documents.name!r})."
+            )
         chosen = Filters(
             indices=indices,
             source=source,

@@ -70,7 +70,12 @@ def apply_filters(view: View, filters: Filters) -> Filtered:
     if filters.filters is not None and view.saved_filters():
         view = view.take(slice(None))  # so as not to change the caller's
         view.heeds_recipe = True
-    return Filtered(view, positions, losses, list(_doubts_about_rules(view, losses)))
+    return Filtered(
+        view,
+        positions,
+        losses,
+        [*_doubts_about_rules(view, losses), *_doubts_about_near(view, losses)],
+    )
 
 
 def concerned_by(step: Step, view: View) -> Ints:
@@ -90,6 +95,22 @@ def _kept_by(step: Step, view: View) -> Ints:
         passes[concerned] = False
         passes[concerned[step.keep(view.take(concerned))]] = True
     return np.flatnonzero(passes)
+
+
+def _doubts_about_near(kept: View, losses: list[Loss]) -> Iterator[str]:
+    own = [loss for loss in losses if loss.step.order == Order.NEAR]
+    if len(own) > 1 and not own[-1].step.scopes and own[0].step.value < own[-1].step.value:
+        yield (
+            f"The recipe's near = {own[0].step.value} applies too, and drops more than --near "
+            f"{own[-1].step.value}. Change it there, or pass --no-filters."
+        )
+    chats = sum(int(dropped.is_chat.sum()) for _, dropped in own)
+    if chats and 3 * chats > kept.is_chat.sum():
+        yield (
+            f"--near drops {chats:,} of {chats + kept.is_chat.sum():,} chats. If the template "
+            "prints a system prompt or tools inside the user's message, those count as its words. "
+            "`inspect --html` shows the groups."
+        )
 
 
 def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
@@ -127,7 +148,7 @@ def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
         return
     is_long = texts.column("quality.characters") >= _LONG_ENOUGH_TO_TELL
     count = int((is_long & (texts.column("quality.stop_words") < 2)).sum())
-    if count >= _STRAY_SHARE * seen[lost > 0].sum():
+    if count and count >= _STRAY_SHARE * seen[lost > 0].sum():
         yield (
             f"--rules drop {count:,} document(s) that seem to be in another language. {advice} "
             "Annotate with --language, and write them as en:gopher."

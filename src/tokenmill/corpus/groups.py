@@ -59,4 +59,4 @@ def _spelling(value: Any) -> str:
     """7, 7.0 and "7" are one id, as JSON, pandas and a CSV give it."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=bytes.hex)

@@ -6,8 +6,9 @@ import os
 from tokenmill import fs
 from tokenmill.corpus.view import View
 from tokenmill.errors import TokenmillError
+from tokenmill.settings.annotation import stamps_of
 from tokenmill.settings.filters import filters_of
-from tokenmill.settings.recipe import recipe_in, resolve, schedule_in
+from tokenmill.settings.recipe import read_recipe, recipe_in, resolve, schedule_in
 from tokenmill.settings.source import recorded_settings
 from tokenmill.store.manifest import SourceInfo
 
@@ -16,7 +17,7 @@ def names_recipe(path: str | os.PathLike[str]) -> bool:
     return recipe_in(path) is not None and not os.path.isdir(path)
 
 
-def open_view(path: str | os.PathLike[str]) -> View:
+def open_view(path: str | os.PathLike[str], annotating: bool = False) -> View:
     """Every stored document. A recipe's filters, weights and stages replace the saved ones."""
     if not names_recipe(path):
         return View.at(path)
@@ -54,7 +55,20 @@ def open_view(path: str | os.PathLike[str]) -> View:
                     "Source %r was not built with the `%s` that %s now has. %s",
                     *(source.name, keys[0], recipe, advice),
                 )
+    if not annotating:
+        _check_columns(view, fs.location(path))
     view.manifest.pop("schedule", None)
     if schedule := schedule_in(path, view.documents.source_names):
         view.manifest["schedule"] = schedule
     return view
+
+
+def _check_columns(view: View, recipe: str) -> None:
+    groups = view.documents.stores[0].columns.groups()
+    for name, stamp in stamps_of(read_recipe(recipe)[1].get("annotate", {})).items():
+        if name in groups and groups[name].get("stamp") != stamp:
+            shown = fs.redact_url(recipe)
+            raise TokenmillError(
+                f"The column {name!r} was not made from the [annotate] of {shown}, and its files, "
+                f"as they now are. Run `tokenmill annotate {shown}`."
+            )

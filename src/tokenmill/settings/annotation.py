@@ -1,12 +1,16 @@
 """The settings of `annotate`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import xxhash
+
+from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.build import ClusterSettings, WorkerSettings
 from tokenmill.settings.checks import check_types, check_values
+from tokenmill.settings.fingerprint import fingerprint
 from tokenmill.settings.inputs import as_sources
 from tokenmill.settings.setting import group, option
 from tokenmill.settings.source import Source
@@ -23,8 +27,12 @@ class ColumnSettings:
     against: Any = option(
         None, "find the items of this benchmark, which is any input", metavar="INPUT", repeats=True
     )
-    against_field: str | None = option(
-        None, "the field that holds an item's text", metavar="PATH", otherwise="text"
+    against_field: str | Sequence[str] | None = option(
+        None,
+        "holds an item's text: one for all, or one for each",
+        metavar="PATH",
+        otherwise="text",
+        repeats=True,
     )
     columns: Mapping[str, Callable[[list[str]], Any] | str] | None = option(
         None,
@@ -55,7 +63,34 @@ class AnnotationSettings(ClusterSettings, WorkerSettings, ColumnSettings):
         """Each path is one."""
         given = self.against if isinstance(self.against, list | tuple) else [self.against]
         own = [each if isinstance(each, Source | Mapping) else {"path": each} for each in given]
-        return as_sources(own, {"field": self.against_field} if self.against_field else {})
+        fields = [self.against_field] if isinstance(self.against_field, str) else self.against_field
+        if not fields or len(fields) == 1:
+            return as_sources(own, {"field": fields[0]} if fields else {})
+        if len(fields) != len(own) or any(isinstance(each, Source) for each in own):
+            raise TokenmillError("Give --against-field once, or once for each path of --against.")
+        return as_sources([{"field": f, **each} for f, each in zip(fields, own, strict=True)], {})  # type: ignore[dict-item]
+
+
+def stamps_of(table: Mapping[str, Any]) -> dict[str, str]:
+    """For each group of a recipe's [annotate] that depends on files, a hash of them and it."""
+    said = {
+        name: str(function).rpartition(":")[::2]
+        for name, function in table.get("columns", {}).items()
+    }
+    stamps = {
+        name: fingerprint([_content(path), function]) for name, (path, function) in said.items()
+    }
+    if against := table.get("against"):
+        benchmarks = [each | {"path": _content(each.get("path"))} for each in against]
+        stamps["overlap"] = fingerprint([benchmarks, table.get("against_field")])
+    return stamps
+
+
+def _content(path: Any) -> str:
+    """Of a local file. Anything else goes by its last name."""
+    if isinstance(path, str) and not fs.is_url(path) and fs.stat(path):
+        return xxhash.xxh3_128_hexdigest(fs.read(path))
+    return str(path).rpartition("/")[2]
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

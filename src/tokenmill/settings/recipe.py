@@ -78,6 +78,8 @@ def read_recipe(path: str) -> tuple[list[Options], Options]:
     for number, source in enumerate(sources, 1):
         where = f"source {source.get('name', number)!r} of {fs.redact_url(path)}"
         check_keys(source, [*KEYS, "max_epochs"], where)
+        if source.get("near") is False:  # TOML has no None to overrule the top level with
+            source["near"] = None
         paths = source.get("path")
         if isinstance(paths, str):
             source["path"] = _beside(folder, paths)

@@ -14,7 +14,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from itertools import pairwise
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import orjson
 
@@ -40,7 +40,9 @@ class Group(TypedDict):
     """A hash of the settings that made it."""
     columns: list[str]
     flags: str
-    """Those of `tokenmill annotate` that make it."""
+    """Those of `tokenmill annotate` that make it. None, if only Python or a recipe can."""
+    stamp: NotRequired[str]
+    """Of what a recipe's [annotate] said of it, if one made it."""
 
 
 class ColumnStore:
@@ -99,6 +101,8 @@ class ColumnStore:
         return writing_table(self._path(name, key, shard))
 
     def command(self, group: Group) -> str:
+        if not group["flags"]:
+            return "the same `tokenmill.annotate` call, or `tokenmill annotate` on its recipe"
         return f"`tokenmill annotate {self._corpus} {group['flags']}`"
 
     def pieces(
@@ -141,9 +145,10 @@ class ColumnStore:
             files = list(self._files(name))
             fs.remove(f"{self._folder}/{name}/{f.string}" for f in files if f[2] not in checksums)
             if lacking := len(set(checksums) - {file[2] for file in files}):
+                try:
+                    command = self.command(self.groups()[name])
+                except TokenmillError:  # its description is damaged
+                    command = "the same `tokenmill annotate` again"
                 logging.getLogger("tokenmill").warning(
-                    "%d new or rebuilt shard(s) lack the column %r. Run `tokenmill annotate` "
-                    "again.",
-                    lacking,
-                    name,
+                    "%d new or rebuilt shard(s) lack the column %r. Run %s.", lacking, name, command
                 )
