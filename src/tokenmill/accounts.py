@@ -20,6 +20,7 @@ REASONS = {
     "too_deep": "nested too deeply",
     "damaged_rows": "in a damaged stretch of a table",
     "damaged_file": "the unreadable rest of a damaged file, which may have held any number",
+    "invalid_ids": "with ids, labels or lengths that do not fit",
     "invalid_chat": "not a well-formed conversation",
     "preference_pair": "preference data",
     "not_text": "with an image or another part that is not text",
@@ -41,6 +42,7 @@ NOTES = {
     "read_as_responses": "records were read as OpenAI Responses items",
     "read_as_pairs": "records were read as preference pairs",
     "read_as_templates": "records were made into chats by --user and --assistant",
+    "read_as_tokens": "records were read as token ids, and not tokenized",
     "title_rows": "rows above a CSV's header were passed over as titles",
     "nulls_dropped": (
         "chats had nulls in their tools or arguments, which were taken for a table's padding"
@@ -77,6 +79,10 @@ WARNINGS = {
     "rows_after_open_quote": (
         "quotes in a CSV are never closed, and the lines after them were read as rows. They may be "
         "pieces of one cell"
+    ),
+    "no_eos": (
+        "documents of ids do not end with the EOS, and are kept as they are. If that is not meant, "
+        "check --tokenizer and --eos-token; if it is, pass --no-eos"
     ),
     "chunks_short": "chunks are under --min-tokens (by default 50), and were kept",
     "system_dropped": "system prompts were dropped by the chat template",

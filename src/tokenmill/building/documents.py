@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tokenmill.building import imported
 from tokenmill.building.encoders import Encoders
 from tokenmill.building.pending import PendingDocument
 from tokenmill.building.renderer import Renderer
@@ -25,7 +26,7 @@ from tokenmill.settings.build import NO_DATE
 from tokenmill.settings.source import Source
 from tokenmill.store.prompts import PROMPT_ROW
 from tokenmill.store.shard import EncodedBatch, kind_code, table_of
-from tokenmill.tokenizer.encoder import Encoder, Framing
+from tokenmill.tokenizer.encoder import Encoder, Framing, id_type
 from tokenmill.tokenizer.engines.crosscheck import CheckSample
 from tokenmill.tokens import Kind, Text, Tokens
 
@@ -58,6 +59,10 @@ class DocumentMaker:
         for record in filter(wanted, scanner):
             try:
                 kept_line = kept.json_line(record.fields) if kept and self._source.keep else b""
+                if record.encoded:
+                    dtype = id_type(self._encoders.tokenizer.vocab_size)
+                    yield from imported.documents_of(record, kept_line, dtype)
+                    continue
                 renderings, kind, record_hash, markers = self._renderer.render(
                     record.content, record.dialect, notes
                 )
@@ -97,11 +102,14 @@ class DocumentMaker:
         threads: bool = False,
     ) -> EncodedBatch:
         """Raises EngineMismatch if the fast engine is wrong on the sample."""
-        encoder = self._encoders.of(batch[0].markers)
-        encoder.parallel = threads
         texts = [text for each in batch for text in (each.text, each.rejected) if text]
-        encoder.check(sample, texts)
-        tokens = encoder.documents(texts, self._framing, notes)
+        if batch[0].encoded:
+            tokens = imported.tokens_of(batch)
+        else:
+            encoder = self._encoders.of(batch[0].markers)
+            encoder.parallel = threads
+            encoder.check(sample, texts)
+            tokens = encoder.documents(texts, self._framing, notes)
         kinds: list[int] = [document.kind for document in batch]
         if len(texts) > len(batch):
             tokens, kinds = _with_sides_joined(tokens, batch)

@@ -122,7 +122,7 @@ def _try_part(job: Job, part: Part, found: Estimate) -> Totals:
         part = replace(part, pieces=(piece._replace(start=start, stop=stop),))  # to measure by rows
     totals = Totals(input_bytes=part.size)
     started = time.monotonic()
-    scanner = Scanner(part, source)
+    scanner = Scanner(part, source, vocabulary=job.vocabulary)
     for tokens, table, kept, _ in job.encoded(part, scanner, KeptFields(source.keep)):
         mask_bytes = 0 if tokens.mask is None else len(tokens.ids)
         totals.documents += len(table)

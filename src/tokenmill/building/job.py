@@ -17,6 +17,7 @@ from tokenmill.records.scanner import Scanner
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
+from tokenmill.sources.token_files import Vocabulary
 from tokenmill.store.manifest import BEHAVIOUR, UNFINISHED, EngineInfo, Receipt, TokenizerInfo
 from tokenmill.store.shard import EncodedBatch, ShardWriter
 from tokenmill.store.writer import write_receipt
@@ -59,7 +60,7 @@ class Job(Task[Part, Receipt]):
     def run(self, part: Part, advance: Advance) -> Receipt:
         key = self.keys.of(part)
         source = self.sources[part.source]
-        scanner = Scanner(part, source, advance)
+        scanner = Scanner(part, source, advance, self.vocabulary)
         kept = KeptFields(source.keep)
         with ShardWriter(self.output, key, self.settings.shard_tokens) as writer:
             for batch in self.encoded(part, scanner, kept):
@@ -123,6 +124,14 @@ class Job(Task[Part, Receipt]):
         settings = self.settings
         return framing_of(
             self.tokenizer, settings.bos, settings.eos, settings.bos_token, settings.eos_token
+        )
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        prefix, suffix = self._framing.prefix, self._framing.suffix
+        eos = suffix[-1] if suffix else self.tokenizer.id_named("eos")
+        return Vocabulary(
+            self.tokenizer.vocab_size, prefix[0] if prefix else None, eos, bool(suffix)
         )
 
     @cached_property

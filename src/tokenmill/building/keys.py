@@ -47,9 +47,12 @@ class PartKeys:
 
 
 def _hash(settings: str, part: Part) -> str:
-    pieces = []
+    pieces: list[tuple[object, ...]] = []
     for piece in part.pieces:
         file = piece.file
         identity = (fs.identity(file.url), file.size, file.version, file.format, file.rows)
         pieces.append((*identity, piece.start, piece.stop))
+        if file.holds_tokens:
+            others = [(fs.identity(each.path), each.size, each.version) for each in file.companions]
+            pieces.append((file.continues, others))
     return xxhash.xxh3_128_hexdigest(ascii([settings, pieces]).encode())

@@ -18,7 +18,7 @@ from tokenmill.fs import some_of
 from tokenmill.records.conversation import as_json
 from tokenmill.settings.export import RecordSettings
 from tokenmill.tokenizer.engines.crosscheck import PROBES
-from tokenmill.tokens import Ints, without_framing
+from tokenmill.tokens import Ints, Mask, without_framing
 from tokenmill.workers.start import open_pool
 
 log = logging.getLogger("tokenmill")
@@ -50,6 +50,7 @@ class Objects:
         wanted = (
             self._numbers[documents.is_chat[self._numbers]] if settings.decode else self._numbers
         )
+        wanted = wanted[~self._were_ids(wanted)]
         searches = list(_searches(stored, wanted, settings.transform))
         task = ReadAgain(
             documents.stores, None if ray else scratch, documents.preferred, settings.prompts_only
@@ -64,8 +65,22 @@ class Objects:
                     fs.write(self._paths[-1], found.data)
         self._check_missing(self._numbers[self._spans[:, 2] == 0], settings.decode)
 
+    def _were_ids(self, numbers: Ints) -> Mask:
+        """Whether they were built from token ids, so that their inputs have no text."""
+        parts = (part for store in self._documents.stores for part in store.parts)
+        by_shard = np.array(["read_as_tokens" in part["notes"] for part in parts])
+        return np.asarray(by_shard[self._documents.shard_numbers(numbers)])
+
     def _check_missing(self, missing: Ints, is_asked_for: bool) -> None:
         documents = self._documents
+        were_ids = self._were_ids(missing)
+        if count := int(documents.is_chat[missing[were_ids]].sum()):
+            raise TokenmillError(
+                f"{count:,} document(s) were built from ids with a loss mask, and have no "
+                "messages. A parquet export holds them."
+            )
+        self._from_ids = set(missing[were_ids].tolist())
+        missing = missing[~were_ids]
         chats = missing[documents.is_chat[missing]]
         if not len(chats) and (is_asked_for or not len(missing)):
             return
@@ -105,7 +120,8 @@ class Objects:
         ids = without_framing(document.ids.tolist(), known["prefix"], known["suffix"])
         tokenizer = self._view.tokenizer
         text = tokenizer.decode(ids)
-        if xxhash.xxh3_64_intdigest(text.encode()) != document.record_hash:
+        is_same = xxhash.xxh3_64_intdigest(text.encode()) == document.record_hash
+        if not is_same and number not in self._from_ids:
             source = next(
                 s for s in store.manifest["sources"] if s["name"] == document.origin.source
             )

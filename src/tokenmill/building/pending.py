@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tokenmill.records.conversation import Content
-from tokenmill.tokens import Kind, Text
+from tokenmill.tokens import Encoded, Kind, Text
 
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_DOCUMENTS = 4096
@@ -28,6 +28,8 @@ class PendingDocument:
     line: int
     kept: bytes
     """Its kept fields as a line of JSON, or nothing."""
+    encoded: Encoded | None = None
+    """If its record held ids. Its text is then empty."""
 
 
 def in_batches(documents: Iterable[PendingDocument]) -> Iterator[list[PendingDocument]]:
@@ -35,13 +37,17 @@ def in_batches(documents: Iterable[PendingDocument]) -> Iterator[list[PendingDoc
     batch: list[PendingDocument] = []
     characters = 0
     for document in documents:
-        if batch and document.markers != batch[0].markers:
+        if batch and (
+            document.markers != batch[0].markers or bool(document.encoded) != bool(batch[0].encoded)
+        ):
             yield batch
             batch = []
             characters = 0
         batch.append(document)
         characters += len(document.text.string) + len(document.kept)
-        if document.rejected:
+        if document.encoded:
+            characters += len(document.encoded.ids)
+        elif document.rejected:
             characters += len(document.rejected.string)
         if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_DOCUMENTS:
             yield batch

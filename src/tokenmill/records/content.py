@@ -17,9 +17,11 @@ from tokenmill.records.conversation import (
     content_of,
     sides_of,
 )
+from tokenmill.records.ids import asks_for_ids
 from tokenmill.settings.source import Source
 from tokenmill.sources.reader import Wanted
 from tokenmill.sources.streams import ColumnarRecord
+from tokenmill.sources.token_files import ID_COLUMNS
 from tokenmill.tokens import Text
 
 _KNOWN_COLUMNS = {
@@ -66,6 +68,8 @@ class ContentReader:
             ]
         if source.label_field:
             paths.append(source.label_field)
+        if asks_for_ids(source):
+            paths = [source.field or "input_ids", *ID_COLUMNS]
         self._goes_by_shape = not (
             source.field
             or source.template

@@ -11,7 +11,7 @@ Every command that reads inputs does so with this loop:
     scanner.counts                      # records = those used + those left out, by reason
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +20,15 @@ from tokenmill.accounts import PartCounts
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Content
+from tokenmill.records.ids import IdsReader
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import PartReader
-from tokenmill.tokens import Text
+from tokenmill.sources.token_files import Vocabulary
+from tokenmill.tokens import Encoded, Text
 
 REJECTIONS = (LeftOut, BadRecord, RecursionError)
+_NO_TEXT = Text("")
 _CHARACTERS_BETWEEN_REPORTS = 1 << 20
 _CHARACTERS_A_RECORD = 256  # what one counts for beside its text, so that any kind is reported
 
@@ -39,19 +42,26 @@ class Record:
     """As the file has it."""
     content: Content
     dialect: str
+    encoded: Sequence[Encoded] = ()
+    """Its documents, if it holds ids. Its content is then empty."""
 
 
 class Scanner:
     def __init__(
-        self, part: Part, source: Source, advance: Callable[[int], None] = lambda _: None
+        self,
+        part: Part,
+        source: Source,
+        advance: Callable[[int], None] = lambda _: None,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
-        """`advance` is told how many more bytes of input are done."""
+        """`advance` is told how many more bytes of input are done. Ids need a `vocabulary`."""
         self._part = part
         self._source = source
         self._advance = advance
         self._reported = 0
         self.contents = ContentReader(source)
-        self._reader = PartReader(part, source, self.contents.wanted)
+        self._reader = PartReader(part, source, self.contents.wanted, vocabulary)
+        self._ids = IdsReader(source, vocabulary, self._reader.notes)
         self.contents.notes = self._reader.notes
         names = [piece.file.name for piece in part.pieces]
         self.counts = PartCounts(names, part.size, notes=self._reader.notes)
@@ -72,14 +82,19 @@ class Scanner:
             try:
                 if isinstance(fields, BadRecord):
                     raise fields
-                content, dialect = self.contents.of(fields)
+                if self._ids.takes(fields):
+                    encoded = self._ids.documents(fields)
+                    record = Record(file, line, fields, _NO_TEXT, "tokens", encoded)
+                    characters += len(encoded[0].ids)
+                else:
+                    record = Record(file, line, fields, *self.contents.of(fields))
             except REJECTIONS as problem:
                 self._reject(file, line, problem)
                 continue
-            yield Record(file, line, fields, content, dialect)
+            yield record
             characters += _CHARACTERS_A_RECORD
-            if isinstance(content, Text):
-                characters += len(content.string)
+            if isinstance(record.content, Text):
+                characters += len(record.content.string)
             if characters >= _CHARACTERS_BETWEEN_REPORTS:
                 characters = 0
                 self._report(self.bytes_read)

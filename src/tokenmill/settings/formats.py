@@ -18,6 +18,8 @@ class InputFormat(NamedTuple):
     is_table: bool = False
     """A table is read by rows and columns. Any other format is read as a stream."""
     other_names: tuple[str, ...] = ()
+    holds_tokens: bool = False
+    """Such a file is divided as a table is, and its module offers `groups` and `read_tokens`."""
 
     @property
     def reader(self) -> ModuleType:
@@ -33,6 +35,10 @@ INPUT_FORMATS = {
     "csv": InputFormat(("csv",), "csv_files"),
     "tsv": InputFormat(("tsv", "tab"), "csv_files"),
     "text": InputFormat(("txt", "text", "md", "markdown", "rst"), "text_files"),
+    "megatron": InputFormat(("idx",), "indexed_tokens", is_table=True, holds_tokens=True),
+    "datatrove": InputFormat(("ds",), "indexed_tokens", is_table=True, holds_tokens=True),
+    "nanogpt": InputFormat(("bin",), "raw_tokens", is_table=True, holds_tokens=True),
+    "llmc": InputFormat((), "raw_tokens", is_table=True, holds_tokens=True),
 }
 INPUT_FORMAT_NAMES = {
     spelling: name for name, each in INPUT_FORMATS.items() for spelling in (*each.other_names, name)

@@ -148,6 +148,7 @@ class DialectSettings:
             "prompt-completion",
             "gemini",
             "responses",
+            "tokens",
         ),
         metavar="NAME",
         otherwise="by its shape",

@@ -28,6 +28,14 @@ class File(NamedTuple):
     compression: str | None
     rows: tuple[int, int] | None = None
     """Which of its records are wanted, when a dataset's split is sliced."""
+    companions: tuple[fs.Entry, ...] = ()
+    """Other files that are read with it: an index, a mask, or llm.c's next shards."""
+    continues: bool = False
+    """Whether it starts with the rest of a document, which is read with the file before."""
+
+    @property
+    def holds_tokens(self) -> bool:
+        return INPUT_FORMATS[self.format].holds_tokens
 
     @property
     def is_table(self) -> bool:

@@ -10,14 +10,16 @@ from typing import NamedTuple
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.fs import EXPORT_RECORD, EXPORTED, EXPORTED_TOKENIZER, Entry, some_of
-from tokenmill.settings.formats import INPUT_FORMAT_NAMES
+from tokenmill.settings.formats import INPUT_FORMAT_NAMES, INPUT_FORMATS
 from tokenmill.settings.source import Source, paths_of
 from tokenmill.sources.files import File, file_of, split_extension
+from tokenmill.sources.token_files import with_companions
 
 log = logging.getLogger("tokenmill")
 
 _METADATA = re.compile(
     r"(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|_SUCCESS|_\w*metadata"
+    r"|.*\.ds\.(index|metadata|loss)|meta\.pkl|\w+\.blend"
 )
 # Spark's unfinished output, and the logs of Delta Lake and of Spark's streams.
 _WORK_FOLDER = re.compile(r"(^|/)_(temporary|delta_log|spark_metadata)/")
@@ -44,7 +46,7 @@ def list_files(source: Source, output: str | None = None) -> Listing:
     passed_over: list[str] = []
     for path in map(fs.location, paths_of(source)):
         is_remote_glob = fs.is_url(path) and _WILDCARD.search(fs.redact_url(path))
-        if entry := None if is_remote_glob else fs.stat(path):
+        if entry := None if is_remote_glob else fs.stat(path) or _megatrons_index(path):
             chosen.append((_base(fs.redact_url(path)), entry))
             continue
         found = _below(path, output)
@@ -64,14 +66,25 @@ def list_files(source: Source, output: str | None = None) -> Listing:
         for index, (name, entry) in enumerate(chosen)
         if index not in again
     ]
+    files = with_companions(files, bool(source.input_format))
     return Listing(files, [fs.printable(fs.redact_url(path)) for path in passed_over])
+
+
+def _megatrons_index(prefix: str) -> Entry | None:
+    """Megatron names its two files by what they share."""
+    return None if fs.is_url(prefix) or os.path.exists(prefix) else fs.stat(f"{prefix}.idx")
+
+
+def _is_tokens(format_: str | None) -> bool:
+    return format_ is not None and INPUT_FORMATS[INPUT_FORMAT_NAMES[format_]].holds_tokens
 
 
 def data_beside_corpus(folder: str) -> list[str]:
     """The files in a corpus's folder that could be read as data."""
     names = (entry.path.removeprefix(f"{folder}/") for entry in fs.walk(folder))
     others = [name for name in names if not _OUTPUT.fullmatch(name) and "/." not in f"/{name}"]
-    return [name for name in others if split_extension(name)[0] and not _ABOUT.fullmatch(name)]
+    formats = {name: split_extension(name)[0] for name in others if not _ABOUT.fullmatch(name)}
+    return [name for name, format_ in formats.items() if format_ and not _is_tokens(format_)]
 
 
 def _base(name: str) -> str:
@@ -196,6 +209,10 @@ def _of_exports(found: dict[str, Entry], visible: list[str]) -> set[str]:
 def _of_known_formats(names: Collection[str], forced: str | None) -> set[str]:
     formats = {name: forced or split_extension(name)[0] for name in names}
     data = {name for name in names if formats[name]}
+    # Many things are named .bin, so token files are data only where nothing else is.
+    tokens = {name for name in data if _is_tokens(formats[name])}
+    if any(not _ABOUT.fullmatch(_base(name)) for name in data - tokens):
+        data -= tokens
     # A README or a licence is data only among text files of its own kind, or alone.
     about = {name for name in data if _ABOUT.fullmatch(_base(name))}
     if not about or not (others := data - about):

@@ -6,6 +6,7 @@
     has_a_record_a_line(file, source)  whether the file may be divided at any line's start
 
 That of a table offers `groups`, `read_table` and `DAMAGE`, as `tables.py` does.
+That of token files offers `read_tokens` in its place.
 """
 
 import io
@@ -22,6 +23,7 @@ from tokenmill.sources import streams
 from tokenmill.sources.files import File
 from tokenmill.sources.parts import Part, Piece
 from tokenmill.sources.streams import Item
+from tokenmill.sources.token_files import Vocabulary, needs_text
 
 _SMALL_TEXT = 1 << 16  # bytes
 
@@ -40,7 +42,10 @@ class PartReader:
     In a byte range, lines count from the range's start, as nothing before it has been read.
     """
 
-    def __init__(self, part: Part, source: Source, wanted: Wanted) -> None:
+    def __init__(
+        self, part: Part, source: Source, wanted: Wanted, vocabulary: Vocabulary | None = None
+    ) -> None:
+        self._vocabulary = vocabulary
         self._part = part
         self._source = source
         self._wanted = wanted
@@ -62,7 +67,7 @@ class PartReader:
             line = 0
             for line, record in self._items(piece):
                 yield index, line, record
-            if not line:
+            if not line and not piece.file.continues:
                 self.empty_pieces.append(index)
             self._finished_bytes += piece.size
             self._raw = None
@@ -80,6 +85,8 @@ class PartReader:
     def _items(self, piece: Piece) -> Iterable[Item]:
         file = piece.file
         source = self._source
+        if file.holds_tokens:
+            return self._tokens(piece)
         if file.is_table:
             return self._table(piece)
         is_one_text = file.format == "text" and not (source.split_on or source.separator)
@@ -89,6 +96,23 @@ class PartReader:
         data = fs.read(file.url)  # a stream takes longer to set up than this does to read
         streams.check_start(data, file, source.encoding)
         return [(1, streams.as_text(io.BytesIO(data), source.encoding).read())]
+
+    def _tokens(self, piece: Piece) -> Iterator[Item]:
+        if self._vocabulary is None:
+            raise needs_text()
+        reader = piece.file.reader
+        limit = self._source.max_record_bytes
+        row = 0
+        try:
+            for row, record in reader.read_tokens(
+                piece.file, piece.start, piece.stop, self._vocabulary, limit
+            ):
+                self._rows_share += (
+                    0 if isinstance(record, BadRecord) else record["input_ids"].nbytes
+                )
+                yield row, record
+        except reader.DAMAGE as error:
+            yield row + 1, streams.damaged(piece.file, error)
 
     def _table(self, piece: Piece) -> Iterator[Item]:
         tables = piece.file.reader

@@ -15,6 +15,7 @@ from tokenmill import fs
 from tokenmill.errors import BadRecord
 from tokenmill.sources import arrow_values, streams
 from tokenmill.sources.files import File
+from tokenmill.sources.token_files import ID_COLUMNS
 
 _BATCH_BYTES = 2 << 20
 DAMAGE = (pa.ArrowException, *streams.DAMAGE)
@@ -95,6 +96,9 @@ def groups(file: File) -> list[Group]:
 
 def _chosen(names: list[str], columns: Collection[str] | None) -> list[str]:
     folded = {name.casefold() for name in columns or ()}
+    present = {name.casefold() for name in names}
+    if "text" in folded and "input_ids" in present and present.isdisjoint(("text", "messages")):
+        folded.update(ID_COLUMNS)
     # If none is there, read them all, so that the error can say what is.
     return [name for name in names if name.casefold() in folded] or names
 

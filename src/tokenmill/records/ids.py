@@ -1,0 +1,161 @@
+"""Records that hold ids in place of text: those of token files, and `input_ids` columns.
+
+The ids are stored as they are. Only padding goes, and a packed row becomes its documents again:
+
+    input_ids       5 6 2 7 2 0         gives   5 6 2,  with the mask 0 1 1
+    labels          - 6 2 - - -                 7 2,    with the mask 0 0
+    position_ids    0 1 2 0 1 0
+    attention_mask  1 1 1 1 1 0
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tokenmill.errors import BadRecord, LeftOut, TokenmillError
+from tokenmill.records import dialects, fields, values
+from tokenmill.settings.setting import changed, flag
+from tokenmill.settings.source import Source
+from tokenmill.sources.token_files import TokenRecord, Vocabulary, needs_text
+from tokenmill.tokens import Encoded, Ints, Mask, offsets_of
+
+_IGNORED = -100
+_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
+_OF_TEXT = frozenset(("text", "chosen", *dialects.COLUMNS))
+_NEED_TEXT = (
+    "template", "transform", "user", "system", "chunk_tokens", "train_on", "per_turn",
+    "mask_reasoning", "chat_tokens", "tool_result_tokens", "prompts_only", "label_field",
+)  # fmt: skip
+
+
+def asks_for_ids(source: Source) -> bool:
+    return source.dialect == "tokens" or (source.field == "input_ids" and not source.transform)
+
+
+class IdsReader:
+    def __init__(self, source: Source, vocabulary: Vocabulary | None, notes: Counter[str]) -> None:
+        """Without a `vocabulary`, the command needs text."""
+        self._vocabulary = vocabulary
+        self._notes = notes
+        self._is_asked_for = asks_for_ids(source)
+        self._field = source.field or "input_ids"
+        self._needless = [name for name in _NEED_TEXT if name in changed(source)]
+        reads_text = source.field or source.template or source.transform or source.user
+        self._goes_by_shape = not (reads_text or source.dialect)
+
+    def takes(self, record: Any) -> bool:
+        """A record that has its text too is read by that, unless the source asks for ids."""
+        if self._is_asked_for or type(record) is TokenRecord:
+            return True
+        if not (self._goes_by_shape and isinstance(record, dict) and "input_ids" in record):
+            return False
+        return _OF_TEXT.isdisjoint(str(key).casefold() for key in record)
+
+    def documents(self, record: Any) -> list[Encoded]:
+        """Raises LeftOut or BadRecord."""
+        vocabulary = self._vocabulary
+        if vocabulary is None:
+            raise needs_text()
+        if self._needless:
+            raise TokenmillError(
+                f"{flag(self._needless[0])} needs text, and these records hold ids. Build them "
+                "without it. That corpus can be the input of a build with it."
+            )
+        name = "input_ids" if type(record) is TokenRecord else self._field
+        ids = _numbers(fields.get(record, name, "--field"), name)
+        if type(record) is TokenRecord and len(record) == 1:
+            found = [Encoded(ids)] if len(ids) else []
+        else:
+            found = _documents_in(record, ids)
+        if not found:
+            raise LeftOut("empty")
+        for document in found:
+            _check_range(document.ids, vocabulary.size)
+        self._notes["read_as_tokens"] += 1
+        if vocabulary.expects_eos:
+            texts = (document.ids for document in found if document.mask is None)
+            self._notes["no_eos"] += sum(
+                int(ids[-1]) != vocabulary.eos and int(ids[0]) != vocabulary.bos for ids in texts
+            )
+        return found
+
+
+def _numbers(value: Any, name: str, length: int | None = None) -> Ints:
+    try:
+        numbers = np.asarray(values.maybe_json(value) if isinstance(value, str) else value)
+    except ValueError:
+        numbers = np.array(None)
+    if value is None and length is None:
+        return np.arange(0)
+    if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iub"):
+        raise BadRecord("wrong_type", f"`{name}` is not a list of whole numbers")
+    if length not in (None, len(numbers)):
+        raise BadRecord("invalid_ids", f"`{name}` has {len(numbers):,} values for {length:,} ids")
+    return numbers
+
+
+def _check_range(ids: Ints, size: int) -> None:
+    if ids.max() >= size or (ids.dtype.kind == "i" and ids.min() < 0):
+        wrong = ids[(ids >= size) | (ids < 0)][0]
+        raise BadRecord(
+            "invalid_ids",
+            f"it has the id {wrong}, and the tokenizer has only {size:,}. Check that --tokenizer "
+            "is the one that made these ids",
+        )
+
+
+def _documents_in(record: Mapping[str, Any], ids: Ints) -> list[Encoded]:
+    columns = {
+        name: _numbers(record[name], name, len(ids))
+        for name in ("labels", "attention_mask", "position_ids", *_MASKS)
+        if record.get(name) is not None and not isinstance(record[name], int | float)
+    }
+    is_real = columns["attention_mask"] != 0 if "attention_mask" in columns else None
+    trained = _trained(ids, columns, is_real)
+    bounds = _bounds(record, columns, len(ids))
+    documents = []
+    for start, end in pairwise(bounds):
+        is_padding = start > 0 and end == len(ids) and not trained[start:].any()
+        is_padding = is_padding and "position_ids" in columns and (ids[start:] == ids[-1]).all()
+        if not is_padding and (is_real is None or is_real[start]):
+            mask = trained[start:end]
+            # Nothing predicts a first token, so text has no label there.
+            documents.append(Encoded(ids[start:end], None if mask[1:].all() else mask))
+    if documents and all(mask is not None and not mask.any() for _, mask in documents):
+        raise LeftOut("nothing_to_train")
+    return documents
+
+
+def _trained(ids: Ints, columns: Mapping[str, Ints], is_real: Mask | None) -> Mask:
+    trained = np.ones(len(ids), bool) if is_real is None else is_real.copy()
+    if "labels" in columns:
+        trained &= columns["labels"] != _IGNORED
+        if (columns["labels"] != ids)[trained].any():
+            raise BadRecord(
+                "invalid_ids",
+                "its `labels` are not its ids or -100, and may be shifted or of another text",
+            )
+    for name in (name for name in _MASKS if name in columns):
+        trained &= columns[name] != 0
+    return trained
+
+
+def _bounds(record: Mapping[str, Any], columns: Mapping[str, Ints], length: int) -> list[int]:
+    """Where documents or padding start. axolotl numbers a row's documents in `attention_mask`."""
+    bounds = {0, length}
+    if record.get("seq_lengths") is not None:
+        lengths = _numbers(record["seq_lengths"], "seq_lengths")
+        real = (
+            np.count_nonzero(columns["attention_mask"]) if "attention_mask" in columns else length
+        )
+        if lengths.sum() not in (length, real) or (lengths < 0).any():
+            raise BadRecord("invalid_ids", f"its `seq_lengths` do not add up to its {length:,} ids")
+        bounds.update(offsets_of(lengths).tolist())
+    if "position_ids" in columns:
+        bounds.update(np.flatnonzero(columns["position_ids"] == 0).tolist())
+    if "attention_mask" in columns:
+        bounds.update((np.flatnonzero(np.diff(columns["attention_mask"])) + 1).tolist())
+    return sorted(bounds)
