@@ -1,4 +1,4 @@
-"""load_with.py tokenmill|datasets PATH: prints the tokens a second of one shuffled epoch."""
+"""load_with.py tokenmill|schedule|datasets PATH: prints the tokens a second of a shuffled epoch."""
 
 import sys
 import time
@@ -11,6 +11,17 @@ if tool == "tokenmill":
 
     started = time.perf_counter()
     loader = Loader(Corpus(path).pack(2048, tail="drop"), batch_size=8)
+elif tool == "schedule":
+    from tokenmill import Corpus, Loader, schedule
+
+    started = time.perf_counter()
+    sources = {str(i): Corpus(path)[i::4].pack(2048, tail="drop") for i in range(4)}
+    half = sum(rows.tokens for rows in sources.values()) // 2
+    stages = [
+        {"tokens": half, "weights": dict(zip(sources, w, strict=True))}
+        for w in ((4, 3, 2, 1), (1, 2, 3, 4))
+    ]
+    loader = Loader(schedule(sources, stages), batch_size=8)
 else:
     from datasets import load_from_disk
 

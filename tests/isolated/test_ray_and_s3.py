@@ -124,6 +124,26 @@ def test_annotating_on_two_nodes_gives_the_local_columns(s3, cluster, expected, 
         assert remote.column(name).tolist() == expected.corpus.column(name).tolist()
 
 
+def test_two_nodes_export_to_s3_and_saved_rows_are_read_from_there(
+    s3, cluster, expected, bpe, tmp_path
+):
+    corpus = tokenmill.build("s3://bucket/in", "s3://bucket/source", bpe, workers=1, **PARTS)
+    ray.init(cluster.address)
+    try:
+        for format in ("megatron", "jsonl"):
+            options = {"shuffle": True, "sharded": True, "shard_tokens": 12_000}
+            tokenmill.export(corpus, f"s3://bucket/{format}", format, ray="auto", **options)
+            tokenmill.export(expected.corpus, tmp_path / format, format, **options)
+            paths = sorted((tmp_path / format).glob("train*"))
+            assert len(paths) > 2
+            assert all(s3.files.cat(f"bucket/{format}/{p.name}") == p.read_bytes() for p in paths)
+    finally:
+        ray.shutdown()
+    corpus.pack(64).save("s3://bucket/a.rows")
+    row = tokenmill.load_rows("s3://bucket/a.rows")[7]
+    assert row["input_ids"].tolist() == expected.corpus.pack(64)[7]["input_ids"].tolist()
+
+
 def test_a_corpus_on_s3_is_read_inspected_verified_and_exported(
     s3, expected, bpe, cli, tmp_path, monkeypatch
 ):

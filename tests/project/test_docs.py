@@ -27,6 +27,7 @@ PAGES = [
             "curation",
             "packing",
             "trainers",
+            "runs",
             "exports",
             "report",
             "format",

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, prose, public_data
+from support import ROOT, prose, public_data, write_jsonl
 
 pytest.importorskip("torch")
 EXAMPLES = ROOT / "examples"
@@ -112,3 +113,31 @@ def test_a_column_from_a_classifier(real, corpus_of, cli):
     corpus = corpus_of(["A wonderful, moving film.", "Dull and far too long. " * 400])
     cli("annotate", "out", "--column", f"cheer={EXAMPLES}/classifier.py:score")
     assert corpus.column("cheer").tolist() == pytest.approx([1, 0], abs=0.05)
+
+
+def test_stages_stop_and_resume_without_a_document(bpe, cli, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("transformers")
+    recipe = f'tokenizer = "{bpe}"\noutput = "c"\nschedule.seq_len = 64\n'
+    for number, name in enumerate("ab"):
+        write_jsonl(tmp_path / f"{name}.jsonl", prose(150, number))
+        recipe += f'[[sources]]\npath = "{name}.jsonl"\n'
+        recipe += f"[[stages]]\ntokens = 2048\nweights = {{a = 1, b = {number}}}\n"
+    (tmp_path / "r.toml").write_text(recipe)
+    cli("build", "r.toml")
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def steps(*arguments):
+        monkeypatch.setattr(sys, "argv", ["", "r.toml", *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / "train_in_stages.py"))
+        lines = re.findall(r"step (.+) loss (.+) trained (.+) ids (.+)", capsys.readouterr().out)
+        return np.array(lines, float)
+
+    whole = steps("whole.pt")
+    first = steps("stopped.pt", "--stop-at", 10)
+    pieces = json.loads(cli("step", "r.toml", 12, "--batch-size", 4, "--json").out)["rows"]
+    bad = next(d for row in pieces for d in row["documents"] if d["length"] > 5)
+    resumed = np.concatenate([first, steps("stopped.pt", "--exclude", bad["hash"])])
+    assert len(whole) == 16 and resumed[:, [0, 3]].tolist() == whole[:, [0, 3]].tolist()
+    assert resumed[12, 2] <= whole[12, 2] - bad["length"] + 1
+    changed = np.flatnonzero(resumed[:, 2] != whole[:, 2])
+    assert len(changed) <= 3 and resumed[: changed[0]].tolist() == whole[: changed[0]].tolist()

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # A memory map holds a file descriptor, so only so many stay open in a process, over all corpora.
 _MAX_OPEN = 64
+_MOST_MEASURED = 10_000  # shards
 _open: OrderedDict[tuple[str, str], Shard] = OrderedDict()
 _open_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):  # Windows has no fork
@@ -52,7 +54,7 @@ class CorpusReader:
         self.shards = [shard for part in parts for shard in part["shards"]]
         self.parts = [part for part in parts for _ in part["shards"]]
         """The part of each shard."""
-        if check and (problems := self._size_problems()):
+        if check and not self._is_large_and_listed() and (problems := self._size_problems()):
             shown = "; ".join(list(problems.values())[:3]) + ("; ..." if len(problems) > 3 else "")
             raise TokenmillError(f"The corpus in {self.name} is damaged: {shown}. {MEND}")
 
@@ -63,6 +65,14 @@ class CorpusReader:
     def fingerprint(self) -> str:
         """Depends on the shards' content and order alone."""
         return xxhash.xxh3_128_hexdigest("".join(s["checksum"] for s in self.shards).encode())
+
+    def _is_large_and_listed(self) -> bool:
+        """Asking for so many sizes is slow. Each is checked when its shard is read."""
+        if self.is_remote or len(self.shards) <= _MOST_MEASURED:
+            return False
+        with suppress(OSError):
+            return set(os.listdir(f"{self.folder}/{SHARDS}")) >= {s["name"] for s in self.shards}
+        return False
 
     def _size_problems(self) -> dict[str, str]:
         sizes = fs.sizes(f"{self.folder}/{SHARDS}")

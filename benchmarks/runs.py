@@ -1,0 +1,59 @@
+"""Saved rows, a schedule's speed, and how much an epoch fetches from S3.
+
+The S3 client must be kept from the network:
+    unshare -rn python tests/isolate.py python benchmarks/runs.py DATA
+"""
+
+import os
+import statistics
+import sys
+from pathlib import Path
+
+from harness import Bench, describe, header, peer, row
+from rows import result
+
+
+def built(bench: Bench, name: str, source: Path) -> Path:
+    corpus = bench.data / name
+    command = bench.build(source, bench.tokenizer("gpt2"), "--part-bytes", "2MB")
+    bench.once([corpus if each == bench.out / "corpus" else each for each in command])
+    return corpus
+
+
+def saved(bench: Bench) -> None:
+    source = bench.derived("short-10000000.jsonl", "short", bench.data / "prose.jsonl", 10_000_000)
+    corpus = built(bench, "short-corpus", source)
+    header("10 million documents", "to the first row", "private memory")
+    for how in ("pack", "load"):
+        seconds, memory = result(bench.once(peer("open_rows", how, corpus, bench.data / "a.rows")))
+        row(how, f"{seconds:.2f} s", f"{memory / 1e6:,.0f} MB")
+
+
+def schedule(bench: Bench) -> None:
+    corpus = built(bench, "small-shards", bench.data / "prose.jsonl")
+    runs = [
+        [result(bench.once(peer("load_with", how, corpus)))[0] for how in ("tokenmill", "schedule")]
+        for _ in range(5)
+    ]
+    plain, staged = map(statistics.median, zip(*runs, strict=True))
+    header("batches of 8 x 2,048", "million tokens a second")
+    row("plain rows", f"{plain / 1e6:.1f}")
+    row("a schedule of four sources", f"{staged / 1e6:.1f} ({staged / plain:.0%})")
+
+
+def remote(bench: Bench) -> None:
+    if not os.environ.get("TOKENMILL_TEST_ISOLATED"):
+        sys.exit(__doc__)
+    corpus = built(bench, "small-shards", bench.data / "prose.jsonl")
+    header("an epoch, with a cache of a quarter", "fetched, of the corpus's bytes", "requests")
+    for method in ("concat", "by_shard", "best-fit"):
+        share, requests = result(bench.once(peer("load_from_s3", corpus, bench.out, method)))
+        row(method, f"{share:.2f}x", f"{requests:,.0f}")
+
+
+if __name__ == "__main__":
+    cases = {case.__name__: case for case in (saved, schedule, remote)}
+    bench = Bench(__doc__, cases)
+    describe("numpy", "torch", "s3fs", "moto")
+    for name in bench.cases:
+        cases[name](bench)
