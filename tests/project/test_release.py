@@ -52,7 +52,9 @@ def test_every_flag_of_the_release_takes_what_it_took():
         )
         assert set(then["choices"]) <= set(now[flag]["choices"]), flag
     required = {flag for flag, then in saved("flags.json").items() if then["required"]}
-    assert {flag for flag in now if now[flag]["required"]} <= required
+    new_commands = ("tokenmill step ",)
+    asked = {flag for flag in now if now[flag]["required"] and not flag.startswith(new_commands)}
+    assert asked <= required
 
 
 def test_every_function_of_the_release_takes_what_it_took():
