@@ -14,6 +14,7 @@ from tokenmill.tokens import Ints
 _WIDEST_WINDOW = 32  # shards, by default
 # A cache must hold the window and the next. One of a quarter of the corpus then does.
 _SHARDS_FOR_EACH_IN_WINDOW = 10
+_PLACES_AT_ONCE = 2048  # for a reader that goes on in order; these cost little more than one
 
 
 class Stream:
@@ -27,6 +28,8 @@ class Stream:
         count = 1 if self.blocks is None else max(1, len(self.blocks) - 1)
         usual = min(max(2, count // _SHARDS_FOR_EACH_IN_WINDOW), _WIDEST_WINDOW)
         self.window = min(window or usual, count)
+        self._known: tuple[int, Ints] = (0, np.arange(0))
+        """A place, and the rows from there on."""
         if self.in_blocks and self.blocks is None and rows.view.documents.is_remote:
             logging.getLogger("tokenmill").info(
                 "These rows each draw on many shards, so each document is fetched by itself. For "
@@ -45,10 +48,25 @@ class Stream:
     @property
     def stay(self) -> int:
         """How many rows come while the average shard is in the window."""
-        return 0 if self.blocks is None else self.window * len(self.rows) // (len(self.blocks) - 1)
+        if self.blocks is None or not len(self.rows):
+            return 0
+        return self.window * len(self.rows) // (len(self.blocks) - 1)
 
     def at(self, places: Ints) -> Ints:
         """The numbers of the rows."""
+        if not len(places) or np.ptp(places) >= _PLACES_AT_ONCE:
+            return self._work_out(places)
+        first, rows = self._known
+        if places.min() < first or places.max() >= first + len(rows):
+            first = int(places.min())
+            is_next = len(rows) and 0 <= first - self._known[0] < 2 * _PLACES_AT_ONCE
+            count = min(_PLACES_AT_ONCE, len(self.rows)) if is_next else 0
+            count = max(count, int(np.ptp(places)) + 1)
+            rows = self._work_out(first + np.arange(count))
+            self._known = first, rows
+        return np.asarray(rows[places - first])
+
+    def _work_out(self, places: Ints) -> Ints:
         epochs, order = np.divmod(places, len(self.rows))
         if self.seed is None:
             return np.asarray(order)
