@@ -1,5 +1,6 @@
 """Make a benchmark input from a corpus: derive.py OUTPUT HOW CORPUS [ARGUMENT]."""
 
+import csv
 import gzip
 import itertools
 import json
@@ -67,6 +68,35 @@ def gzipped(output: Path, corpus: Path) -> None:
         shutil.copyfileobj(plain, packed)
 
 
+def zstd(output: Path, corpus: Path) -> None:
+    """One frame, which cannot be sought."""
+    from tokenmill.sources.streams import zstd
+
+    with corpus.open("rb") as plain, zstd.open(output, "wb") as packed:
+        shutil.copyfileobj(plain, packed)
+
+
+def as_csv(output: Path, corpus: Path) -> None:
+    with output.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([text] for text in itertools.chain(["text"], texts(corpus)))
+
+
+def array(output: Path, corpus: Path) -> None:
+    with output.open("w", encoding="utf-8") as file:
+        json.dump([{"text": text} for text in texts(corpus)], file, ensure_ascii=False, indent=1)
+
+
+def sentences(output: Path, corpus: Path, count: str) -> None:
+    """Parquet, with the corpus's sentences again and again, each time under another number."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    found = (each for text in texts(corpus) for each in " ".join(text.split()).split(". "))
+    some = [f"{each}." for each in found if 20 < len(each) < 200]
+    numbered = (f"{index // len(some)} {some[index % len(some)]}" for index in range(int(count)))
+    pq.write_table(pa.table({"text": list(numbered)}), output)
+
+
 def parquet(output: Path, corpus: Path) -> None:
     """With pyarrow's defaults, which put it all in one row group."""
     import pyarrow as pa
@@ -122,6 +152,33 @@ def chats(output: Path, corpus: Path, count: str) -> None:
                 messages += message("user", 40), message("assistant", 130)
             assert messages[-1]["content"], "the corpus is too small"
             lines.write(json.dumps({"messages": messages}, ensure_ascii=False) + "\n")
+
+
+def tool_chats(output: Path, corpus: Path, count: str) -> None:
+    """Each is offered three of 50 tools, and makes one to three calls before it answers."""
+    rng = random.Random(0)
+    words = (word for text in texts(corpus) for word in text.split(" ") if word)
+
+    def some(most: int) -> str:
+        return " ".join(itertools.islice(words, rng.randint(5, most)))
+
+    parameters = {"type": "object", "properties": {"query": {"type": "string"}}}
+    functions = [
+        {"name": f"tool_{number}", "description": some(20), "parameters": parameters}
+        for number in range(50)
+    ]
+    with output.open("w", encoding="utf-8") as lines:
+        for _ in range(int(count)):
+            offered = rng.sample(functions, 3)
+            messages: list[dict[str, object]] = [{"role": "user", "content": some(40)}]
+            for function in offered[: rng.randint(1, 3)]:
+                call = {"name": function["name"], "arguments": {"query": some(10)}}
+                calls = [{"type": "function", "function": call}]
+                messages.append({"role": "assistant", "content": "", "tool_calls": calls})
+                messages.append({"role": "tool", "content": some(80)})
+            messages.append({"role": "assistant", "content": some(130)})
+            tools = [{"type": "function", "function": function} for function in offered]
+            lines.write(json.dumps({"messages": messages, "tools": tools}) + "\n")
 
 
 if __name__ == "__main__":
