@@ -80,6 +80,19 @@ WARNINGS = {
         "quotes in a CSV are never closed, and the lines after them were read as rows. They may be "
         "pieces of one cell"
     ),
+    "no_start": (
+        "of llm.c's files start in the middle of a document, whose rest is kept as one. Unless "
+        "its start is in another split, check --tokenizer, and that no numbered file is missing or "
+        "out of order"
+    ),
+    "ids_unread": (
+        "records or tables have `input_ids` and a mask beside their text, which was read in their "
+        "place. For the ids, pass --field input_ids; for the text, name it with --field"
+    ),
+    "mask_unread": (
+        "records have a list beside their ids that may be a loss mask, and is not read. If it is "
+        "one, name it `loss_mask`, or `labels` if it has -100"
+    ),
     "no_eos": (
         "documents of ids do not end with the EOS, and are kept as they are. If that is not meant, "
         "check --tokenizer and --eos-token; if it is, pass --no-eos"

@@ -164,3 +164,62 @@ def test_they_can_be_curated_decoded_and_tokenized_again(
     corpus = tokenmill.annotate(build(tmp_path / "x", "ids"), near_duplicates=True)
     again = build(corpus.select(near=0.72), "again", spm)
     assert [document.text for document in again] == TEXTS and not caplog.text
+
+
+def stored(corpus):
+    return [(d.ids.tolist(), d.mask if d.mask is None else d.mask.tolist()) for d in corpus]
+
+
+@pytest.mark.parametrize("layout", [{"position_ids": [0, 1, 2, 0, 0, 0]}, {"seq_lengths": [3, 3]}])
+def test_padding_that_only_the_labels_mark_is_no_document(corpus_of, layout):
+    row = {"input_ids": [5, 6, 0, 0, 0, 0], "labels": [-100, 6, 0, -100, -100, -100]}
+    corpus = corpus_of([row | layout, {"input_ids": [5], "labels": [-100]}])
+    assert stored(corpus) == [([5, 6, 0], None)]
+
+
+def test_lengths_count_from_the_end_of_left_padding(corpus_of):
+    row = {"input_ids": [0, 0, 5, 6, 0, 7, 8, 0], "attention_mask": [0, 0, 1, 1, 1, 1, 1, 1]}
+    corpus = corpus_of([row | {"seq_lengths": [3, 3]}])
+    assert stored(corpus) == [([5, 6, 0], None), ([7, 8, 0], None)]
+
+
+@pytest.mark.parametrize(
+    ("record", "options"),
+    [
+        ({"input_ids": [5, 6, 0], "Labels": [-100, -100, 0]}, {}),
+        ({"input_ids": [5, 6, 0], "loss_mask": [0.0, 0.0, 1.0]}, {}),
+        (
+            {"a": {"input_ids": [5, 6, 0], "labels": [-100, -100, 0]}},
+            {"field": "a.input_ids", "dialect": "tokens"},
+        ),
+    ],
+)
+def test_a_mask_is_found_however_it_is_written(corpus_of, record, options):
+    assert stored(corpus_of([record], **options)) == [([5, 6, 0], [False, False, True])]
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+@pytest.mark.parametrize(
+    ("beside", "said"),
+    [
+        ({"text": "a b", "labels": [-100, 6, 0]}, "--field input_ids"),
+        ({"label_mask": [0, 1, 1]}, "name it `loss_mask`"),
+    ],
+)
+def test_a_mask_that_is_not_read_is_named(build, tmp_path, caplog, is_table, beside, said):
+    records = [{"input_ids": [5, 6, 0]} | beside]
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")
+    build(tmp_path / "a.parquet" if is_table else write_jsonl(tmp_path / "a.jsonl", records))
+    assert said in caplog.text
+
+
+def test_a_gap_in_llmcs_files_is_named(corpus_of, build, tmp_path, caplog):
+    tokenmill.export(corpus_of(TEXTS), tmp_path / "x", "llmc", shard_tokens=997)
+    sorted((tmp_path / "x").glob("*.bin"))[1].unlink()
+    build(tmp_path / "x", "again")
+    assert "1 of llm.c's files start in the middle" in caplog.text
+
+
+def test_documents_that_would_run_together_are_named(corpus_of, tmp_path, caplog):
+    tokenmill.export(corpus_of([{"input_ids": [5, 6]}] * 2), tmp_path / "x", "nanogpt")
+    assert "each runs into the next" in caplog.text

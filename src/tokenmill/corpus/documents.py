@@ -42,6 +42,11 @@ class Documents:
     def name(self) -> str:
         return ", ".join(store.name for store in self.stores)
 
+    def noted(self, note: str) -> int:
+        """How often the builds made that note."""
+        parts = (part for store in self.stores for part in store.manifest["parts"])
+        return sum(part["notes"].get(note, 0) for part in parts)
+
     def shard(self, index: int) -> Shard:
         store, within = self._shard_places[index]
         return store.shard(within)

@@ -169,8 +169,9 @@ def pack(view: View, packing: Packing) -> PackedRows:
     account = rows.account
     limit = longest_segment(packing.seq_len, packing.ctx_len)
     dropped = sum(account.documents_left_out.values())
+    has_messages = dropped and view.is_chat.any() and not view.documents.noted("read_as_tokens")
     if dropped and not account.rows:
-        windows = f", or build with --chat-tokens {limit}" if view.is_chat.any() else ""
+        windows = f", or build with --chat-tokens {limit}" if has_messages else ""
         raise TokenmillError(
             f"Nothing is left to pack: {dropped:,} document(s) do not fit {limit:,} tokens. "
             f"Raise the length{windows}."
@@ -183,7 +184,7 @@ def pack(view: View, packing: Packing) -> PackedRows:
             else f"longer than {limit:,}"
         )
         way = ""
-        if overflow != "drop":
+        if overflow != "drop" and has_messages:
             way = f", or build with --chat-tokens {limit}, which makes them into windows"
         log.warning("Dropped %s %s tokens. Raise --seq-len%s.", what, why, way)
     if account.method == "concat" and view.is_chat.any():

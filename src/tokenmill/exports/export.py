@@ -73,6 +73,8 @@ def export(
         schedule = schedule_of(chosen.train, given)
         if EXPORT_FORMATS[format].holds_rows and not settings.columns:
             settings = replace(settings, seq_len=schedule.get("seq_len"))
+        elif EXPORT_FORMATS[format].holds_rows and schedule.get("seq_len"):
+            log.warning("With --columns, a stage is written as documents, not as packed rows.")
     elif has_stages(chosen.train):
         log.warning("The recipe's stages are not applied. For one of them, pass --stage NAME.")
     views = [chosen.train, *([chosen.validation] if chosen.validation else [])]
@@ -161,3 +163,9 @@ def _check_fit(name: str, view: View, masked: bool) -> None:
         suffix for _, suffix in framings
     ):
         log.warning("The corpus was built with --no-eos, and %s expects one.", name)
+    elif name in ("nanogpt", "olmo") and (unended := view.documents.noted("no_eos")):
+        log.warning(
+            "%d document(s) were read as ids with no EOS, so in %s each runs into the next. "
+            "megatron and datatrove keep them apart.",
+            *(unended, name),
+        )

@@ -8,6 +8,7 @@ The ids are stored as they are. Only padding goes, and a packed row becomes its 
     attention_mask  1 1 1 1 1 0
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import pairwise
@@ -19,11 +20,17 @@ from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.records import dialects, fields, values
 from tokenmill.settings.setting import changed, flag
 from tokenmill.settings.source import Source
-from tokenmill.sources.token_files import TokenRecord, Vocabulary, needs_text
+from tokenmill.sources.token_files import (
+    ID_COLUMNS,
+    MASK_COLUMNS,
+    TokenRecord,
+    Vocabulary,
+    needs_text,
+)
 from tokenmill.tokens import Encoded, Ints, Mask, offsets_of
 
 _IGNORED = -100
-_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
+_MASKS = tuple(name for name in MASK_COLUMNS if name != "labels")
 _OF_TEXT = frozenset(("text", "chosen", *dialects.COLUMNS))
 _NEED_TEXT = (
     "template", "transform", "user", "system", "chunk_tokens", "train_on", "per_turn",
@@ -52,7 +59,10 @@ class IdsReader:
             return True
         if not (self._goes_by_shape and isinstance(record, dict) and "input_ids" in record):
             return False
-        return _OF_TEXT.isdisjoint(str(key).casefold() for key in record)
+        keys = {str(key).casefold() for key in record}
+        has_text = not keys.isdisjoint(_OF_TEXT)
+        self._notes["ids_unread"] += has_text and not keys.isdisjoint(MASK_COLUMNS)
+        return not has_text
 
     def documents(self, record: Any) -> list[Encoded]:
         """Raises LeftOut or BadRecord."""
@@ -62,19 +72,28 @@ class IdsReader:
         if self._needless:
             raise TokenmillError(
                 f"{flag(self._needless[0])} needs text, and these records hold ids. Build them "
-                "without it. That corpus can be the input of a build with it."
+                "without it. Those with no loss mask can then be built again with it, from that "
+                "corpus."
             )
         name = "input_ids" if type(record) is TokenRecord else self._field
         ids = _numbers(fields.get(record, name, "--field"), name)
         if type(record) is TokenRecord and len(record) == 1:
             found = [Encoded(ids)] if len(ids) else []
         else:
-            found = _documents_in(record, ids)
+            beside = (
+                fields.get(record, name.rpartition(".")[0], "--field")
+                if name not in record and "." in name
+                else record
+            )
+            beside = values.lowercased(beside) if isinstance(beside, Mapping) else {}
+            found = _documents_in(beside, ids)
+            self._notes["mask_unread"] += _has_unread_mask(beside, len(ids))
         if not found:
             raise LeftOut("empty")
         for document in found:
             _check_range(document.ids, vocabulary.size)
         self._notes["read_as_tokens"] += 1
+        self._notes["no_start"] += type(record) is TokenRecord and record.lacks_start
         if vocabulary.expects_eos:
             texts = (document.ids for document in found if document.mask is None)
             self._notes["no_eos"] += sum(
@@ -90,11 +109,21 @@ def _numbers(value: Any, name: str, length: int | None = None) -> Ints:
         numbers = np.array(None)
     if value is None and length is None:
         return np.arange(0)
+    if numbers.dtype.kind == "f" and length is not None and np.isin(numbers, (0, 1)).all():
+        numbers = numbers.astype(np.int64)
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iub"):
         raise BadRecord("wrong_type", f"`{name}` is not a list of whole numbers")
     if length not in (None, len(numbers)):
         raise BadRecord("invalid_ids", f"`{name}` has {len(numbers):,} values for {length:,} ids")
     return numbers
+
+
+def _has_unread_mask(record: Mapping[str, Any], length: int) -> bool:
+    return any(
+        isinstance(value, list) and len(value) == length and re.search("mask|label", str(key))
+        for key, value in record.items()
+        if key not in ID_COLUMNS and key != "special_tokens_mask"
+    )
 
 
 def _check_range(ids: Ints, size: int) -> None:
@@ -116,15 +145,16 @@ def _documents_in(record: Mapping[str, Any], ids: Ints) -> list[Encoded]:
     is_real = columns["attention_mask"] != 0 if "attention_mask" in columns else None
     trained = _trained(ids, columns, is_real)
     bounds = _bounds(record, columns, len(ids))
+    # Padding with no mask of its own is one id, never trained, from a boundary to the end.
+    content = np.flatnonzero(trained | (ids != ids[-1:]))
+    padding_from = content[-1] + 1 if len(content) else 1
     documents = []
     for start, end in pairwise(bounds):
-        is_padding = start > 0 and end == len(ids) and not trained[start:].any()
-        is_padding = is_padding and "position_ids" in columns and (ids[start:] == ids[-1]).all()
-        if not is_padding and (is_real is None or is_real[start]):
+        if start < padding_from and (is_real is None or is_real[start]):
             mask = trained[start:end]
             # Nothing predicts a first token, so text has no label there.
             documents.append(Encoded(ids[start:end], None if mask[1:].all() else mask))
-    if documents and all(mask is not None and not mask.any() for _, mask in documents):
+    if documents and not trained.any():
         raise LeftOut("nothing_to_train")
     return documents
 
@@ -148,12 +178,12 @@ def _bounds(record: Mapping[str, Any], columns: Mapping[str, Ints], length: int)
     bounds = {0, length}
     if record.get("seq_lengths") is not None:
         lengths = _numbers(record["seq_lengths"], "seq_lengths")
-        real = (
-            np.count_nonzero(columns["attention_mask"]) if "attention_mask" in columns else length
-        )
-        if lengths.sum() not in (length, real) or (lengths < 0).any():
+        places = np.arange(length)
+        if "attention_mask" in columns and lengths.sum() != length:  # they leave out the padding
+            places = np.flatnonzero(columns["attention_mask"])
+        if lengths.sum() != len(places) or (lengths < 0).any():
             raise BadRecord("invalid_ids", f"its `seq_lengths` do not add up to its {length:,} ids")
-        bounds.update(offsets_of(lengths).tolist())
+        bounds.update(np.append(places, length)[offsets_of(lengths)].tolist())
     if "position_ids" in columns:
         bounds.update(np.flatnonzero(columns["position_ids"] == 0).tolist())
     if "attention_mask" in columns:

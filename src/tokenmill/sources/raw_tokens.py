@@ -92,9 +92,12 @@ def read_tokens(
             advice = f"It has no id {delimiter} in all that, so check --tokenizer. Or else: "
             yield position + 1, streams.too_large(limit, advice)
             continue
+        record = TokenRecord(input_ids=ids)
+        record.lacks_start = file.format == "llmc" and int(ids[0]) != delimiter
         if file.format == "llmc" and not has_bos:
-            ids = np.append(ids[int(ids[0] == delimiter) :], ids.dtype.type(delimiter))
-        yield position + 1, TokenRecord(input_ids=ids)
+            without_delimiter = ids if record.lacks_start else ids[1:]
+            record["input_ids"] = np.append(without_delimiter, ids.dtype.type(delimiter))
+        yield position + 1, record
 
 
 def _documents(

@@ -122,6 +122,8 @@ class PartReader:
         row = start
         share = piece.size / (stop - start) if stop else 0.0
         try:
+            if columns and "text" in columns and not (start or self._source.field):
+                self.notes["ids_unread"] += tables.has_unread_mask(piece.file, columns)
             for row, record in tables.read_table(
                 piece.file, start, stop, piece.group, columns, limit
             ):

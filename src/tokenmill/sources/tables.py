@@ -15,7 +15,7 @@ from tokenmill import fs
 from tokenmill.errors import BadRecord
 from tokenmill.sources import arrow_values, streams
 from tokenmill.sources.files import File
-from tokenmill.sources.token_files import ID_COLUMNS
+from tokenmill.sources.token_files import ID_COLUMNS, MASK_COLUMNS
 
 _BATCH_BYTES = 2 << 20
 DAMAGE = (pa.ArrowException, *streams.DAMAGE)
@@ -99,8 +99,17 @@ def _chosen(names: list[str], columns: Collection[str] | None) -> list[str]:
     present = {name.casefold() for name in names}
     if "text" in folded and "input_ids" in present and present.isdisjoint(("text", "messages")):
         folded.update(ID_COLUMNS)
+    if "input_ids" in folded:  # one that may be a mask is read, so that it can be warned of
+        folded.update(name for name in present if "mask" in name or "label" in name)
     # If none is there, read them all, so that the error can say what is.
     return [name for name in names if name.casefold() in folded] or names
+
+
+def has_unread_mask(file: File, columns: Collection[str]) -> bool:
+    """Whether ids and their mask stand beside the columns that are read."""
+    names = schema_of(file, None).names
+    unread = {name.casefold() for name in set(names) - set(_chosen(names, columns))}
+    return "input_ids" in unread and not unread.isdisjoint(MASK_COLUMNS)
 
 
 def schema_of(file: File, columns: Collection[str] | None) -> Any:

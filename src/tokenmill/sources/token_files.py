@@ -15,10 +15,8 @@ LLMC_TYPES = {20240520: "<u2", 20240801: "<u4"}
 """By the number that starts the header."""
 MOST_FOLLOWING = 16
 """How many further shards of llm.c's one document may reach into."""
-ID_COLUMNS = (
-    "input_ids", "labels", "attention_mask", "seq_lengths", "position_ids",
-    "completion_mask", "assistant_masks", "loss_mask",
-)  # fmt: skip
+MASK_COLUMNS = ("labels", "completion_mask", "assistant_masks", "loss_mask")
+ID_COLUMNS = ("input_ids", "attention_mask", "seq_lengths", "position_ids", *MASK_COLUMNS)
 
 
 class Vocabulary(NamedTuple):
@@ -33,6 +31,8 @@ class Vocabulary(NamedTuple):
 
 class TokenRecord(dict[str, Any]):
     """A document of a token file: its `input_ids`, and maybe a `loss_mask`."""
+
+    lacks_start = False
 
 
 class Group(NamedTuple):
