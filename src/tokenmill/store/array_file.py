@@ -22,6 +22,7 @@ from tokenmill.store import cache
 MAGIC = b"tokenmill-rows\0\0"
 VERSION = 1
 _SUM_BYTES = 16
+_ALWAYS_VERIFIED = 2 << 30  # bytes; every rank would take seconds over more
 Place = tuple[str, int, list[int]]
 
 
@@ -67,7 +68,9 @@ class ArrayFile:
         self.path = fs.absolute(path)
         self.name = fs.redact_url(path)
         entry = fs.stat(path)
-        if entry is None or not is_array_file(path):
+        if entry is None:
+            raise TokenmillError(f"{self.name} does not exist.")
+        if not is_array_file(path):
             raise TokenmillError(f"{self.name} is not a file that rows.save wrote.")
         end = entry.size - _SUM_BYTES
         sums = fs.read(path, end, entry.size)
@@ -86,6 +89,8 @@ class ArrayFile:
         self._checksum = footer["checksum"]
         with fs.failing_as("read", path), self._opened() as file:
             self._buffer = mmap.mmap(file.fileno(), self._length, access=mmap.ACCESS_READ)
+        if self._length <= _ALWAYS_VERIFIED:
+            self.verify()
 
     def _opened(self) -> IO[bytes]:
         if not fs.is_url(self.path):
