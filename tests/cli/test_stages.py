@@ -150,3 +150,19 @@ def test_a_step_is_printed_from_a_recipe_or_saved_rows(recipe, cli):
         "fixed its `seed`"
         in cli("step", "run.rows", 1, "--batch-size", 4, "--seed", 1, fails=True).err
     )
+
+
+def test_a_cap_that_is_given_leaves_the_recipes_others(recipe):
+    run = tokenmill.schedule(recipe, max_epochs={"web": 40})
+    assert run.settings["max_epochs"] == {"web": 40, "<b>math": 2}
+
+
+def test_step_prints_the_python_that_serves_its_rows(bpe, cli, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"text": t, "n": n} for n, t in enumerate(prose(80))])
+    settings = f'tokenizer = "{bpe}"\noutput = "f"\nkeep = ["n"]\nwhere = ["n>9"]\n'
+    (tmp_path / "f.toml").write_text(settings + '[[sources]]\npath = "a.jsonl"\n')
+    cli("build", "f.toml")
+    said = json.loads(cli("step", "f", 3, "--batch-size", 2, "--seq-len", 32, "--json").out)
+    loader = eval(said["loader"], {"Loader": tokenmill.Loader, "Corpus": tokenmill.Corpus})
+    assert "filters=True" in said["loader"]
+    assert loader.rows_at(3) == [row["row"] for row in said["rows"]]

@@ -282,3 +282,42 @@ def test_a_saved_schedule_and_its_state_never_change():
     loader = tokenmill.Loader(tokenmill.load_rows(ROOT / "tests/fixtures/schedule-v1.rows"), 2)
     loader.load_state_dict(known["state"])
     assert [batch["input_ids"].sum(1).tolist() for batch in loader] == known["sums"]
+
+
+def two_sources(corpus_of):
+    corpus = corpus_of(prose(120))
+    return {"a": corpus[:100].pack(64, "pad"), "b": corpus[100:].pack(64, "pad")}
+
+
+@pytest.mark.parametrize("served", [1, 17, 60])
+def test_a_stage_can_be_ended_where_it_was_stopped_though_a_cap_binds(corpus_of, served):
+    sources = two_sources(corpus_of)
+    main = {"name": "main", "tokens": 30_000, "weights": {"a": 1, "b": 1}}
+    run = tokenmill.schedule(sources, [main], {"b": 1})
+    then = {"name": "then", "tokens": 5000, "weights": {"a": 1}}
+    cut = tokenmill.schedule(sources, [main | {"max_rows": served}, then], {"b": 1})
+    assert cut.stages[1].first_row == served
+    assert cut.change_since(run.past(served), served) is None
+    assert f"max_rows = {served + 50}" in cut.change_since(run.past(served + 50), served + 50)
+
+
+def test_one_stage_resumes_after_a_later_one_changes(corpus_of):
+    sources = two_sources(corpus_of)
+
+    def middle(*weights):
+        stages = [{"tokens": 3000, "weights": {"a": 1, "b": weight}} for weight in weights]
+        return tokenmill.schedule(sources, stages).stage("2")
+
+    past = middle(1, 1, 1).past(10)
+    assert middle(1, 1, 5).change_since(past, 10) is None
+    assert middle(1, 5, 1).change_since(past, 10) and middle(5, 1, 1).change_since(past, 10)
+
+
+def test_damaged_saved_rows_are_never_served(corpus_of, tmp_path):
+    path = tmp_path / "a.rows"
+    two_sources(corpus_of)["a"].save(path)
+    data = path.read_bytes()
+    for place in range(16, len(data), 199):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :])
+        with pytest.raises(TokenmillError, match="damaged"):
+            tokenmill.load_rows(path)

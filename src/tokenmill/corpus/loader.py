@@ -62,9 +62,7 @@ class Loader:
         check_at_least("epochs", 1 if epochs is None else epochs, 1)
         check_at_least("num_workers", num_workers, 0)
         if rows.streams and epochs != 1:
-            raise TokenmillError(
-                "A schedule is gone through once. To go on longer, raise its last budget."
-            )
+            raise TokenmillError("A schedule is gone through once. To go on longer, add a stage.")
         self._rows = rows
         self._size = batch_size
         self._stream = served_from(rows, seed, shuffle, window)
@@ -140,8 +138,8 @@ class Loader:
                     "`epochs`; for validation, pass restart=True."
                 )
         if self._served + self._global_size > self._end:
-            advice = "its last budget" if self._rows.streams else "its `epochs`"
-            log.warning("This loader was resumed at its end. To go on, raise %s.", advice)
+            advice = "add a stage" if self._rows.streams else "raise its `epochs`"
+            log.warning("This loader was resumed at its end. To go on, %s.", advice)
         try:
             while (yield from self._serve()):
                 pass

@@ -192,6 +192,23 @@ class SlicedRows(Rows):
         return xxhash.xxh3_128_hexdigest(words.encode())
 
     @property
+    def _mark(self) -> str | None:
+        """Starts the `past` of a stretch of a schedule, whose future may change as that one's."""
+        is_stretch = self.streams and self.numbers.step == 1
+        return f"from row {self.numbers.start} of " if is_stretch else None
+
+    def past(self, served: int) -> str:
+        if self._mark is None:
+            return super().past(served)
+        return self._mark + self.parts[0].past(self.numbers.start + served)
+
+    def change_since(self, past: Any, served: int) -> str | None:
+        if self._mark and str(past).startswith(self._mark) and served <= len(self):
+            whole = past.removeprefix(self._mark)
+            return self.parts[0].change_since(whole, self.numbers.start + served)
+        return super().change_since(past, served)
+
+    @property
     def blocks(self) -> Ints | None:
         bounds = self.parts[0].blocks
         if bounds is None or self.numbers.step < 0:

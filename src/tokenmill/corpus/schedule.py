@@ -97,6 +97,8 @@ def schedule_of(view: View, given: Mapping[str, Any]) -> Settings:
     if any(each != saved[0] for each in saved):
         raise TokenmillError("These corpora have different stages. Give one of them.")
     settings = (saved or [{}])[0] | {key: v for key, v in given.items() if v is not None}
+    if saved and isinstance(given.get("max_epochs"), Mapping):
+        settings["max_epochs"] = saved[0]["max_epochs"] | dict(given["max_epochs"])
     if "stages" not in settings:
         raise TokenmillError(
             f"{view.documents.name} has no stages. Add [[stages]] to its recipe, and name that."
@@ -144,6 +146,11 @@ class ScheduledDocuments:
         self._seed = settings.get("seed", 0)
         self._shuffles = bool(settings.get("shuffle", True))
         stages = read_stages(settings["stages"], self.sources)
+        if cut := [stage.name for stage in stages if stage.max_rows is not None]:
+            raise TokenmillError(
+                f"Stage {cut[0]!r} has `max_rows`, and this format holds documents. Export rows, "
+                "with --format parquet."
+            )
         sizes = {name: int(own.lengths.sum()) for name, own in self.sources.items()}
         caps = settings["max_epochs"]
         supplies = {name: Supply(size, size, caps.get(name)) for name, size in sizes.items()}

@@ -12,7 +12,7 @@ from tokenmill.corpus.mixing import check_mixable
 from tokenmill.corpus.rows import Portion, Row, Rows, portions_in
 from tokenmill.corpus.stage_accounts import StageAccount, accounts_of, stage_index
 from tokenmill.corpus.streams import Stream
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, check_at_least
 from tokenmill.packing.changes import difference
 from tokenmill.packing.order import derive_seed
 from tokenmill.packing.timetable import Period, Supply, Timetable, make_timetable
@@ -39,6 +39,7 @@ class ScheduledRows(Rows):
         shuffle: bool | str = True,
         window: int | None = None,
     ) -> None:
+        check_at_least("seed", seed, 0)
         asked = read_stages(stages, sources)
         caps = read_caps(max_epochs, sources)
         self.names = list(sources)

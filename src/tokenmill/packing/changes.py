@@ -18,7 +18,8 @@ def difference(past: Timetable, now: Timetable) -> str | None:
         if old.rows != new.rows:
             return (
                 f"stage {old.name!r} served {old.rows:,} rows, and now has "
-                f"{now.periods[number].rows:,}. Give it back its budget"
+                f"{now.periods[number].rows:,}. Give it back its budget, and to end it there, add "
+                f"max_rows = {old.rows}"
             )
     return f"the schedule now ends after {len(now):,} rows"
 
@@ -46,7 +47,10 @@ def _other_shares(old: Period, new: Period) -> str:
     )
     if capped := [*old.capped, *new.capped]:
         words += f". max_epochs caps {capped[0]!r} there, so its budget decides its shares too"
-    return f"{words}. Leave that stage as it was, and put the change in a new one"
+    return (
+        f"{words}. Leave that stage as it was, end it with max_rows = {old.rows} if need be, and "
+        "put the change in a new one"
+    )
 
 
 def _in_words(period: Period, digits: int) -> str:

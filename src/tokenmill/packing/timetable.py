@@ -144,6 +144,7 @@ def make_timetable(stages: Sequence[Stage], supplies: Mapping[str, Supply]) -> T
             raise TokenmillError(
                 f"The {stage.tokens:,} tokens of stage {stage.name!r} are less than a row."
             )
+        period = period._replace(rows=min(period.rows, stage.max_rows or period.rows))
         periods.append(period)
         for name, count in period.counts.items():
             room[name] -= count

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill import fs
+from tokenmill.corpus.corpus import view_of
 from tokenmill.corpus.packed import pack
 from tokenmill.corpus.rows import Rows
 from tokenmill.corpus.saved import load_rows
@@ -15,6 +16,7 @@ from tokenmill.corpus.streams import served_from
 from tokenmill.errors import TokenmillError, check_at_least
 from tokenmill.report.samples import decode_after
 from tokenmill.settings.selection import Selection
+from tokenmill.settings.stages import MAX_TOKENS
 from tokenmill.store.array_file import is_array_file
 
 _SHUFFLES = {"true": True, "false": False, "blocks": "blocks"}
@@ -24,6 +26,8 @@ _OF_ROWS = ("seq_len", "packing")
 def documents_of_step(path: str, step: int, batch_size: int, **given: Any) -> dict[str, Any]:
     check_at_least("The step", step, 0)
     check_at_least("--batch-size", batch_size, 1)
+    if (step + 1) * batch_size > MAX_TOKENS:
+        raise TokenmillError(f"There is no step {step:,}.")
     if "shuffle" in given:
         given["shuffle"] = _SHUFFLES[given["shuffle"]]
     rows, words = _rows(path, given)
@@ -65,7 +69,8 @@ def _rows(path: str, given: dict[str, Any]) -> tuple[Rows, str]:
             "them with rows.save, and name that file."
         )
     packed = pack(chosen.train, packing_of(given))
-    return packed, f"Corpus({name}).pack({packed.seq_len}, {packed.account.method!r})"
+    filters = ".select(filters=True)" if len(chosen.train) != len(view_of(path)) else ""
+    return packed, f"Corpus({name}){filters}.pack({packed.seq_len}, {packed.account.method!r})"
 
 
 def _row(rows: Rows, number: int) -> dict[str, Any]:

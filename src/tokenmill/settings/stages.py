@@ -20,6 +20,8 @@ class Stage(NamedTuple):
     name: str
     tokens: int
     weights: dict[str, float]
+    max_rows: int | None = None
+    """Ends it early, with the rows that its whole budget would start with."""
 
 
 def read_stages(tables: Any, sources: Collection[str]) -> list[Stage]:
@@ -59,7 +61,9 @@ def _stage(table: Any, number: int, sources: Collection[str]) -> Stage:
     weights = _by_source(weights, sources, f"The weights of stage {name!r}")
     if not any(weights.values()):
         raise TokenmillError(f"Stage {name!r} has no weight above 0.")
-    return Stage(name, round(tokens), weights)
+    if table.get("max_rows") is not None:
+        check_at_least(f"`max_rows` of stage {name!r}", table["max_rows"], 1)
+    return Stage(name, round(tokens), weights, table.get("max_rows"))
 
 
 def read_caps(max_epochs: Any, sources: Collection[str]) -> dict[str, float]:
@@ -96,6 +100,8 @@ def check_shuffle(shuffle: Any, window: int | None) -> None:
 def checked_schedule(table: Mapping[str, Any], sources: Collection[str]) -> dict[str, Any]:
     """A recipe's [schedule] and its `stages`, as a manifest holds them."""
     check_keys(table, ["stages", *SCHEDULE_KEYS], "[schedule]")
+    if "stages" not in table:
+        raise TokenmillError("A recipe with [schedule] or `max_epochs` needs [[stages]].")
     check_shuffle(table.get("shuffle", True), table.get("window"))
     for key, least in (("seq_len", 1), ("ctx_len", 1), ("seed", 0)):
         check_at_least(f"`{key}` of [schedule]", table.get(key, least), least)
