@@ -10,16 +10,13 @@ import numpy as np
 import tokenizers
 
 from tokenmill.tokenizer.convert import SPACE
+from tokenmill.tokenizer.engines.characters import RiskyCharacters
 from tokenmill.tokenizer.engines.gigatoken_config import config_for
 from tokenmill.tokenizer.engines.protocol import Unsupported
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, offsets_of
 
 NAME = "gigatoken"
-_ASCII = bytes(range(128))
-_UNSEEN = 0
-_SAFE = 1
-_RISKY = 2
 # The engine caches every distinct word. Starting afresh after this much text bounds its memory.
 _BYTES_PER_LOAD = 2 << 30
 
@@ -41,13 +38,11 @@ class Gigatoken:
             [getattr(tokenizers.normalizers, name)() for name in self.normalizers]
         )
         self._absent = config.absent_bytes
-        self._absent_ascii = [bytes([byte]) for byte in self._absent if byte < 128]
-        self._safe: set[str] = set()
-        self._verdicts = np.full(0x110000, _UNSEEN, np.uint8)
         # The engine's Unicode tables are newer than the reference's, so they disagree on what the
         # reference holds to be unassigned, and on U+0295, which stopped being lowercase.
-        risky = r"\p{Cn}\x{295}" + (r"\p{N}" if config.digits else "")
+        risky = r"\p{Cn}\x{295}" + (r"[\p{N}&&[^0-9]]" if config.digits else "")
         self._keep_risky = tokenizers.normalizers.Replace(tokenizers.Regex(f"[^{risky}]"), "")
+        self._risky = RiskyCharacters(self._risky_among)
 
     def _load(self) -> None:
         import gigatoken
@@ -73,29 +68,13 @@ class Gigatoken:
 
     def is_safe(self, utf8: bytes, is_ascii: bool) -> bool:
         """Whether the engine is known to treat every character as the reference does."""
-        for byte in self._absent_ascii:
-            if byte in utf8:
-                return False
-        if is_ascii or not self.byte_level:
-            return True
-        others = utf8.translate(None, _ASCII).decode()
-        if len(others) < 100 and self._safe.issuperset(others):  # quicker than NumPy for a few
-            return True
-        codes = np.frombuffer(others.encode("utf-32-le"), np.uint32)
-        verdicts = self._verdicts[codes]
-        if not verdicts.all():
-            self._judge(np.unique(codes[verdicts == _UNSEEN]))
-            verdicts = self._verdicts[codes]
-        return bool(verdicts.max(initial=_SAFE) == _SAFE)
+        return not self._risky.found_in(utf8, is_ascii or not self.byte_level)
 
-    def _judge(self, codes: Ints) -> None:
-        characters = "".join(map(chr, codes.tolist()))
-        risky = self._keep_risky.normalize_str(characters)
+    def _risky_among(self, characters: str) -> str:
+        risky: str = self._keep_risky.normalize_str(characters)
         if self._absent:
             risky += "".join(c for c in characters if any(b in self._absent for b in c.encode()))
-        self._safe |= set(characters) - set(risky)
-        self._verdicts[codes] = _SAFE
-        self._verdicts[[ord(character) for character in risky]] = _RISKY
+        return risky
 
     def _engine_for(self, size: int) -> Any:
         """The engine, about to be given that many bytes."""
