@@ -34,7 +34,10 @@ HUB = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "bert": "google-bert/bert-base-uncased",
+    "bert-cased": "google-bert/bert-base-cased",
+    "bert-multilingual": "google-bert/bert-base-multilingual-cased",
     "t5": "google-t5/t5-small",
+    "flan-t5": "google/flan-t5-small",
     "roberta": "FacebookAI/roberta-base",
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
 }

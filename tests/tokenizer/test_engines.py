@@ -1,19 +1,14 @@
 """Choosing an engine, and catching one that is wrong."""
 
 import random
-from collections import Counter
 
-import numpy as np
 from pipelines import (
     split_then_bytes,
 )
 from support import ids_of, prose, write_jsonl
 
 from tokenmill.tokenizer.controls import any_of
-from tokenmill.tokenizer.encoder import Encoder, Framing
 from tokenmill.tokenizer.engines import gigatoken
-from tokenmill.tokenizer.load import read_tokenizer
-from tokenmill.tokens import Text
 
 
 def test_the_pattern_takes_the_leftmost_longest_spelling():
@@ -30,8 +25,8 @@ def test_the_pattern_takes_the_leftmost_longest_spelling():
 def break_the_engine(monkeypatch, on):
     encode = gigatoken.Gigatoken.encode
 
-    def wrong(self, runs, parallel):
-        results = encode(self, runs, parallel)
+    def wrong(self, runs):
+        results = encode(self, runs)
         return [ids[::-1] if on in run else ids for run, ids in zip(runs, results, strict=True)]
 
     monkeypatch.setattr(gigatoken.Gigatoken, "encode", wrong)
@@ -79,13 +74,3 @@ def test_an_unknown_pipeline_goes_to_the_reference_with_a_reason(live, corpus_of
     assert corpus.manifest["engine"]["name"] == "tokenizers"
     assert "refuses" in corpus.manifest["engine"]["why"]
     assert corpus[0].ids[:-1].tolist() == live.encode("see here").ids
-
-
-def test_threads_give_the_same_ids(live):
-    encoder, texts = Encoder(read_tokenizer(live)), [Text(t) for t in prose(300)]
-    alone = encoder.documents(texts, Framing(), Counter())
-    encoder.parallel = True
-    threaded = encoder.documents(texts, Framing(), Counter())
-    assert np.array_equal(alone.ids, threaded.ids) and np.array_equal(
-        alone.offsets, threaded.offsets
-    )

@@ -15,7 +15,8 @@ from tokenmill.tokens import Text
 
 ENGINES = {
     "gpt2": "gigatoken", "smollm2": "gigatoken", "llama3": "gigatoken", "qwen3": "gigatoken",
-    "mistral": "gigatoken", "roberta": "gigatoken", "bert": "tokenizers", "t5": "tokenizers",
+    "mistral": "gigatoken", "roberta": "gigatoken", "bert": "tokie", "bert-cased": "tokie",
+    "bert-multilingual": "tokie", "t5": "tokie", "flan-t5": "tokie", "xlm-roberta": "tokie",
 }  # fmt: skip
 EOS = {"gpt2": [50256], "smollm2": [2], "llama3": [128009], "qwen3": [151645]}
 

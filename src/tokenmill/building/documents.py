@@ -99,7 +99,6 @@ class DocumentMaker:
         batch: list[PendingDocument],
         notes: Counter[str],
         sample: CheckSample,
-        threads: bool = False,
     ) -> EncodedBatch:
         """Raises EngineMismatch if the fast engine is wrong on the sample."""
         texts = [text for each in batch for text in (each.text, each.rejected) if text]
@@ -107,7 +106,6 @@ class DocumentMaker:
             tokens = imported.tokens_of(batch)
         else:
             encoder = self._encoders.of(batch[0].markers)
-            encoder.parallel = threads
             encoder.check(sample, texts)
             tokens = encoder.documents(texts, self._framing, notes)
         kinds: list[int] = [document.kind for document in batch]

@@ -26,8 +26,6 @@ from tokenmill.tokenizer.engines.crosscheck import CheckSample
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.workers.task import Advance, Task
 
-_THREADS_PAY_FROM = 64 << 20  # bytes; the threaded path has a library to import
-
 
 @dataclass(frozen=True)
 class TokenizerSummary:
@@ -89,9 +87,8 @@ class Job(Task[Part, Receipt]):
     def encoded(self, part: Part, scanner: Scanner, kept: KeptFields) -> Iterator[EncodedBatch]:
         maker = self.makers[part.source]
         sample = CheckSample(part.size)
-        threads = self.threads and part.size >= _THREADS_PAY_FROM
         for batch in in_batches(maker.documents(scanner, kept)):
-            yield maker.encode(batch, scanner.counts.notes, sample, threads)
+            yield maker.encode(batch, scanner.counts.notes, sample)
 
     def prepare(self) -> TokenizerSummary:
         """Load and check everything, writing nothing."""

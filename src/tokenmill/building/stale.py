@@ -6,7 +6,6 @@ it, and an older one is kept unless one of the corrections below could touch its
 """
 
 from contextlib import suppress
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -89,11 +88,7 @@ class StaleCheck(Task[OldPart, bool]):
         is_matched_late = any(token.normalized and not token.special for token in added)
         if receipt["fast"] and is_matched_late and reference.backend.normalizer:
             return True
-        return self._is_unigram and self._longest(receipt) > _MAYBE_WINDOWED
-
-    @cached_property
-    def _is_unigram(self) -> bool:
-        return type(self._tokenizer.reference.backend.model).__name__ == "Unigram"
+        return reference.kind == "Unigram" and self._longest(receipt) > _MAYBE_WINDOWED
 
     def _longest(self, receipt: Receipt) -> int:
         longest = 0

@@ -10,15 +10,15 @@ import numpy as np
 
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer.controls import Controls, ScannedText
-from tokenmill.tokenizer.engines import bpe, crosscheck
+from tokenmill.tokenizer.engines import bpe, crosscheck, words
 from tokenmill.tokenizer.engines.protocol import FastEngine, Unsupported
 from tokenmill.tokenizer.engines.reference import ReferenceEngine
 from tokenmill.tokenizer.spec import END_OF_TEXT, TokenizerSpec
 from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Encoded, Ints, Mask, Text, Tokens, clip_spans, offsets_of
 
-FAST_ENGINES: list[Callable[[TokenizerSpec, Mapping[str, int]], FastEngine]] = [bpe.load]
 LONG = 1 << 19  # characters; a longer text is encoded in windows
+_SHORT = 1024  # characters; beside longer texts, the work for each is nothing
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,20 @@ def framing_of(
     return Framing(() if bos is False else tuple(prefix), tuple(suffix) if eos else ())
 
 
+def _framed(ids: Ints, lengths: Ints, framing: Framing, dtype: str) -> Tokens:
+    """Documents of those lengths, each with the framing put around it."""
+    offsets = offsets_of(lengths + len(framing.prefix) + len(framing.suffix))
+    whole = np.empty(offsets[-1], dtype)
+    is_text = np.ones(len(whole), bool)
+    places = [offsets[:-1] + index for index in range(len(framing.prefix))]
+    places += [offsets[1:] + index for index in range(-len(framing.suffix), 0)]
+    for at, id_ in zip(places, framing.prefix + framing.suffix, strict=True):
+        whole[at] = id_
+        is_text[at] = False
+    whole[is_text] = ids
+    return Tokens(whole, offsets)
+
+
 def id_type(vocab_size: int) -> str:
     return "uint16" if vocab_size <= 1 << 16 else "uint32"
 
@@ -82,8 +96,6 @@ class Encoder:
         self.controls = Controls(ids)
         self.reference = ReferenceEngine(reference, ids)
         self.fast: FastEngine | None = None
-        self.parallel = False
-        """Whether the fast engine may use threads."""
         self.name = reference.library
         self.why = "--engine reference was asked for"
         self._is_control = np.zeros(tokenizer.vocab_size, bool)
@@ -97,20 +109,19 @@ class Encoder:
             self._choose_fast_engine(ids)
 
     def _choose_fast_engine(self, controls: Mapping[str, int]) -> None:
-        """The first that takes this tokenizer and equals the reference on some awkward texts."""
-        for load in FAST_ENGINES:
-            try:
-                candidate = load(self.tokenizer, controls)
-                crosscheck.compare(candidate, self.reference, self._probes())
-            except Unsupported as reason:
-                self.why = str(reason)
-            except crosscheck.EngineMismatch as mismatch:
-                self.why = f"{candidate.name} differed from it on {mismatch.text}"
-            else:
-                self.why = f"it equalled {self.name} at the start and on a sample of each part"
-                self.fast = candidate
-                self.name = candidate.name
-                return
+        """It must take this tokenizer, and equal the reference on some awkward texts."""
+        by_words = self.tokenizer.reference.kind in ("WordPiece", "Unigram")
+        try:
+            candidate = (words.WordEngine if by_words else bpe.load)(self.tokenizer, controls)
+            crosscheck.compare(candidate, self.reference, self._probes())
+        except Unsupported as reason:
+            self.why = str(reason)
+        except crosscheck.EngineMismatch as mismatch:
+            self.why = f"{candidate.name} differed from it on {mismatch.text}"
+        else:
+            self.why = f"it equalled {self.name} at the start and on a sample of each part"
+            self.fast = candidate
+            self.name = candidate.name
 
     def _probes(self) -> list[ScannedText]:
         added = list(self.tokenizer.reference.added)
@@ -181,6 +192,19 @@ class Encoder:
         )
         return Tokens(flat, offsets_of(lengths), np.concatenate(masks) if masked else None)
 
+    def plain_documents(self, strings: list[str], framing: Framing, notes: Counter[str]) -> Tokens:
+        """As `documents`, with little work for each. No string may spell a control token."""
+        is_quick = self.fast and sum(map(len, strings)) < _SHORT * len(strings)
+        is_quick = is_quick and max(map(len, strings)) <= LONG
+        arrays = self.fast.encode_plain(strings) if self.fast and is_quick else None
+        if arrays is None:
+            return self.documents(list(map(Text, strings)), framing, notes)
+        ids = np.concatenate(arrays)
+        if self.fast and self.fast.rewrites_signs:
+            notes["control_tokens_unescapable"] += int(np.count_nonzero(self._is_control[ids]))
+        lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
+        return _framed(ids, lengths, framing, id_type(self.tokenizer.vocab_size))
+
     def without_end_marker(self, text: Text, framing: Framing, notes: Counter[str]) -> Text:
         """An end marker at the record's very end is its one EOS, not text."""
         tail = text.string[-64:]
@@ -229,7 +253,7 @@ class Encoder:
     ) -> list[Encoded]:
         if self.fast is None:
             return self.reference.encode(texts)
-        results = self.fast.encode(texts, self.parallel)
+        results = self.fast.encode(texts)
         encoded = [result for result in results if result is not None]
         if len(encoded) == len(texts):
             return encoded

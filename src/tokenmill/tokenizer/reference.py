@@ -57,6 +57,7 @@ class JsonReference:
         except Exception as error:  # the library raises nothing narrower
             raise TokenmillError(f"not a tokenizer.json that tokenizers reads: {error}") from None
         backend = self.backend
+        self.kind = type(backend.model).__name__
         self.saved_truncation: dict[str, Any] | None = backend.truncation
         self.saved_padding: dict[str, Any] | None = backend.padding
         backend.no_truncation()
@@ -180,6 +181,7 @@ class SentencePieceReference:
     """A `.model`, run by `sentencepiece`, which never reads a control token from text."""
 
     library = "sentencepiece"
+    kind = "SentencePiece"
     saved_truncation = saved_padding = None
 
     def __init__(self, data: bytes, extra: Sequence[Added], settings: Mapping[str, Any]) -> None:

@@ -34,9 +34,8 @@ def local_pool(
     small = workers is None and sum(item.size for item in items) < _POOL_PAYS_FROM
     processes = 1 if small else max(1, min(budget, len(items)))
     threads = -(-budget // processes)
-    task.threads = threads > 1
     if processes == 1:
-        with _environment({} if task.threads else {"TOKENIZERS_PARALLELISM": "false"}):
+        with _environment({} if threads > 1 else {"TOKENIZERS_PARALLELISM": "false"}):
             yield _InProcess(task)
         return
     require_posix()

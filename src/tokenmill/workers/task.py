@@ -30,9 +30,6 @@ Result = TypeVar("Result")
 class Task(ABC, Generic[Item, Result]):
     """It is pickled once for each worker, which keeps whatever the task then loads."""
 
-    threads = False
-    """The pool sets this when cores would idle, so that `run` may use threads."""
-
     def prepare(self) -> Any:
         """Load and check what `run` needs, writing nothing. The driver gets what this returns."""
         return None

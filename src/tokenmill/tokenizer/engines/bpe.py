@@ -108,10 +108,10 @@ class BpeEngine:
         self._frozen = any_of(gigatoken.frozen) if gigatoken.frozen else None
         self._spaces = " " if gigatoken.byte_level else " " + SPACE
 
-    def encode(self, texts: Sequence[ScannedText], parallel: bool = False) -> list[Encoded | None]:
+    def encode(self, texts: Sequence[ScannedText]) -> list[Encoded | None]:
         all_laid_out = list(map(self._lay_out, texts))
         runs = [run for laid_out in all_laid_out if laid_out for run in laid_out.runs]
-        encoded = self._gigatoken.encode(runs, parallel)
+        encoded = self._gigatoken.encode(runs)
         at = 0
         results: list[Encoded | None] = []
         masked = []
@@ -131,6 +131,20 @@ class BpeEngine:
             for index, result in zip(indices, self._with_masks(arrays_, bounds), strict=True):
                 results[index] = result
         return results
+
+    def encode_plain(self, strings: list[str]) -> list[Ints] | None:
+        """What `_lay_out` asks of each text is asked once, of them all."""
+        gigatoken = self._gigatoken
+        joined = "\n".join(strings)
+        patterns = [*self._passes, *filter(None, [self._frozen, self._late])]
+        if any(pattern.search(joined) for pattern in patterns) or not gigatoken.keeps(joined):
+            return None
+        if gigatoken.space != "never":
+            strings = [" " + each if self._takes_space(each, True) else each for each in strings]
+        runs = list(map(str.encode, strings))
+        if not gigatoken.is_safe(b" ".join(runs), joined.isascii()):
+            return None
+        return gigatoken.encode(runs)
 
     def _lay_out(self, text: ScannedText) -> _Runs | None:
         gigatoken = self._gigatoken
@@ -161,7 +175,7 @@ class BpeEngine:
 
     def _encode_frame(self, frame: bytes) -> Ints:
         pieces = self._split_frame(frame.decode())
-        arrays = self._gigatoken.encode([piece.encode() for piece in pieces], False)
+        arrays = self._gigatoken.encode([piece.encode() for piece in pieces])
         arrays[1::2] = [self._arrays[self._ids[token]] for token in pieces[1::2]]
         return np.concatenate(arrays)
 
@@ -221,7 +235,7 @@ class BpeEngine:
         laid_out = self._lay_out(text)
         if laid_out is None:
             return None, None
-        ids = laid_out.joined(gigatoken.encode(laid_out.runs, False))
+        ids = laid_out.joined(gigatoken.encode(laid_out.runs))
         ends = gigatoken.character_widths.take(ids, mode="clip").cumsum(dtype=np.int32)
         count = self._count if len(laid_out.runs) == 1 and gigatoken.keeps(text.string) else None
         surplus = (int(ends[-1]) if len(ends) else 0) - len(text.string)

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -86,15 +85,8 @@ class Gigatoken:
     def count(self, run: bytes) -> int:
         return len(self._engine_for(len(run)).encode(run))
 
-    def encode(self, runs: list[bytes], parallel: bool) -> list[Ints]:
-        engine = self._engine_for(sum(map(len, runs)))
-        # With SentencePiece, the engine's threads take longer than one thread does.
-        if not parallel or not self.byte_level or len(runs) < 2:
-            return list(map(engine.encode, runs))
-        layout = engine.encode_batch(runs, parallel=True).layout
-        ids = np.asarray(layout.content.data)
-        offsets = np.asarray(layout.offsets).tolist()
-        return [ids[start:end] for start, end in pairwise(offsets)]
+    def encode(self, runs: list[bytes]) -> list[Ints]:
+        return list(map(self._engine_for(sum(map(len, runs))).encode, runs))
 
     def _pieces(self) -> list[bytes]:
         """The text that each id stands for."""

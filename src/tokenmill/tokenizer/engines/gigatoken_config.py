@@ -56,27 +56,26 @@ def config_for(tokenizer: TokenizerSpec) -> GigatokenConfig:
     reference = tokenizer.reference
     if isinstance(reference, SentencePieceReference):
         return _from_proto(reference)
-    kind = type(reference.backend.model).__name__
-    if kind != "BPE":
-        raise Unsupported(f"no fast engine is exact for {kind}")
+    if reference.kind != "BPE":
+        raise Unsupported(f"there is no fast engine for {reference.kind}")
     with gc_paused():
         description = orjson.loads(tokenizer.data)
     model = description["model"] | {"type": "BPE", "dropout": None}
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         raise Unsupported("its BPE marks word boundaries")
-    normalizers = _steps(description.get("normalizer"), "normalizers")
-    splitters = _steps(description.get("pre_tokenizer"), "pretokenizers")
+    normalizers = steps_of(description.get("normalizer"), "normalizers")
+    splitters = steps_of(description.get("pre_tokenizer"), "pretokenizers")
     if model.get("byte_fallback"):
         return _with_byte_fallback(model, normalizers, splitters)
     return _byte_level(reference, model, normalizers, splitters)
 
 
-def _steps(step: Json | None, key: str) -> list[Json]:
+def steps_of(step: Json | None, key: str) -> list[Json]:
     if step is None:
         return []
     if step["type"] != "Sequence":
         return [step]
-    return [leaf for child in step[key] for leaf in _steps(child, key)]
+    return [leaf for child in step[key] for leaf in steps_of(child, key)]
 
 
 def _names(normalizers: list[Json]) -> list[str]:

@@ -18,8 +18,11 @@ class FastEngine(Protocol):
     rewrites_signs: bool
     """Whether its normalizer could turn other text into a control token's spelling."""
 
-    def encode(self, texts: Sequence[ScannedText], parallel: bool = False) -> list[Encoded | None]:
+    def encode(self, texts: Sequence[ScannedText]) -> list[Encoded | None]:
         """Each text's ids, and its mask if it has trained spans. None declines the text."""
+
+    def encode_plain(self, strings: list[str]) -> list[Ints] | None:
+        """A quicker way for strings that spell no control token. None declines them all."""
 
     def ruler(self, text: ScannedText) -> tuple[Ints | None, Callable[[str], int] | None]:
         """For the chunker: where each token ends, and a quick count of any slice's own tokens.

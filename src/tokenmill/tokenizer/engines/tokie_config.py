@@ -1,0 +1,133 @@
+"""Restating a WordPiece or Unigram tokenizer for tokie.
+
+tokie takes any tokenizer.json, and runs the nearest of a few pipelines that it knows. So it is
+given only those that it has in full, and no added tokens.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from tokenmill.gc_pause import gc_paused
+from tokenmill.tokenizer.convert import SPACE
+from tokenmill.tokenizer.engines.gigatoken_config import Json, steps_of
+from tokenmill.tokenizer.engines.protocol import Unsupported
+from tokenmill.tokenizer.spec import TokenizerSpec
+
+_SPLIT_AT_SPACES = {"type": "WhitespaceSplit"}
+_JOINS_SPACES = [
+    {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": space} for space in (" ", SPACE)
+]
+_STRIPS_END = {"type": "Strip", "strip_left": False, "strip_right": True}
+_UNKNOWN_PENALTY = 10.0  # below the lowest score, in `tokenizers`
+
+
+@dataclass
+class TokieConfig:
+    json: bytes
+    size: int
+    """Of the model's vocabulary. The ids past it stand in for the unknown token."""
+    unknown: int | None = None
+    """Unigram's unknown token."""
+    space: int | None = None
+    """Unigram's token for a space alone."""
+    keeps_last_space: bool = False
+    """Whether the reference makes a token of space at a text's end, which tokie does not."""
+
+
+def config_for(tokenizer: TokenizerSpec) -> TokieConfig:
+    with gc_paused():
+        description = orjson.loads(tokenizer.data)
+        normalizers = steps_of(description.get("normalizer"), "normalizers")
+        splitters = steps_of(description.get("pre_tokenizer"), "pretokenizers")
+        restate = _wordpiece if tokenizer.reference.kind == "WordPiece" else _unigram
+        return restate(description["model"], normalizers, splitters)
+
+
+def _json(model: Json, normalizer: Json, splitter: Json) -> bytes:
+    return orjson.dumps(
+        {"added_tokens": [], "normalizer": normalizer, "pre_tokenizer": splitter, "model": model}
+    )
+
+
+def _types(steps: list[Json]) -> list[str]:
+    return [step["type"] for step in steps]
+
+
+def _wordpiece(model: Json, normalizers: list[Json], splitters: list[Json]) -> TokieConfig:
+    if _types(normalizers) != ["BertNormalizer"] or _types(splitters) != ["BertPreTokenizer"]:
+        raise Unsupported("of WordPiece pipelines, only BERT's has a fast engine")
+    (normalizer,) = normalizers
+    is_usual = normalizer["clean_text"] and normalizer["handle_chinese_chars"]
+    if not is_usual or normalizer.get("strip_accents") not in (None, normalizer["lowercase"]):
+        raise Unsupported("the fast engine lacks its normalizer's settings")
+    vocab = model["vocab"]
+    if sorted(vocab.values()) != list(range(len(vocab))):
+        raise Unsupported("its ids have gaps")
+    if model["unk_token"] not in vocab or model["continuing_subword_prefix"] != "##":
+        raise Unsupported("it lacks BERT's unknown token or prefix")
+    return TokieConfig(_json(model | {"type": "WordPiece"}, normalizer, splitters[0]), len(vocab))
+
+
+def _unigram(model: Json, normalizers: list[Json], splitters: list[Json]) -> TokieConfig:
+    if _types(normalizers[:1]) != ["Precompiled"] or not normalizers[0]["precompiled_charsmap"]:
+        raise Unsupported("of Unigram pipelines, only T5's and XLM-R's have a fast engine")
+    later = [step for step in normalizers[1:] if step != _STRIPS_END]
+    is_split = splitters[:1] == [_SPLIT_AT_SPACES] and later in ([], _JOINS_SPACES[:1])
+    is_joined = len(splitters) == len(later) == 1 and later[0] in _JOINS_SPACES
+    if not (is_split or is_joined) or not _is_metaspace(splitters[is_split:]):
+        raise Unsupported("the fast engine lacks its way with spaces")
+
+    vocab = model["vocab"]
+    pieces = {piece: id_ for id_, (piece, _) in enumerate(vocab)}
+    listed = "\n".join(pieces)
+    if model.get("byte_fallback") or model.get("unk_id") is None or "<0x" in listed:
+        raise Unsupported("its Unigram falls back on bytes, or on nothing")
+    if len(pieces) < len(vocab) or SPACE not in pieces or re.search(f"[^\n]{SPACE}", listed):
+        raise Unsupported("it has pieces that repeat, or that span words")
+
+    # The two libraries score an unknown character differently, and in a sum that is rounded, that
+    # can turn a tie later in the word. So common ones become pieces with the reference's score.
+    absent = sorted({*listed, *map(chr, range(33, 127))} - pieces.keys() - {"\n"})
+    lowest = _as_read(min(vocab, key=lambda entry: entry[1])[1])
+    score: Any = orjson.Fragment(_digits_for(lowest - _UNKNOWN_PENALTY))
+    model = model | {"type": "Unigram", "vocab": vocab + [[each, score] for each in absent]}
+    splitter = {"type": "Sequence", "pretokenizers": [_SPLIT_AT_SPACES, splitters[-1]]}
+    return TokieConfig(
+        _json(model, normalizers[0], splitter),
+        len(vocab),
+        model["unk_id"],
+        pieces[SPACE],
+        keeps_last_space=is_joined,
+    )
+
+
+def _is_metaspace(splitters: list[Json]) -> bool:
+    """Whether they only put a space before every word."""
+    if _types(splitters) != ["Metaspace"]:
+        return False
+    (step,) = splitters
+    is_always = step.get("prepend_scheme", "always") == "always"
+    is_always = is_always and step.get("add_prefix_space", True)
+    return bool(is_always and step.get("split", True) and step["replacement"] == SPACE)
+
+
+def _as_read(score: float) -> float:
+    """Both libraries read 1.25 as float(125) / 100, which for 17 digits may be off by a bit."""
+    whole, _, fraction = repr(float(score)).partition(".")
+    if not fraction.isdecimal():
+        raise Unsupported("its scores are out of the usual range")
+    return float(int(whole + fraction)) / 10.0 ** len(fraction)
+
+
+def _digits_for(score: float) -> str:
+    """JSON that is read as exactly that."""
+    numerator, denominator = abs(score).as_integer_ratio()
+    for places in range(1, 19):
+        digits = round(float(numerator * 10**places // denominator))
+        for near in (digits + step for step in (0, *range(-512, 512))):
+            if 0 < near < 1 << 64 and -float(near) / 10.0**places == score:
+                return f"-{near}e-{places}"
+    raise Unsupported("its scores are out of the usual range")
