@@ -5,23 +5,26 @@
     chunk               _chunks        a long Text       -> shorter ones
     encode              Encoder        PendingDocuments  -> ids, a mask and table rows
 
+Short texts that need none of the middle steps skip them, thousands at a time (`plain.py`).
 Each step is a stream, so memory does not grow with the part. `job.py` writes the result.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from tokenmill.building import imported
 from tokenmill.building.encoders import Encoders
-from tokenmill.building.pending import PendingDocument
+from tokenmill.building.pending import PendingDocument, in_batches
+from tokenmill.building.plain import PlainTexts
 from tokenmill.building.renderer import Renderer
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.errors import check_at_least
-from tokenmill.records.kept import KeptFields
 from tokenmill.records.prompts import prompt_hashes
-from tokenmill.records.scanner import REJECTIONS, Record, Scanner
+from tokenmill.records.scanner import REJECTIONS, Record, Scanner, TextRun
 from tokenmill.settings.build import NO_DATE
 from tokenmill.settings.source import Source
 from tokenmill.store.prompts import PROMPT_ROW
@@ -49,19 +52,38 @@ class DocumentMaker:
             )
             self._budget = budget_of(source, source.chunk_tokens - room)
 
-    def documents(
-        self,
-        scanner: Scanner,
-        kept: KeptFields | None = None,
-        wanted: Callable[[Record], bool] | None = None,
-    ) -> Iterator[PendingDocument]:
+    def batches(self, scanner: Scanner, sample: CheckSample) -> Iterator[EncodedBatch]:
+        """All of a part. Raises EngineMismatch if the fast engine is wrong on the sample."""
         notes = scanner.counts.notes
-        for record in filter(wanted, scanner):
+        items = scanner.with_runs(self._budget is None)
+        steps = (step for item in items for step in self._prepared(item))
+        for is_plain, some in groupby(steps, lambda step: type(step) is PlainTexts):
+            same: Any = some
+            if is_plain:
+                encoder = self._encoders.of()
+                yield from (each.encode(encoder, self._framing, notes, sample) for each in same)
+            else:
+                for batch in in_batches(self._documents(same, scanner)):
+                    yield self.encode(batch, notes, sample)
+
+    def _prepared(self, item: Record | TextRun) -> Iterable[Record | PlainTexts]:
+        if isinstance(item, Record):
+            return (item,)
+        plain = PlainTexts.of(item, self._encoders.of())
+        return (plain,) if plain else item.records()
+
+    def documents(
+        self, scanner: Scanner, wanted: Callable[[Record], bool]
+    ) -> Iterator[PendingDocument]:
+        return self._documents(filter(wanted, scanner), scanner)
+
+    def _documents(self, records: Iterable[Record], scanner: Scanner) -> Iterator[PendingDocument]:
+        notes = scanner.counts.notes
+        for record in records:
             try:
-                kept_line = kept.json_line(record.fields) if kept and self._source.keep else b""
                 if record.encoded:
                     dtype = id_type(self._encoders.tokenizer.vocab_size)
-                    yield from imported.documents_of(record, kept_line, dtype)
+                    yield from imported.documents_of(record, dtype)
                     continue
                 renderings, kind, record_hash, markers = self._renderer.render(
                     record.content, record.dialect, notes
@@ -91,7 +113,7 @@ class DocumentMaker:
                         prompts,
                         record.file,
                         record.line,
-                        kept_line,
+                        record.kept,
                     )
 
     def encode(

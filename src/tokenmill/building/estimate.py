@@ -14,7 +14,6 @@ from tokenmill.building.job import Job
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.document import Document, Origin, document_of
 from tokenmill.errors import TokenmillError
-from tokenmill.records.kept import KeptFields
 from tokenmill.records.scanner import Scanner
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.inputs import Inputs
@@ -122,8 +121,8 @@ def _try_part(job: Job, part: Part, found: Estimate) -> Totals:
         part = replace(part, pieces=(piece._replace(start=start, stop=stop),))  # to measure by rows
     totals = Totals(input_bytes=part.size)
     started = time.monotonic()
-    scanner = Scanner(part, source, vocabulary=job.vocabulary)
-    for tokens, table, kept, _ in job.encoded(part, scanner, KeptFields(source.keep)):
+    scanner = Scanner(part, source, vocabulary=job.vocabulary, keep=True)
+    for tokens, table, kept, _ in job.encoded(part, scanner):
         mask_bytes = 0 if tokens.mask is None else len(tokens.ids)
         totals.documents += len(table)
         totals.tokens += len(tokens.ids)

@@ -11,7 +11,7 @@ from tokenmill.records.scanner import Record
 from tokenmill.tokens import Kind, Text, Tokens, offsets_of
 
 
-def documents_of(record: Record, kept: bytes, dtype: str) -> Iterator[PendingDocument]:
+def documents_of(record: Record, dtype: str) -> Iterator[PendingDocument]:
     for encoded in record.encoded:
         ids = encoded.ids.astype(dtype)
         record_hash = xxhash.xxh3_64_intdigest(ids.data)
@@ -28,7 +28,7 @@ def documents_of(record: Record, kept: bytes, dtype: str) -> Iterator[PendingDoc
             prompts=(prompt, prompt),
             file=record.file,
             line=record.line,
-            kept=kept,
+            kept=record.kept,
             encoded=encoded._replace(ids=ids),
         )
 

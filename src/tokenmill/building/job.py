@@ -11,8 +11,6 @@ from tokenmill import fs
 from tokenmill.building.documents import DocumentMaker
 from tokenmill.building.encoders import Encoders
 from tokenmill.building.keys import PartKeys
-from tokenmill.building.pending import in_batches
-from tokenmill.records.kept import KeptFields
 from tokenmill.records.scanner import Scanner
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.source import Source
@@ -57,11 +55,9 @@ class Job(Task[Part, Receipt]):
 
     def run(self, part: Part, advance: Advance) -> Receipt:
         key = self.keys.of(part)
-        source = self.sources[part.source]
-        scanner = Scanner(part, source, advance, self.vocabulary)
-        kept = KeptFields(source.keep)
+        scanner = Scanner(part, self.sources[part.source], advance, self.vocabulary, keep=True)
         with ShardWriter(self.output, key, self.settings.shard_tokens) as writer:
-            for batch in self.encoded(part, scanner, kept):
+            for batch in self.encoded(part, scanner):
                 writer.add(batch)
             shards = writer.finish()
         counts = scanner.counts
@@ -79,16 +75,13 @@ class Job(Task[Part, Receipt]):
             empty_files=counts.empty_files,
             shards=shards,
         )
-        if kept.never_found:
-            receipt["never_kept"] = sorted(kept.never_found)
+        if scanner.kept and scanner.kept.never_found:
+            receipt["never_kept"] = sorted(scanner.kept.never_found)
         write_receipt(self.output, receipt)
         return receipt
 
-    def encoded(self, part: Part, scanner: Scanner, kept: KeptFields) -> Iterator[EncodedBatch]:
-        maker = self.makers[part.source]
-        sample = CheckSample(part.size)
-        for batch in in_batches(maker.documents(scanner, kept)):
-            yield maker.encode(batch, scanner.counts.notes, sample)
+    def encoded(self, part: Part, scanner: Scanner) -> Iterator[EncodedBatch]:
+        return self.makers[part.source].batches(scanner, CheckSample(part.size))
 
     def prepare(self) -> TokenizerSummary:
         """Load and check everything, writing nothing."""

@@ -70,19 +70,41 @@ class ContentReader:
             paths.append(source.label_field)
         if asks_for_ids(source):
             paths = [source.field or "input_ids", *ID_COLUMNS]
-        self._goes_by_shape = not (
-            source.field
-            or source.template
+        reshapes = (
+            source.template
             or source.transform
             or self._turns
             or source.dialect
             or source.label_field
             or source.prompts_only
+            or asks_for_ids(source)
         )
+        self._goes_by_shape = not (source.field or reshapes)
+        self._is_text_in_field = source.field is not None and not reshapes
         self.wanted = Wanted(
             {name for path in [*paths, *source.keep] for name in fields.top_level(path)},
             everything=bool(self._function or (source.transform and not source.field)),
         )
+
+    def plain_text(self, record: Any) -> str | None:
+        """A shortcut: its string if it is plainly text, and "" if that is left out as empty."""
+        kind = type(record)
+        value = None
+        if kind is not dict and kind is not ColumnarRecord:
+            value = record if self._goes_by_shape else None
+        elif self._goes_by_shape:
+            if len(record) == 1 or (
+                _only_known_column(tuple(record)) == "text" and "input_ids" not in record
+            ):
+                value = record.get("text")
+        elif self._is_text_in_field:
+            value = record.get(self._source.field)
+            value = None if _is_json_of_messages(value) else value
+        if type(value) is not str:
+            return None
+        if value and not value.isspace():
+            return value
+        return "" if self._source.placeholder is None else None
 
     def of(self, record: Any) -> Read:
         """Raises LeftOut if the record is empty, and BadRecord if it cannot be used."""

@@ -12,7 +12,7 @@ Every command that reads inputs does so with this loop:
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tokenmill import fs
@@ -21,6 +21,7 @@ from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Content
 from tokenmill.records.ids import IdsReader
+from tokenmill.records.kept import KeptFields
 from tokenmill.settings.source import Source
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import PartReader
@@ -29,7 +30,7 @@ from tokenmill.tokens import Encoded, Text
 
 REJECTIONS = (LeftOut, BadRecord, RecursionError)
 _NO_TEXT = Text("")
-_CHARACTERS_BETWEEN_REPORTS = 1 << 20
+_CHARACTERS_AT_ONCE = 1 << 20  # in a run, and between reports of progress
 _CHARACTERS_A_RECORD = 256  # what one counts for beside its text, so that any kind is reported
 
 
@@ -44,6 +45,21 @@ class Record:
     dialect: str
     encoded: Sequence[Encoded] = ()
     """Its documents, if it holds ids. Its content is then empty."""
+    kept: bytes = b""
+    """What `--keep` stores of its fields, if the scanner was asked for that."""
+
+
+@dataclass(slots=True)
+class TextRun:
+    """Records of plain text, one after another, for a caller that works on them together."""
+
+    items: list[tuple[int, int, bytes]] = field(default_factory=list)
+    """Each one's file, line and kept fields. The others may be large, and are not held."""
+    strings: list[str] = field(default_factory=list)
+
+    def records(self) -> Iterator[Record]:
+        for (file, line, kept), string in zip(self.items, self.strings, strict=True):
+            yield Record(file, line, None, Text(string), "text", kept=kept)
 
 
 class Scanner:
@@ -53,14 +69,20 @@ class Scanner:
         source: Source,
         advance: Callable[[int], None] = lambda _: None,
         vocabulary: Vocabulary | None = None,
+        reader: PartReader | None = None,
+        keep: bool = False,
     ) -> None:
-        """`advance` is told how many more bytes of input are done. Ids need a `vocabulary`."""
+        """`advance` is told how many more bytes of input are done. Ids need a `vocabulary`.
+
+        A `reader` that is given may yield only some of the part.
+        """
         self._part = part
         self._source = source
         self._advance = advance
         self._reported = 0
+        self.kept = KeptFields(source.keep) if keep and source.keep else None
         self.contents = ContentReader(source)
-        self._reader = PartReader(part, source, self.contents.wanted, vocabulary)
+        self._reader = reader or PartReader(part, source, self.contents.wanted, vocabulary)
         self._ids = IdsReader(source, vocabulary, self._reader.notes)
         self.contents.notes = self._reader.notes
         names = [piece.file.name for piece in part.pieces]
@@ -75,33 +97,66 @@ class Scanner:
         return min(self._reader.bytes_read, self._part.size)
 
     def __iter__(self) -> Iterator[Record]:
-        counts = self.counts
+        for item in self.with_runs(False):
+            assert isinstance(item, Record)
+            yield item
+
+    def with_runs(self, is_wanted: bool = True) -> Iterator[Record | TextRun]:
+        """The same records, but those of plain text come many at a time."""
+        plain_text = self.contents.plain_text
+        run = TextRun()
         characters = 0
         for file, line, fields in self._reader:
-            counts.records += 1
-            try:
-                if isinstance(fields, BadRecord):
-                    raise fields
-                if self._ids.takes(fields):
-                    encoded = self._ids.documents(fields)
-                    record = Record(file, line, fields, _NO_TEXT, "tokens", encoded)
-                    characters += len(encoded[0].ids)
-                else:
-                    record = Record(file, line, fields, *self.contents.of(fields))
-            except REJECTIONS as problem:
-                self._reject(file, line, problem)
-                continue
-            yield record
-            characters += _CHARACTERS_A_RECORD
-            if isinstance(record.content, Text):
-                characters += len(record.content.string)
-            if characters >= _CHARACTERS_BETWEEN_REPORTS:
+            string = plain_text(fields) if is_wanted else None
+            kept = self._kept_of(fields) if string and self.kept else b""
+            if string and kept is not None:
+                run.items.append((file, line, kept))
+                run.strings.append(string)
+                characters += len(string) + len(kept) + _CHARACTERS_A_RECORD
+            else:
+                if run.items and string != "":
+                    yield from self._counted(run)
+                    run = TextRun()
+                if record := self._record(file, line, fields):
+                    yield record
+                    characters += _size_of(record)
+            if characters >= _CHARACTERS_AT_ONCE:
+                yield from self._counted(run)
+                run = TextRun()
                 characters = 0
                 self._report(self.bytes_read)
+        yield from self._counted(run)
         self._check_unchanged()
-        counts.lines = self._reader.lines
-        counts.empty_files = self._reader.empty_pieces
+        self.counts.lines = self._reader.lines
+        self.counts.empty_files = self._reader.empty_pieces
         self._report(self._part.size)
+
+    def _kept_of(self, fields: Any) -> bytes | None:
+        """None if they cannot be stored, which `_record` will say."""
+        try:
+            return self.kept.json_line(fields) if self.kept else b""
+        except REJECTIONS:
+            return None
+
+    def _counted(self, run: TextRun) -> Sequence[TextRun]:
+        self.counts.records += len(run.items)
+        return (run,) if run.items else ()
+
+    def _record(self, file: int, line: int, fields: Any) -> Record | None:
+        self.counts.records += 1
+        try:
+            if isinstance(fields, BadRecord):
+                raise fields
+            if self._ids.takes(fields):
+                record = Record(file, line, fields, _NO_TEXT, "tokens", self._ids.documents(fields))
+            else:
+                record = Record(file, line, fields, *self.contents.of(fields))
+            if self.kept:
+                record.kept = self.kept.json_line(fields)
+            return record
+        except REJECTIONS as problem:
+            self._reject(file, line, problem)
+            return None
 
     def reject(self, record: Record, problem: Exception) -> None:
         """Count the record as left out. A bad one is an error, unless the source says to skip."""
@@ -136,3 +191,11 @@ class Scanner:
         for file in (piece.file for piece in self._part.pieces):
             if fs.has_changed(file.url, file.size, file.version):
                 raise TokenmillError(f"{file.name} changed while it was being read. Run again.")
+
+
+def _size_of(record: Record) -> int:
+    if record.encoded:
+        return len(record.encoded[0].ids) + _CHARACTERS_A_RECORD
+    if isinstance(record.content, Text):
+        return len(record.content.string) + _CHARACTERS_A_RECORD
+    return _CHARACTERS_A_RECORD

@@ -71,10 +71,14 @@ def table_of(
     table["record_hash"] = np.array(record_hashes, np.uint64)
     ids = tokens.ids.data
     mask = None if tokens.mask is None else tokens.mask.data
-    digests = [
-        hash_of(ids[start:end], mask[start:end] if code and mask else None, code)
-        for (start, end), code in zip(pairwise(tokens.offsets.tolist()), kinds, strict=True)
-    ]
+    spans = pairwise(tokens.offsets.tolist())
+    if mask is None:  # the same hashes, sooner
+        digests = list(map(xxhash.xxh3_128_digest, [ids[start:end] for start, end in spans]))
+    else:
+        digests = [
+            hash_of(ids[start:end], mask[start:end] if code else None, code)
+            for (start, end), code in zip(spans, kinds, strict=True)
+        ]
     table["hash"] = np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
     return table
 

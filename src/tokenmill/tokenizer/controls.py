@@ -71,6 +71,9 @@ class Controls:
     def find(self, string: str) -> list[Control]:
         return [(m.start(), m.end(), self.ids[m[0]]) for m in self.pattern.finditer(string)]
 
+    def is_spelled_in(self, string: str) -> bool:
+        return self._stem in string and self.pattern.search(string) is not None
+
     def scan(self, text: Text) -> ScannedText:
         """A spelling is real unless it overlaps the user's data."""
         string = text.string

@@ -192,13 +192,26 @@ class Encoder:
         )
         return Tokens(flat, offsets_of(lengths), np.concatenate(masks) if masked else None)
 
-    def plain_documents(self, strings: list[str], framing: Framing, notes: Counter[str]) -> Tokens:
-        """As `documents`, with little work for each. No string may spell a control token."""
-        is_quick = self.fast and sum(map(len, strings)) < _SHORT * len(strings)
-        is_quick = is_quick and max(map(len, strings)) <= LONG
-        arrays = self.fast.encode_plain(strings) if self.fast and is_quick else None
+    def plain_documents(
+        self,
+        strings: list[str],
+        framing: Framing,
+        notes: Counter[str],
+        sample: crosscheck.CheckSample,
+    ) -> Tokens:
+        """As `check` and `documents`, with little work for each. None may spell a control token."""
+        sizes = list(map(len, strings))
+        is_short = sum(sizes) < _SHORT * len(sizes) and max(sizes) <= LONG
+        arrays = self.fast.encode_plain(strings) if self.fast and is_short else None
         if arrays is None:
-            return self.documents(list(map(Text, strings)), framing, notes)
+            texts = list(map(Text, strings))
+            self.check(sample, texts)
+            return self.documents(texts, framing, notes)
+        checked = sample.take_whole(sizes)
+        expected = self.reference.encode([ScannedText(strings[index]) for index in checked])
+        for index, (theirs, _) in zip(checked, expected, strict=True):
+            if not np.array_equal(arrays[index], theirs):
+                raise crosscheck.EngineMismatch(strings[index][:40])
         ids = np.concatenate(arrays)
         if self.fast and self.fast.rewrites_signs:
             notes["control_tokens_unescapable"] += int(np.count_nonzero(self._is_control[ids]))

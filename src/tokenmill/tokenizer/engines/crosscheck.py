@@ -82,3 +82,11 @@ class CheckSample:
                 self._left -= 1
             self._next -= len(text.string)
         return slices
+
+    def take_whole(self, sizes: Sequence[int]) -> list[int]:
+        """Of short texts with those sizes, the indices of the ones in which a slice would start."""
+        ends = np.cumsum(sizes)
+        places = range(self._next, int(ends[-1]), self._stride)[: self._left]
+        self._left -= len(places)
+        self._next += len(places) * self._stride - int(ends[-1])
+        return np.unique(ends.searchsorted(places, "right")).tolist()  # type: ignore[no-any-return]

@@ -1,0 +1,45 @@
+"""The short way from records to documents, for text that needs nothing done to it.
+
+Taking a sentence through every step by itself costs ten times what encoding it does. So a run of
+records is checked as a whole, and takes the long way only if something in it needs that.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from tokenmill.records.scanner import TextRun
+from tokenmill.store.prompts import PROMPT_ROW
+from tokenmill.store.shard import EncodedBatch, table_of
+from tokenmill.tokenizer.encoder import Encoder, Framing
+from tokenmill.tokenizer.engines.crosscheck import CheckSample
+from tokenmill.tokens import Kind
+
+_FEWEST = 16  # records; a batch has its own cost
+
+
+class PlainTexts(NamedTuple):
+    run: TextRun
+    hashes: list[int]
+
+    @staticmethod
+    def of(run: TextRun, encoder: Encoder) -> "PlainTexts | None":
+        """None if one of them is not Unicode, or spells a control token."""
+        if len(run.items) < _FEWEST or encoder.controls.is_spelled_in("\n".join(run.strings)):
+            return None
+        try:
+            hashes = list(map(xxhash.xxh3_64_intdigest, map(str.encode, run.strings)))
+        except UnicodeEncodeError:
+            return None
+        return PlainTexts(run, hashes)
+
+    def encode(
+        self, encoder: Encoder, framing: Framing, notes: Counter[str], sample: CheckSample
+    ) -> EncodedBatch:
+        tokens = encoder.plain_documents(self.run.strings, framing, notes, sample)
+        files, lines, kept = zip(*self.run.items, strict=True)
+        table = table_of(tokens, [Kind.TEXT.value] * len(lines), self.hashes, files, lines)
+        prompts = np.repeat(table["record_hash"], 2).view(PROMPT_ROW)
+        return EncodedBatch(tokens, table, list(kept) if kept[0] else [], prompts)
