@@ -2,15 +2,16 @@
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
 import sys
-import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, AnyStr, NamedTuple
+
+from isal import igzip_lib
 
 from tokenmill import fs
 from tokenmill.errors import UNDECODABLE, BadRecord, TokenmillError
@@ -22,12 +23,18 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
-DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_GzipError: type[Exception] = igzip_lib.IsalError  # type: ignore[assignment]
+DAMAGE = (EOFError, OSError, _GzipError, lzma.LZMAError, zstd.ZstdError)
 """What decompressors raise. The storage's own failures arrive as StorageError instead."""
 
 codecs.register_error("tokenmill", lambda error: (UNDECODABLE, error.end))
 
 _BLOCK = 1 << 16
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),  # three times zlib's speed
+    "bzip2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+}
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -108,9 +115,9 @@ def next_line_start(file: File, position: int, give_up_at: int) -> int:
 
 
 class _Streams(io.RawIOBase):
-    """The bzip2 or xz streams of one file, which zeros may pad.
+    """The gzip, bzip2 or xz streams of one file, which zeros may pad.
 
-    Their own readers take a damaged later stream for junk after the end, and stop in silence.
+    The readers of the last two take a damaged later stream for junk, and stop in silence.
     """
 
     def __init__(self, stored: IO[bytes], decompressor: Callable[[], Any]) -> None:
@@ -151,11 +158,8 @@ def decompressed(raw: Raw, file: File, buffer_size: int = 0) -> Iterator[IO[byte
             stream = stored
         elif file.compression == "zstd":  # the widest window, as `zstd --long=31` needs
             stream = zstd.open(stored, options={zstd.DecompressionParameter.window_log_max: 31})
-        elif file.compression == "gzip" and file.size:
-            stream = gzip.open(stored)  # noqa: SIM115
-        else:  # gzip's own reader would take an empty file for a sound one
-            kind = bz2.BZ2Decompressor if file.compression == "bzip2" else lzma.LZMADecompressor
-            stream = io.BufferedReader(_Streams(stored, kind), _BLOCK)
+        else:
+            stream = io.BufferedReader(_Streams(stored, _DECOMPRESSORS[file.compression]), _BLOCK)
         with stream:
             yield stream
 
