@@ -27,6 +27,7 @@ import tokenmill
 from tokenmill.cli.main import main
 from tokenmill.corpus.corpus import view_of
 from tokenmill.report.statistics import statistics
+from tokenmill.tokenizer import encoder
 
 pytest_plugins = ["chatting", "input_files", "pipelines"]
 collect_ignore = [] if os.environ.get("TOKENMILL_TEST_ISOLATED") else ["isolated"]
@@ -41,6 +42,12 @@ HUB = {
     "roberta": "FacebookAI/roberta-base",
     "xlm-roberta": "FacebookAI/xlm-roberta-base",
 }
+
+
+@pytest.fixture(autouse=True)
+def fast_engine_on_any_input(monkeypatch):
+    """Tests have small inputs, which would keep a large vocabulary's fast engine from them."""
+    monkeypatch.setattr(encoder, "_SLOW_TO_LOAD", float("inf"))
 
 
 @pytest.fixture(scope="session")

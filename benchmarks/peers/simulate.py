@@ -20,8 +20,8 @@ with open(f"{out}/huge.jsonl", "w") as huge:
     huge.truncate(PARTS * PART_BYTES)
 
 
-def run(job, part, advance):
-    key = job.keys.of(part)
+def run(job, lane, advance):
+    key = job.keys.of(lane.part)
     shard = {
         "name": f"{key}-0.bin",
         "size": 51_000_000,
@@ -44,7 +44,7 @@ def run(job, part, advance):
         "notes": {},
         "problems": [],
     }
-    return {"key": key, "engine": "gigatoken", "fast": True, **counts, "shards": [shard]}
+    return [{"key": key, "engine": "gigatoken", "fast": True, **counts, "shards": [shard]}]
 
 
 def remote(*arguments, function):

@@ -13,9 +13,11 @@ Say that three parts were planned, and the first run was killed:
     c3...                               builds it
 
 A changed file or setting gives another key, which has no receipt, so it needs no case of its own.
-`reuse.py` has the exceptions. Before the first part is built, `unfinished.json` takes the place of
-the manifest, so that nobody reads half a corpus. The commit writes the manifest from the receipts,
-in the plan's order, and removes those of our own files that it does not list.
+`reuse.py` has the exceptions, and `lanes.py` the parts that several workers share.
+
+Before the first part is built, `unfinished.json` takes the place of the manifest, so that nobody
+reads half a corpus. The commit writes the manifest from the receipts, in the plan's order, and
+removes those of our own files that it does not list.
 """
 
 import logging
@@ -30,8 +32,9 @@ from tokenmill import fs
 from tokenmill.building.commit import Notes, commit
 from tokenmill.building.corpus_inputs import CorpusInputs, with_paths_for_corpora
 from tokenmill.building.job import Job, TokenizerSummary
+from tokenmill.building.lanes import Lane, added_up, finished_parts, shared_out
 from tokenmill.building.replacing import Confirm, check_replacing
-from tokenmill.building.reuse import reusable
+from tokenmill.building.reuse import finished_blocks, reusable
 from tokenmill.building.tokenizer_setup import date_for, tokenizer_for
 from tokenmill.corpus.corpus import Corpus
 from tokenmill.corpus.view import View
@@ -40,10 +43,11 @@ from tokenmill.settings.build import BuildCall
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.recipe import resolve, schedule_in
 from tokenmill.settings.setting import with_parameters_of
+from tokenmill.sources.blocks import block_bytes, expected_bytes
 from tokenmill.sources.parts import Part
 from tokenmill.sources.plan import Plan, plan
 from tokenmill.store.lock import locked
-from tokenmill.store.manifest import INPUTS
+from tokenmill.store.manifest import INPUTS, Receipt
 from tokenmill.store.writer import CorpusWriter, write_receipt
 from tokenmill.tokenizer.engines.crosscheck import EngineMismatch, with_fallback
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -51,6 +55,7 @@ from tokenmill.workers.progress import showing_progress
 from tokenmill.workers.start import open_pool
 
 log = logging.getLogger("tokenmill")
+_MOST_WORKERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -126,11 +131,12 @@ def run_build(inputs: Inputs, given: Mapping[str, Any], user: User) -> Run:
             lock.take()
             corpora.write(settings.workers)
         planned = plan(sources, output)
+        input_bytes = sum(map(expected_bytes, planned.parts))
 
         def attempt(engine: str, why: str | None) -> None:
             is_first = why is None  # a second has nothing of an earlier build left to remove
             own = replace(settings, engine=engine, overwrite=settings.overwrite and is_first)
-            job = Job(folder, tokenizer, sources, own, date)
+            job = Job(folder, tokenizer, sources, own, date, input_bytes)
             _build(job, planned, Notes(corpora.made_from, schedule), lock, run, user, why)
 
         if settings.share:
@@ -180,12 +186,17 @@ def _build(
     number, shares = settings.share or (0, 1)
     parts = dict(zip(keys[number::shares], planned.parts[number::shares], strict=True))
     receipts, taken_over = ({}, set()) if settings.overwrite else reusable(writer, job, parts, keys)
-    pending = sorted((part for key, part in parts.items() if key not in receipts), key=_urgency)
+    unbuilt = (part for key, part in parts.items() if key not in receipts)
+    pending = [Lane(part, block_bytes(part, job.sources[part.source])) for part in unbuilt]
+    blocks = {} if settings.overwrite else finished_blocks(writer, job, pending)
+    if blocks:
+        pending = [w._replace(done=set(blocks.get(job.keys.of(w.part), ()))) for w in pending]
     run.parts = len(keys[number::shares])
     run.parts_built = len(pending)
-    run.bytes_built = sum(part.size for part in pending)
+    run.bytes_built = sum(whole.size for whole in pending)
 
-    with open_pool(job, pending, settings.workers, settings.ray) as pool:
+    most = shared_out(pending, _MOST_WORKERS)
+    with open_pool(job, most, settings.workers, settings.ray) as pool:
         summary: TokenizerSummary = pool.prepare()
         lock.take()
         if not settings.overwrite:
@@ -200,9 +211,14 @@ def _build(
 
         log.debug("%d of %d parts to build, on %d workers", len(pending), len(keys), pool.workers)
         with showing_progress("Building", run.bytes_built, user.progress) as advance:
-            for index, receipt in pool.map(pending, advance):
+            lanes = shared_out(pending, pool.workers)
+            results = ((lanes[index], built) for index, built in pool.map(lanes, advance))
+            for lane, built in finished_parts(results):
+                if lane.block_bytes:
+                    built = [_of_blocks(job, lane.part, built, blocks)]
+                (receipt,) = built
                 receipts[receipt["key"]] = receipt
-                log.debug("Built %s, part %s", pending[index].pieces[0].file.name, receipt["key"])
+                log.debug("Built %s, part %s", lane.part.pieces[0].file.name, receipt["key"])
         run.workers = pool.workers
         if settings.share:
             return
@@ -215,6 +231,11 @@ def _build(
             run.preview = pool.call(lambda job: preview(View.at(job.output), job.tokenizer))
 
 
-def _urgency(part: Part) -> int:
-    """A compressed file cannot be shared out, so the largest start first."""
-    return -part.size if part.pieces[0].file.compression else 0
+def _of_blocks(
+    job: Job, part: Part, built: list[Receipt], earlier: Mapping[str, Mapping[int, Receipt]]
+) -> Receipt:
+    key = job.keys.of(part)
+    receipt = added_up([*built, *earlier.get(key, {}).values()])
+    receipt |= {"key": key, "made_with": job.keys.made_with(part)}
+    write_receipt(job.output, receipt)
+    return receipt

@@ -10,16 +10,27 @@ import xxhash
 from tokenmill import fs
 from tokenmill.building.documents import DocumentMaker
 from tokenmill.building.encoders import Encoders
-from tokenmill.building.keys import PartKeys
+from tokenmill.building.keys import PartKeys, block_key
+from tokenmill.building.lanes import Lane
+from tokenmill.records.content import ContentReader
 from tokenmill.records.scanner import Scanner
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.source import Source
+from tokenmill.sources.blocks import BlockReader
 from tokenmill.sources.parts import Part
 from tokenmill.sources.token_files import Vocabulary
-from tokenmill.store.manifest import BEHAVIOUR, UNFINISHED, EngineInfo, Receipt, TokenizerInfo
+from tokenmill.store.manifest import (
+    BEHAVIOUR,
+    UNFINISHED,
+    EngineInfo,
+    MadeWith,
+    Receipt,
+    ShardInfo,
+    TokenizerInfo,
+)
 from tokenmill.store.shard import EncodedBatch, ShardWriter
 from tokenmill.store.writer import write_receipt
-from tokenmill.tokenizer.encoder import Framing, framing_of, id_type
+from tokenmill.tokenizer.encoder import UNNEEDED, Framing, framing_of, id_type, pays_to_load
 from tokenmill.tokenizer.engines.crosscheck import CheckSample
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.workers.task import Advance, Task
@@ -35,7 +46,7 @@ class TokenizerSummary:
     engine: EngineInfo
 
 
-class Job(Task[Part, Receipt]):
+class Job(Task[Lane, list[Receipt]]):
     def __init__(
         self,
         output: str,
@@ -43,6 +54,7 @@ class Job(Task[Part, Receipt]):
         sources: list[Source],
         settings: BuildSettings,
         date: str | None,
+        input_bytes: int | None = None,
     ) -> None:
         """`date` is what the chat template takes for today, if it asks."""
         self.output = output
@@ -51,20 +63,59 @@ class Job(Task[Part, Receipt]):
         self.settings = replace(settings, tokenizer=None)  # which may be a live object
         self.date = date
         self.keys = PartKeys(self.settings, sources, tokenizer, date)
-        self._encoders = Encoders(tokenizer, settings.engine)
+        is_small = input_bytes is not None and not pays_to_load(tokenizer, input_bytes)
+        engine = UNNEEDED if is_small and settings.engine != "reference" else settings.engine
+        self._encoders = Encoders(tokenizer, engine)
 
-    def run(self, part: Part, advance: Advance) -> Receipt:
+    def run(self, lane: Lane, advance: Advance) -> list[Receipt]:
+        """The receipt of a part, or those of the blocks that were built."""
+        part = lane.part
+        if lane.block_bytes:
+            return list(self._blocks(lane, lane.block_bytes, advance))
         key = self.keys.of(part)
         scanner = Scanner(part, self.sources[part.source], advance, self.vocabulary, keep=True)
-        with ShardWriter(self.output, key, self.settings.shard_tokens) as writer:
-            for batch in self.encoded(part, scanner):
+        shards = self._shards(self.encoded(part, scanner), key)
+        return [self._receipt(key, self.keys.made_with(part), scanner, shards)]
+
+    def _blocks(self, lane: Lane, size: int, advance: Advance) -> Iterator[Receipt]:
+        part = lane.part
+        source = self.sources[part.source]
+        part_key = self.keys.of(part)
+        stem = self.keys.of_blocks(part, size)
+        # With another content, no block can be taken for its whole part.
+        made_with = self.keys.made_with(part) | {"content": stem}
+        number = 0
+        reported = 0
+        with BlockReader(part, source, ContentReader(source).wanted, size) as reader:
+            while not reader.has_ended:
+                if lane.has(number) and number not in lane.done:
+                    scanner = Scanner(part, source, None, self.vocabulary, reader, keep=True)
+                    batches = self.makers[part.source].batches(scanner, CheckSample(size))
+                    shards = self._shards(batches, block_key(part_key, number))
+                    yield self._receipt(block_key(stem, number), made_with, scanner, shards)
+                    reader.notes.clear()
+                else:
+                    reader.pass_over()
+                number += 1
+                done = min(reader.bytes_read // lane.lanes, lane.size)
+                advance(done - reported)
+                reported = done
+        advance(lane.size - reported)
+
+    def _shards(self, batches: Iterator[EncodedBatch], name: str) -> list[ShardInfo]:
+        with ShardWriter(self.output, name, self.settings.shard_tokens) as writer:
+            for batch in batches:
                 writer.add(batch)
-            shards = writer.finish()
+            return writer.finish()
+
+    def _receipt(
+        self, key: str, made_with: MadeWith, scanner: Scanner, shards: list[ShardInfo]
+    ) -> Receipt:
         counts = scanner.counts
         receipt = Receipt(
             key=key,
             behaviour=BEHAVIOUR,
-            made_with=self.keys.made_with(part),
+            made_with=made_with,
             engine=self._encoders.of().name,
             fast=self._encoders.of().fast is not None,
             lines=counts.lines,
@@ -104,8 +155,8 @@ class Job(Task[Part, Receipt]):
         engine = EngineInfo(name=self._encoders.of().name, why=self._encoders.of().why)
         return TokenizerSummary(id_type(tokenizer.vocab_size), info, side_files, engine)
 
-    def paths_needed(self, part: Part) -> dict[str, str]:
-        inputs = {piece.file.url: piece.file.url for piece in part.pieces}
+    def paths_needed(self, lane: Lane) -> dict[str, str]:
+        inputs = {piece.file.url: piece.file.url for piece in lane.part.pieces}
         return inputs | {self.output: f"{self.output}/{UNFINISHED}"}
 
     # Made in the worker, as they load the tokenizer.

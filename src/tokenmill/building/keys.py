@@ -7,9 +7,16 @@ from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.keys import settings_key
 from tokenmill.settings.setting import Changes
 from tokenmill.settings.source import Source
+from tokenmill.sources import blocks
 from tokenmill.sources.parts import Part
 from tokenmill.store.manifest import MadeWith
 from tokenmill.tokenizer.spec import TokenizerSpec
+
+STEM_DIGITS = 24
+
+
+def block_key(stem: str, number: int) -> str:
+    return f"{stem[:STEM_DIGITS]}{number:08x}"
 
 
 class PartKeys:
@@ -35,6 +42,15 @@ class PartKeys:
     def of(self, part: Part) -> str:
         """Changes with anything that could change the part's shards."""
         return _hash(self._settings[part.source], part)
+
+    def of_blocks(self, part: Part, block_bytes: int) -> str:
+        """Starts the key of each of its blocks, which ends with that block's number.
+
+        It changes with where they are cut. Their receipts say which other settings made them.
+        """
+        limit = self._sources[part.source].max_record_bytes
+        settings = f"{self._content[part.source]} {blocks.VERSION} {block_bytes} {limit}"
+        return _hash(settings, part)[:STEM_DIGITS]
 
     def made_with(self, part: Part) -> MadeWith:
         source = self._sources[part.source]

@@ -9,10 +9,12 @@ A part is kept if its key has a receipt and whole shards. There are two exceptio
   chat template in one that has no chat.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from tokenmill import fs
 from tokenmill.building.job import Job
+from tokenmill.building.keys import STEM_DIGITS
+from tokenmill.building.lanes import Lane
 from tokenmill.building.stale import OldPart, StaleCheck, is_old
 from tokenmill.sources.parts import Part
 from tokenmill.store.manifest import BEHAVIOUR, PROMPTS, MadeWith, Receipt
@@ -36,6 +38,28 @@ def reusable(
         taken_over = _take_over(writer, job, missing, old_keys)
     done = _checked_and_updated(job, parts, done | taken_over)
     return done, done.keys() & taken_over.keys()
+
+
+def finished_blocks(
+    writer: CorpusWriter, job: Job, wholes: Sequence[Lane]
+) -> dict[str, dict[int, Receipt]]:
+    """The receipts that will do for the blocks of these parts, by the part's key and by number."""
+    in_blocks = {job.keys.of_blocks(w.part, w.block_bytes): w.part for w in wholes if w.block_bytes}
+    if not in_blocks:
+        return {}
+    keys = [key for key in writer.known_keys() if key[:STEM_DIGITS] in in_blocks]
+
+    def will_do(receipt: Receipt) -> bool:
+        if is_old(receipt) or (receipt["fast"] and job.settings.engine == "reference"):
+            return False
+        part = in_blocks[receipt["key"][:STEM_DIGITS]]
+        return _would_be_the_same(receipt, job.keys.made_with(part))
+
+    found: dict[str, dict[int, Receipt]] = {}
+    for key, receipt in writer.finished(keys, will_do).items():
+        part_key = job.keys.of(in_blocks[key[:STEM_DIGITS]])
+        found.setdefault(part_key, {})[int(key[STEM_DIGITS:], 16)] = receipt
+    return found
 
 
 def _take_over(

@@ -67,7 +67,7 @@ class Scanner:
         self,
         part: Part,
         source: Source,
-        advance: Callable[[int], None] = lambda _: None,
+        advance: Callable[[int], None] | None = None,
         vocabulary: Vocabulary | None = None,
         reader: PartReader | None = None,
         keep: bool = False,
@@ -184,7 +184,8 @@ class Scanner:
             self.counts.problems.append((file, line, printable))
 
     def _report(self, done: int) -> None:
-        self._advance(done - self._reported)
+        if self._advance:
+            self._advance(done - self._reported)
         self._reported = done
 
     def _check_unchanged(self) -> None:

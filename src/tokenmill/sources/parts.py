@@ -75,26 +75,26 @@ def plan_parts(index: int, source: Source, files: Sequence[File]) -> list[Part]:
     return [*parts, Part(index, tuple(run))] if run else parts
 
 
-def _count(size: int, source: Source) -> int:
+def count_of_parts(size: int, source: Source) -> int:
     """Parts grow with the root of the size: 100 MB makes 14 of them and 100 GB makes 437."""
     return max(1, round(size / (source.part_bytes or max(2 << 20, math.isqrt(size << 19)))))
 
 
 def _pieces(file: File, source: Source) -> Iterator[Piece]:
     whole = Piece(file, file.size)
-    count = _count(file.size, source)
+    count = count_of_parts(file.size, source)
     if file.compression or count == 1:
         yield whole
     elif file.is_table:
         yield from list(_row_ranges(file, source)) or [whole]
-    elif _has_a_record_a_line(file, source):
+    elif has_a_record_a_line(file, source):
         bounds = [file.size * i // count for i in range(count + 1)]
         yield from (Piece(file, stop - start, start, stop) for start, stop in pairwise(bounds))
     else:
         yield whole
 
 
-def _has_a_record_a_line(file: File, source: Source) -> bool:
+def has_a_record_a_line(file: File, source: Source) -> bool:
     if source.encoding != "utf-8" or file.rows:
         return False
     return bool(file.reader.has_a_record_a_line(file, source))
@@ -110,7 +110,7 @@ def _row_ranges(file: File, source: Source) -> Iterator[Piece]:
         return  # reading it will say so, or skip it
     rows = sum(group.rows for group in groups)
     size = sum(group.size for group in groups)
-    target = size / _count(size, source)
+    target = size / count_of_parts(size, source)
     starts: list[tuple[int, tuple[int, int]]] = []
     row = 0
     filled = target

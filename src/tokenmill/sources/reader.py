@@ -11,7 +11,7 @@ That of token files offers `read_tokens` in its place.
 
 import io
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -134,7 +134,7 @@ class PartReader:
         except tables.DAMAGE as error:
             yield row + 1, streams.damaged(piece.file, error)
 
-    def _stream(self, piece: Piece) -> Iterator[Item]:
+    def _stream(self, piece: Piece) -> Generator[Item, None, None]:
         file = piece.file
         start = piece.start
         stop = piece.stop

@@ -18,6 +18,9 @@ from tokenmill.tokenizer.windows import encode_in_windows
 from tokenmill.tokens import Encoded, Ints, Mask, Text, Tokens, clip_spans, offsets_of
 
 LONG = 1 << 19  # characters; a longer text is encoded in windows
+UNNEEDED = "unneeded"
+"""In place of an engine's name: the reference, as it is quicker for this job."""
+_SLOW_TO_LOAD = 2 << 20  # bytes of a tokenizer's file
 _SHORT = 1024  # characters; beside longer texts, the work for each is nothing
 
 
@@ -79,6 +82,12 @@ def _framed(ids: Ints, lengths: Ints, framing: Framing, dtype: str) -> Tokens:
     return Tokens(whole, offsets)
 
 
+def pays_to_load(tokenizer: TokenizerSpec, input_bytes: int) -> bool:
+    """Whether a fast engine would save more time on that input than loading it takes."""
+    size = len(tokenizer.data)
+    return size < _SLOW_TO_LOAD or input_bytes > size // 16
+
+
 def id_type(vocab_size: int) -> str:
     return "uint16" if vocab_size <= 1 << 16 else "uint32"
 
@@ -105,7 +114,9 @@ class Encoder:
             *map(tokenizer.spelling, reference.suffix),
         ]
         self.end_markers = tuple(end for end in [*ends, *END_OF_TEXT] if end and end in ids)
-        if engine != "reference":
+        if engine == UNNEEDED:
+            self.why = "so little input is done before a fast engine has loaded"
+        elif engine != "reference":
             self._choose_fast_engine(ids)
 
     def _choose_fast_engine(self, controls: Mapping[str, int]) -> None:
