@@ -90,7 +90,7 @@ def _unigram(model: Json, normalizers: list[Json], splitters: list[Json]) -> Tok
 
     # The two libraries score an unknown character differently, and in a sum that is rounded, that
     # can turn a tie later in the word. So common ones become pieces with the reference's score.
-    absent = sorted({*listed, *map(chr, range(33, 127))} - pieces.keys() - {"\n"})
+    absent = sorted({*listed, *map(chr, range(33, 0xD800))} - pieces.keys() - {"\n"})
     lowest = _as_read(min(vocab, key=lambda entry: entry[1])[1])
     score: Any = orjson.Fragment(_digits_for(lowest - _UNKNOWN_PENALTY))
     model = model | {"type": "Unigram", "vocab": vocab + [[each, score] for each in absent]}

@@ -36,7 +36,7 @@ _UP_TO_LAST_GAP = re.compile(f".*(?={_GAP.pattern})", re.S)
 # tokie treats ASCII text apart. Normalizing rewrites `ª`, and with it any mark that joins it.
 _SURROUNDINGS = ("{0}a qx{0} {0}qx {0}{0} a{0}a", "ª{0} {0}ª a\n{0}a")
 _LONGEST_RUN = 16_000  # characters; for 64 KiB, tokie starts a thread on every core
-_CACHED_CHARACTERS = 1 << 26  # its cache of words only grows
+_CACHED_CHARACTERS = 1 << 27  # its cache of words only grows
 
 
 def _tokie_of(json: bytes) -> Any:
