@@ -9,6 +9,7 @@ from support import EOT, ids_of, odd_strings, prose, public_data
 from tokenizers import AddedToken, Tokenizer, normalizers
 
 import tokenmill
+from tokenmill.tokenizer import backend
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokens import Text
@@ -157,3 +158,19 @@ def test_a_control_token_that_normalizing_makes_is_counted(real, corpus_of, foun
     assert [ids.count(1) for ids in ids_of(corpus)] == [2, 2, 1]
     assert found(corpus)["notes"] == {"control_tokens_unescapable": 2}
     assert "became control tokens" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["llama3", "qwen3", "smollm2", "roberta"])
+def test_the_quick_way_of_loading_gives_the_librarys_own_tokenizer(name, real, monkeypatch):
+    monkeypatch.setattr(backend, "_LARGE", 0)
+    data = (real(name) / "tokenizer.json").read_bytes()
+    assert backend.backend_of(data)[0].to_str() == Tokenizer.from_buffer(data).to_str()
+
+
+def test_it_does_for_each_kind_of_pipeline(variant, monkeypatch):
+    monkeypatch.setattr(backend, "_LARGE", 0)
+    data = variant.to_str().encode()
+    ours, theirs = backend.backend_of(data)[0], Tokenizer.from_buffer(data)
+    assert ours.to_str() == theirs.to_str()
+    for text in odd_strings(200, extra=ADDED):
+        assert ours.encode(text).ids == theirs.encode(text).ids

@@ -12,10 +12,9 @@ import orjson
 import tokenizers
 
 from tokenmill.errors import TokenmillError
+from tokenmill.tokenizer.backend import FLAGS, backend_of
 from tokenmill.tokenizer.proto import BPE, CONTROL, UNKNOWN, read_model, read_tokens
 from tokenmill.tokens import Ints, offsets_of
-
-_FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,12 @@ class Added:
     normalized: bool = False
 
     def for_tokenizers(self) -> tokenizers.AddedToken:
-        return tokenizers.AddedToken(self.content, **{flag: getattr(self, flag) for flag in _FLAGS})
+        return tokenizers.AddedToken(self.content, **{flag: getattr(self, flag) for flag in FLAGS})
 
 
 def declared(entry: Mapping[str, Any]) -> Added:
     """An entry of a config's `added_tokens_decoder`, before it has an id."""
-    return Added(-1, entry["content"], **{flag: entry[flag] for flag in _FLAGS if flag in entry})
+    return Added(-1, entry["content"], **{flag: entry[flag] for flag in FLAGS if flag in entry})
 
 
 class Located(NamedTuple):
@@ -53,7 +52,7 @@ class JsonReference:
 
     def __init__(self, data: bytes, extra: Sequence[Added]) -> None:
         try:
-            self.backend: Any = tokenizers.Tokenizer.from_buffer(data)
+            self.backend, self.outline = backend_of(data)
         except Exception as error:  # the library raises nothing narrower
             raise TokenmillError(f"not a tokenizer.json that tokenizers reads: {error}") from None
         backend = self.backend
@@ -67,7 +66,7 @@ class JsonReference:
         have = {token.content for token in backend.get_added_tokens_decoder().values()}
         backend.add_tokens([t.for_tokenizers() for t in extra if t.content not in have])
         self.added = {
-            token.content: Added(id_, token.content, *(getattr(token, flag) for flag in _FLAGS))
+            token.content: Added(id_, token.content, *(getattr(token, flag) for flag in FLAGS))
             for id_, token in sorted(backend.get_added_tokens_decoder().items())
         }
         self.prefix, self.suffix = self._framing()
@@ -88,7 +87,9 @@ class JsonReference:
         """One more than the largest id, which is more than the count if ids have gaps."""
         count = self.backend.get_vocab_size(with_added_tokens=False)
         ids = [token.id for token in self.added.values()] + self.prefix + self.suffix
-        if None in map(self.backend.model.id_to_token, range(count)):
+        if self.outline.largest_id is not None:
+            ids.append(self.outline.largest_id)
+        elif None in map(self.backend.model.id_to_token, range(count)):
             ids += self.backend.get_vocab().values()
         return int(max([count - 1, *ids])) + 1
 

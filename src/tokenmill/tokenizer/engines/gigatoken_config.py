@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import orjson
 
-from tokenmill.gc_pause import gc_paused
 from tokenmill.tokenizer.convert import SPACE, bpe_model
 from tokenmill.tokenizer.engines.protocol import Unsupported
 from tokenmill.tokenizer.proto import BPE, NORMAL, UNUSED, USER_DEFINED
@@ -58,8 +57,7 @@ def config_for(tokenizer: TokenizerSpec) -> GigatokenConfig:
         return _from_proto(reference)
     if reference.kind != "BPE":
         raise Unsupported(f"there is no fast engine for {reference.kind}")
-    with gc_paused():
-        description = orjson.loads(tokenizer.data)
+    description = reference.outline.parsed()
     model = description["model"] | {"type": "BPE", "dropout": None}
     if model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"):
         raise Unsupported("its BPE marks word boundaries")
