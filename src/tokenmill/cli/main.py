@@ -13,6 +13,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.fs import redact_url
 from tokenmill.report.terminal import escape_controls
 from tokenmill.version import __version__
+from tokenmill.workers.task import Forks
 
 log = logging.getLogger("tokenmill")
 
@@ -41,6 +42,7 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     options: dict[str, Any] = vars(parser().parse_args(argv))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, and its threads slow the start
+    Forks.allowed = argv is None
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     level_before = log.level

@@ -14,7 +14,7 @@ from typing import Any
 
 from tokenmill.errors import TokenmillError, require_posix
 from tokenmill.workers.pool import Pool, RemotePool, T, dumps, run_with_retries
-from tokenmill.workers.task import Advance, Item, Result, Task
+from tokenmill.workers.task import Advance, Forks, Item, Result, Task
 
 _POOL_PAYS_FROM = 2 << 20  # bytes of input; less is done before a pool has started
 
@@ -79,18 +79,22 @@ class _Processes(RemotePool[Item, Result]):
     """loky's processes, which need no `__main__` guard and take lambdas."""
 
     def __init__(self, task: Task[Item, Result], workers: int, threads: int) -> None:
+        import multiprocessing
         import tempfile
 
         from loky import ProcessPoolExecutor
 
-        from tokenmill.workers.processes import Context
+        from tokenmill.workers.processes import Context, is_alone
 
         self.workers = workers
         # In a file, since a pipe would make each worker's start wait for the one before.
         self._task = tempfile.NamedTemporaryFile(prefix="tokenmill-")  # noqa: SIM115
         self._task.write(dumps(task))
         self._task.flush()
-        context = Context()
+        # A fork has nothing to import, which saves a quarter of a second.
+        context: Any = (
+            multiprocessing.get_context("fork") if Forks.allowed and is_alone() else Context()
+        )
         self._progress = context.Queue()
         environment = {"RAYON_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
         environment["TOKENIZERS_PARALLELISM"] = str(threads > 1).lower()
@@ -98,7 +102,7 @@ class _Processes(RemotePool[Item, Result]):
             workers,
             context=context,
             initializer=_start_worker,
-            initargs=(self._task.name, self._progress, os.getpid()),
+            initargs=(self._task.name, self._progress, os.getpid(), environment),
             env=environment,
         )
 
@@ -159,11 +163,12 @@ def _dead_worker_explained() -> Iterator[None]:
 _worker: dict[str, Any] = {}
 
 
-def _start_worker(task_path: str, progress: Any, parent: int) -> None:
+def _start_worker(task_path: str, progress: Any, parent: int, environment: dict[str, str]) -> None:
     import gc
 
     from loky import process_executor
 
+    os.environ.update(environment)  # for a fork
     # loky would take a loaded vocabulary for a leak, and restart the worker.
     process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
     gc.set_threshold(20_000)  # batches make many small objects and no cycles

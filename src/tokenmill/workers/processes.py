@@ -6,6 +6,7 @@ cannot do, and then waits for ever.
 
 import os
 import signal
+import sys
 import warnings
 from contextlib import suppress
 
@@ -13,6 +14,11 @@ from loky.backend.context import LokyContext
 from loky.backend.process import LokyProcess
 
 warnings.filterwarnings("ignore", "Failed to kill subprocesses", module="loky")
+
+
+def is_alone() -> bool:
+    """Whether this process has one thread, native ones included, and so can fork safely."""
+    return sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1
 
 
 class _Process(LokyProcess):

@@ -41,3 +41,8 @@ class Task(ABC, Generic[Item, Result]):
     def paths_needed(self, item: Item) -> dict[str, str]:
         """What a worker on another machine must be able to see, by the name to call it."""
         return {}
+
+
+class Forks:
+    allowed = False
+    """The command allows them. A caller's own process may hold what a copy must not."""
