@@ -43,6 +43,23 @@ def read(path: str, start: int = 0, end: int | None = None) -> bytes:
             return file.read(-1 if end is None else end - start)
 
 
+def read_small(path: str, size: int) -> tuple[bytes, int, str]:
+    """A local file that should have that size, with its size and version once it has been read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, size + 1)
+            while len(data) < size and (more := os.read(descriptor, size + 1)):
+                data += more
+            status = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        with failing_as("read", path):
+            raise
+    return data, status.st_size, str(status.st_mtime_ns)
+
+
 class NewFile:
     """A file that appears under its name only on `commit`. Leaving `with` before that drops it."""
 

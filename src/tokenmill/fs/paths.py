@@ -43,6 +43,8 @@ def identity(url: str) -> str:
 
     `https://me:pw@host/a?page=2&X-Amz-Signature=3f` gives `https://host/a?page=2`.
     """
+    if not is_url(url):
+        return url
     query = url.partition("?")[2] if url.startswith(("http://", "https://")) else ""
     pairs = [pair for pair in query.split("&") if pair]
     is_azure = any(pair.startswith("sig=") for pair in pairs)

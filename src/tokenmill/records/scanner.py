@@ -190,7 +190,8 @@ class Scanner:
 
     def _check_unchanged(self) -> None:
         for file in (piece.file for piece in self._part.pieces):
-            if fs.has_changed(file.url, file.size, file.version):
+            is_seen = file.url in self._reader.unchanged
+            if not is_seen and fs.has_changed(file.url, file.size, file.version):
                 raise TokenmillError(f"{file.name} changed while it was being read. Run again.")
 
 

@@ -9,7 +9,6 @@ That of a table offers `groups`, `read_table` and `DAMAGE`, as `tables.py` does.
 That of token files offers `read_tokens` in its place.
 """
 
-import io
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
@@ -56,6 +55,8 @@ class PartReader:
         """How many lines a byte range held, once it has been read."""
         self.notes: Counter[str] = Counter()
         self.empty_pieces: list[int] = []
+        self.unchanged: set[str] = set()
+        """The files that were seen, once read, to be as they were listed."""
 
     @property
     def bytes_read(self) -> int:
@@ -93,9 +94,15 @@ class PartReader:
         is_small = file.size <= min(_SMALL_TEXT, source.max_record_bytes) and not file.compression
         if not (is_one_text and is_small):
             return self._stream(piece)
-        data = fs.read(file.url)  # a stream takes longer to set up than this does to read
+        # A stream takes longer to set up than this takes to read.
+        if fs.is_url(file.url):
+            data = fs.read(file.url)
+        else:
+            data, size, version = fs.read_small(file.url, file.size)
+            if (size, version) == (file.size, file.version):
+                self.unchanged.add(file.url)
         streams.check_start(data, file, source.encoding)
-        return [(1, streams.as_text(io.BytesIO(data), source.encoding).read())]
+        return [(1, streams.decoded(data, source.encoding))]
 
     def _tokens(self, piece: Piece) -> Iterator[Item]:
         if self._vocabulary is None:

@@ -191,6 +191,12 @@ def as_text(stream: IO[bytes], encoding: str, at_start: bool = True) -> IO[str]:
     return io.TextIOWrapper(stream, codec, errors="tokenmill")
 
 
+def decoded(data: bytes, encoding: str) -> str:
+    """A whole file, as `as_text` reads it."""
+    text = data.decode("utf-8-sig" if encoding == "utf-8" else encoding, "tokenmill")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
 class Stream(NamedTuple):
     """What a format's `read` is given."""
 
