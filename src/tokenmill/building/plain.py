@@ -27,13 +27,13 @@ class PlainTexts(NamedTuple):
     @staticmethod
     def of(run: TextRun, encoder: Encoder) -> "PlainTexts | None":
         """None if one of them is not Unicode, or spells a control token."""
-        if len(run.items) < _FEWEST or encoder.controls.is_spelled_in("\n".join(run.strings)):
-            return None
         try:
-            hashes = list(map(xxhash.xxh3_64_intdigest, map(str.encode, run.strings)))
+            encoded = list(map(str.encode, run.strings))
         except UnicodeEncodeError:
             return None
-        return PlainTexts(run, hashes)
+        if len(encoded) < _FEWEST or encoder.controls.is_spelled_in(b"\n".join(encoded)):
+            return None
+        return PlainTexts(run, list(map(xxhash.xxh3_64_intdigest, encoded)))
 
     def encode(
         self, encoder: Encoder, framing: Framing, notes: Counter[str], sample: CheckSample

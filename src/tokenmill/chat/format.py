@@ -112,7 +112,8 @@ class ChatFormat:
         `notes` are those of this record alone.
         """
         conversation = self._adapter.reshape(conversation, notes)
-        if b"\\\\" in serialized:  # a call's arguments may hold a spelling in JSON's escapes
+        # A call's arguments may hold a spelling in JSON's escapes.
+        if any("tool_calls" in m for m in conversation.messages) and b"\\\\" in serialized:
             messages = list(map(self._adapter.with_arguments_adapted, conversation.messages))
             conversation = replace(conversation, messages=messages)
             serialized = conversation.serialized()

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from os.path import commonprefix
 
@@ -71,8 +72,12 @@ class Controls:
     def find(self, string: str) -> list[Control]:
         return [(m.start(), m.end(), self.ids[m[0]]) for m in self.pattern.finditer(string)]
 
-    def is_spelled_in(self, string: str) -> bool:
-        return self._stem in string and self.pattern.search(string) is not None
+    def is_spelled_in(self, utf8: bytes) -> bool:
+        return self._stem.encode() in utf8 and self._in_bytes.search(utf8) is not None
+
+    @cached_property
+    def _in_bytes(self) -> re.Pattern[bytes]:
+        return re.compile(self.pattern.pattern.encode())
 
     def scan(self, text: Text) -> ScannedText:
         """A spelling is real unless it overlaps the user's data."""

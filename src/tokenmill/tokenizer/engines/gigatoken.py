@@ -16,6 +16,7 @@ from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, offsets_of
 
 NAME = "gigatoken"
+_NO_IDS = np.zeros(0, np.uint32)
 # The engine caches every distinct word. Starting afresh after this much text bounds its memory.
 _BYTES_PER_LOAD = 2 << 30
 
@@ -86,7 +87,8 @@ class Gigatoken:
         return len(self._engine_for(len(run)).encode(run))
 
     def encode(self, runs: list[bytes]) -> list[Ints]:
-        return list(map(self._engine_for(sum(map(len, runs))).encode, runs))
+        encode = self._engine_for(sum(map(len, runs))).encode
+        return [encode(run) if run else _NO_IDS for run in runs]
 
     def _pieces(self) -> list[bytes]:
         """The text that each id stands for."""
