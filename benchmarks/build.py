@@ -38,13 +38,23 @@ def layouts(bench: Bench) -> None:
         "one JSONL file": source,
         "one Parquet row group": bench.derived("prose.parquet", "parquet", source),
         "one gzip file": bench.derived("prose.jsonl.gz", "gzipped", source),
-        "50,000 documents in one file": small.with_suffix(".jsonl"),
-        "50,000 files": small,
+        "one zstd file": bench.derived("prose.jsonl.zst", "zstd", source),
+        "one CSV file": bench.derived("prose.csv", "as_csv", source),
+        "one JSON array": bench.derived("prose-array.json", "array", source),
     }
-    header("prose as", "two workers", "one worker", "gain")
-    for name, path in inputs.items():
-        two, one = bench.compare(bench.build(path, gpt2), bench.build(path, gpt2, "--workers", 1))
-        row(name, two, one, f"{one.seconds / two.seconds:.2f}x")
+    header("prose as", "two workers", "of the first's time")
+    for group in (inputs, {"50,000 records": small.with_suffix(".jsonl"), "50,000 files": small}):
+        timings = bench.compare(*(bench.build(path, gpt2) for path in group.values()))
+        for name, timing in zip(group, timings, strict=True):
+            row(name, timing, f"{timing.seconds / timings[0].seconds:.2f}x")
+
+
+def serial(bench: Bench) -> None:
+    arguments = bench.build(bench.data / "code.jsonl", bench.tokenizer("gpt2"))[2:]
+    header("code.jsonl", "CPU seconds")
+    driver, workers = map(float, bench.once(peer("cpu_times", *arguments)).output.split()[-2:])
+    row("the driver", f"{driver:.2f} ({driver / (driver + workers):.1%})")
+    row("the workers", f"{workers:.2f}")
 
 
 def one_document(bench: Bench) -> None:
@@ -55,7 +65,7 @@ def one_document(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (prose, code, layouts, one_document)}
+    cases = {case.__name__: case for case in (prose, code, layouts, serial, one_document)}
     bench = Bench(__doc__, cases)
     describe("tokenizers", "gigatoken", "datatrove", "datasets", "transformers")
     for name in bench.cases:

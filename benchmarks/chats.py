@@ -3,18 +3,18 @@
 from harness import Bench, describe, header, peer, row
 
 if __name__ == "__main__":
-    bench = Bench(__doc__, dict.fromkeys(("smollm2", "llama3", "qwen3")))
-    source = bench.derived("chats.jsonl", "chats", bench.data / "prose.jsonl", 60_000)
+    bench = Bench(__doc__, dict.fromkeys(("smollm2", "llama3", "qwen3", "tools")))
+    prose = bench.data / "prose.jsonl"
     describe("tokenizers", "gigatoken", "datasets", "transformers")
-    header(
-        f"60,000 chats, {source.stat().st_size / 1e6:.0f} MB",
-        "tokenmill",
-        "datasets.map",
-        "faster by",
-    )
+    header("chats", "tokenmill", "datasets.map", "faster by")
     for name in bench.cases:
-        tokenizer = bench.tokenizer(name)
+        if name == "tools":
+            source = bench.derived("tool-chats.jsonl", "tool_chats", prose, 30_000)
+        else:
+            source = bench.derived("chats.jsonl", "chats", prose, 60_000)
+        tokenizer = bench.tokenizer("qwen3" if name == "tools" else name)
         ours, theirs = bench.compare(
             bench.build(source, tokenizer), peer("chats_with_datasets", source, tokenizer)
         )
-        row(name, ours, theirs, f"{theirs.seconds / ours.seconds:.1f}x")
+        size = source.stat().st_size / 1e6
+        row(f"{name}, {size:.0f} MB", ours, theirs, f"{theirs.seconds / ours.seconds:.1f}x")

@@ -20,6 +20,7 @@ HUB = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "bert": "google-bert/bert-base-uncased",
     "t5": "google-t5/t5-small",
+    "xlmr": "FacebookAI/xlm-roberta-base",
 }
 Command = list[str | Path | int]
 
@@ -105,19 +106,6 @@ class Bench:
                 script = "import huggingface_hub as h, sys; a = sys.argv; "
                 script += "h.snapshot_download(a[1], local_dir=a[2], allow_patterns=a[3:])"
                 helper = ["-c", script, HUB[name], folder, *wanted]
-            elif name == "lowercased":
-                helper = [
-                    "-m",
-                    "tokenmill",
-                    "tokenizer",
-                    "train",
-                    self.data / "prose.jsonl",
-                    "-o",
-                    folder,
-                    "-t",
-                    "bpe",
-                    "--uncased",
-                ]
             elif name == "mistral":
                 sys.exit(f"Put mistral-common's tokenizer.model.v1 at {folder}/tokenizer.model")
             else:

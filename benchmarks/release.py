@@ -1,4 +1,4 @@
-"""Building text and chats, beside release 56426dc. It needs a git checkout."""
+"""Building beside release 56426dc. It needs a git checkout."""
 
 import subprocess
 import sys
@@ -22,10 +22,14 @@ def as_released(bench: Bench, command: Command) -> Command:
 
 
 if __name__ == "__main__":
-    bench = Bench(__doc__, dict.fromkeys(("text", "chats")))
+    bench = Bench(__doc__, dict.fromkeys(("text", "chats", "start", "sentences")))
     prose = bench.data / "prose.jsonl"
     chats = bench.derived("chats.jsonl", "chats", prose, 60_000)
     jobs = {"text": [(prose, "gpt2")], "chats": [(chats, "smollm2"), (chats, "qwen3")]}
+    jobs["start"] = [(bench.derived("prose-first.jsonl", "head", prose, 1), "qwen3")]
+    jobs["sentences"] = [
+        (bench.derived("sentences.parquet", "sentences", prose, 5_000_000), "gpt2")
+    ]
     describe("tokenizers", "gigatoken")
     header("job", "now", RELEASE, "now takes")
     for source, name in (job for case in bench.cases for job in jobs[case]):
