@@ -10,6 +10,7 @@ from tokenmill.fs import some_of
 
 REASONS = {
     "empty": "empty",
+    "binary": "binary files",
     "invalid_json": "not valid JSON",
     "invalid_csv": "not valid CSV",
     "invalid_text": "not valid Unicode",
@@ -234,6 +235,15 @@ class RecordCounts:
         self.add_files(part.files, part.empty_files)
         return lines_before
 
+    def absorb(self, other: "RecordCounts") -> None:
+        """The records of other files."""
+        self.bytes += other.bytes
+        self.records += other.records
+        self.left_out += other.left_out
+        self.notes += other.notes
+        self.problems = [*self.problems, *other.problems][:_PROBLEMS_SHOWN]
+        self._gave_records |= other._gave_records
+
     @property
     def empty_files(self) -> list[str]:
         return [name for name, gave in self._gave_records.items() if not gave]
@@ -261,7 +271,7 @@ def warnings(counts: RecordCounts) -> list[str]:
     notes = counts.notes - Counter(reasoning_dropped=counts.notes["reasoning_switched_off"])
     found = [f"{n:,} {NOTES[note]}." for note, n in notes.items() if note in WARNINGS]
     found += _of_unread_keys(counts.notes)
-    if counts.left_out.keys() - {"empty"}:
+    if counts.left_out.keys() - {"empty", "binary"}:
         share = f"{counts.left_out.total():,} of {counts.records:,}"
         found.append(f"{share} records were left out: {reasons(counts.left_out)}.")
     if empty := counts.empty_files:

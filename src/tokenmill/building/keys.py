@@ -3,6 +3,7 @@
 import xxhash
 
 from tokenmill import fs
+from tokenmill.records.content import ContentReader
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.keys import settings_key
 from tokenmill.settings.setting import Changes
@@ -31,6 +32,7 @@ class PartKeys:
     ) -> None:
         self._settings = [settings_key(build, s, tokenizer.fingerprint, date) for s in sources]
         self._sources = sources
+        self._may_use_paths = list(map(_may_use_paths, sources))
         without_template = tokenizer.changed(chat_template=None).fingerprint
         self._content = [
             settings_key(build, s, without_template, None, [Changes.TOKENS]) for s in sources
@@ -41,7 +43,7 @@ class PartKeys:
 
     def of(self, part: Part) -> str:
         """Changes with anything that could change the part's shards."""
-        return _hash(self._settings[part.source], part)
+        return self._hash(self._settings[part.source], part)
 
     def of_blocks(self, part: Part, block_bytes: int) -> str:
         """Starts the key of each of its blocks, which ends with that block's number.
@@ -50,16 +52,27 @@ class PartKeys:
         """
         limit = self._sources[part.source].max_record_bytes
         settings = f"{self._content[part.source]} {blocks.VERSION} {block_bytes} {limit}"
-        return _hash(settings, part)[:STEM_DIGITS]
+        return self._hash(settings, part)[:STEM_DIGITS]
 
     def made_with(self, part: Part) -> MadeWith:
         source = self._sources[part.source]
         return MadeWith(
-            content=_hash(self._content[part.source], part),
+            content=self._hash(self._content[part.source], part),
             chats=self._for_chats[part.source],
             on_error=source.on_error,
             max_record_bytes=source.max_record_bytes,
         )
+
+    def _hash(self, settings: str, part: Part) -> str:
+        if self._may_use_paths[part.source]:  # which depend on the folder that was named
+            files = (piece.file for piece in part.pieces)
+            settings += "".join(f" {file.relative!a}" for file in files if file.format == "text")
+        return _hash(settings, part)
+
+
+def _may_use_paths(source: Source) -> bool:
+    wanted = ContentReader(source).wanted
+    return wanted.everything or "path" in wanted.names
 
 
 def _hash(settings: str, part: Part) -> str:

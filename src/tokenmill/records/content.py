@@ -20,7 +20,7 @@ from tokenmill.records.conversation import (
 from tokenmill.records.ids import asks_for_ids
 from tokenmill.settings.source import Source
 from tokenmill.sources.reader import Wanted
-from tokenmill.sources.streams import ColumnarRecord
+from tokenmill.sources.streams import ColumnarRecord, TextRecord
 from tokenmill.sources.token_files import ID_COLUMNS
 from tokenmill.tokens import Text
 
@@ -137,6 +137,8 @@ class ContentReader:
         columnar = isinstance(record, ColumnarRecord)
         if isinstance(record, str):  # from a text file, which has no fields to choose among
             record = {"text": record}
+            field = None
+        elif type(record) is TextRecord:
             field = None
         value = fields.get(record, field, "--field") if field else record
         if self._transform:

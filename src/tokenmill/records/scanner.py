@@ -145,7 +145,7 @@ class Scanner:
     def _record(self, file: int, line: int, fields: Any) -> Record | None:
         self.counts.records += 1
         try:
-            if isinstance(fields, BadRecord):
+            if isinstance(fields, BadRecord | LeftOut):
                 raise fields
             if self._ids.takes(fields):
                 record = Record(file, line, fields, _NO_TEXT, "tokens", self._ids.documents(fields))

@@ -63,6 +63,8 @@ class Source(SourceSettings):
         for one, other in EXCLUSIVE:
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise TokenmillError(f"Give {flag(one)} or {flag(other)}, not both.")
+        if self.source_files and self.input_format:
+            raise TokenmillError("--source-files reads text. Leave out --input-format.")
         if (self.user is None) != (self.assistant is None):
             raise TokenmillError("--user and --assistant go together.")
         if self.per_turn and self.train_on == "all":

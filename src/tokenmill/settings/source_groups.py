@@ -24,6 +24,11 @@ class FileSettings:
         metavar="FORMAT",
         otherwise="by extension",
     )
+    source_files: bool = setting(
+        False,
+        "take a folder's files as text, but for binary ones and what .gitignore names",
+        Changes.TOKENS,
+    )
     encoding: str = setting("utf-8", "of the files' text", Changes.TOKENS, metavar="NAME")
     split_on: str | None = setting(
         None,
@@ -293,6 +298,14 @@ class ChunkSettings:
     )
     language: str = setting(
         "en", "for the sentence splitter", Changes.TOKENS, metavar="CODE", applies_to="chunks"
+    )
+    markup: str | None = setting(
+        None,
+        "cut between blocks or lines, and keep indents",
+        Changes.TOKENS,
+        choices=("markdown", "code"),
+        otherwise="prose",
+        applies_to="chunks",
     )
 
 

@@ -107,7 +107,7 @@ class BlockReader(PartReader, ExitStack):
             self._whole = self.enter_context(streams.decompressed(self._raw, file))
             self._lines = _Lines(self._whole)
         else:
-            self._records = self._stream(part.pieces[0])
+            self._records = (item for item in self._items(part.pieces[0]))
             self.callback(self._records.close)
 
     def __iter__(self) -> Iterator[tuple[int, int, Any]]:

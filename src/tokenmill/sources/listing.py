@@ -13,6 +13,7 @@ from tokenmill.fs import EXPORT_RECORD, EXPORTED, EXPORTED_TOKENIZER, Entry, som
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES, INPUT_FORMATS
 from tokenmill.settings.source import Source, paths_of
 from tokenmill.sources.files import File, file_of, split_extension
+from tokenmill.sources.source_trees import source_files
 from tokenmill.sources.token_files import with_companions
 
 log = logging.getLogger("tokenmill")
@@ -49,8 +50,11 @@ def list_files(source: Source, output: str | None = None) -> Listing:
         if entry := None if is_remote_glob else fs.stat(path) or _megatrons_index(path):
             chosen.append((_base(fs.redact_url(path)), entry))
             continue
-        found = _below(path, output)
-        names = _data_among(found, source.input_format, path)
+        if source.source_files:
+            found, names = _in_source_tree(path, output)
+        else:
+            found = _below(path, output)
+            names = _data_among(found, source.input_format, path)
         chosen += [(name, found[name]) for name in sorted(names, key=_natural)]
         passed_over += [found[name].path for name in sorted(found.keys() - names)]
     again = _repeats([entry for _, entry in chosen])
@@ -62,10 +66,12 @@ def list_files(source: Source, output: str | None = None) -> Listing:
             *(len(again), source.name, some_of(repeated)),
         )
     files = [
-        file_of(entry, name, source.input_format)
+        file_of(entry, name, "text" if source.source_files else source.input_format)
         for index, (name, entry) in enumerate(chosen)
         if index not in again
     ]
+    if source.source_files:  # an archive is a binary file
+        files = [file._replace(compression=None) for file in files]
     files = with_companions(files, bool(source.input_format))
     return Listing(files, [fs.printable(fs.redact_url(path)) for path in passed_over])
 
@@ -134,7 +140,23 @@ def _below(path: str, output: str | None) -> dict[str, Entry]:
         else:
             problem = "does not exist"
         raise TokenmillError(f"Input {fs.redact_url(path)} {problem}.")
-    found = {entry.path.removeprefix(root): entry for entry in entries}
+    return _without_output({entry.path.removeprefix(root): entry for entry in entries}, output)
+
+
+def _in_source_tree(path: str, output: str | None) -> tuple[dict[str, Entry], set[str]]:
+    """What it holds, and the names of the files to read."""
+    taken = dict(source_files(path))
+    paths = {name: os.path.join(path, name) for name in taken}
+    found = {n: (taken[n] and fs.stat(each)) or Entry(each, 0, "") for n, each in paths.items()}
+    found = _without_output(found, output)
+    visible = [name for name in found if taken[name]]
+    names = set(visible) - _of_corpora(visible) - _of_exports(found, visible)
+    if not names:
+        raise TokenmillError(f"Input {path} holds no file that is not hidden or ignored.")
+    return found, names
+
+
+def _without_output(found: dict[str, Entry], output: str | None) -> dict[str, Entry]:
     if output:  # it may be unfinished, with no shard yet to know it by
         inside = fs.absolute(output) + "/"
         for name, entry in list(found.items()):
@@ -164,7 +186,7 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
         raise TokenmillError(
             f"Input {fs.redact_url(path)} holds no file of a known format "
             f"({', '.join(INPUT_FORMAT_NAMES)}). To read files whatever their names, pass "
-            "--input-format."
+            "--input-format, or for source code, --source-files."
         )
     if doubtful := sorted(set(visible) - data - metadata):
         log.warning(

@@ -16,12 +16,13 @@ from itertools import islice
 from typing import Any
 
 from tokenmill import fs
-from tokenmill.errors import BadRecord
+from tokenmill.errors import BadRecord, LeftOut
 from tokenmill.settings.source import Source
 from tokenmill.sources import streams
 from tokenmill.sources.files import File
 from tokenmill.sources.parts import Part, Piece
-from tokenmill.sources.streams import Item
+from tokenmill.sources.source_trees import is_binary
+from tokenmill.sources.streams import Item, TextRecord
 from tokenmill.sources.token_files import Vocabulary, needs_text
 
 _SMALL_TEXT = 1 << 16  # bytes
@@ -90,6 +91,16 @@ class PartReader:
             return self._tokens(piece)
         if file.is_table:
             return self._table(piece)
+        if source.source_files and is_binary(file.url, source.encoding):
+            return [] if piece.start else [(1, LeftOut("binary"))]
+        items = self._of_stream(piece)
+        if file.format == "text" and (self._wanted.everything or "path" in self._wanted.names):
+            return ((line, _with_path(record, file)) for line, record in items)
+        return items
+
+    def _of_stream(self, piece: Piece) -> Iterable[Item]:
+        file = piece.file
+        source = self._source
         is_one_text = file.format == "text" and not (source.split_on or source.separator)
         is_small = file.size <= min(_SMALL_TEXT, source.max_record_bytes) and not file.compression
         if not (is_one_text and is_small):
@@ -172,6 +183,11 @@ class PartReader:
                 notes=self.notes,
             )
             self.lines = (yield from file.reader.read(stream)) or 0
+
+
+def _with_path(record: Any, file: File) -> Any:
+    is_text = isinstance(record, str)
+    return TextRecord(text=record, path=fs.printable(file.relative)) if is_text else record
 
 
 def place_in(file: File, line: int) -> str:

@@ -60,6 +60,10 @@ class ColumnarRecord(dict[str, Any]):
     """A record whose nested objects have been given, as nulls, the keys of every other row's."""
 
 
+class TextRecord(dict[str, Any]):
+    """A text file's record, with its `path`. It is a bare string where nothing asks for that."""
+
+
 class ExactObject(dict[str, Any]):
     """An object inside a ColumnarRecord, all of whose nulls, at any depth, are its own."""
 
