@@ -14,7 +14,7 @@ from tokenmill import accounts, fs
 from tokenmill.building.corpus_inputs import warn_of_unapplied_filters
 from tokenmill.building.documents import budget_of
 from tokenmill.building.tokenizer_setup import tokenizer_for
-from tokenmill.chunking.chunker import Budget, cuts
+from tokenmill.chunking.chunker import Budget, cuts, markdown_of
 from tokenmill.errors import LeftOut, TokenmillError, utf8_of
 from tokenmill.records.scanner import REJECTIONS, Record, Scanner
 from tokenmill.settings.inputs import Inputs
@@ -58,6 +58,10 @@ class _ChunkTask(Task[Part, _Chunked]):
     def _encoder(self) -> Encoder:
         return Encoder(self.tokenizer, self.engine)
 
+    @cached_property
+    def _has_markdown(self) -> bool:
+        return any(budget.markup == "markdown" for budget in self.budgets)
+
     def prepare(self) -> str:
         return self._encoder.name
 
@@ -79,11 +83,14 @@ class _ChunkTask(Task[Part, _Chunked]):
                     continue
                 self._encoder.check(sample, [text])
                 name = part.pieces[record.file].file.name
-                for start, end, tokens in cuts(text, self._encoder, budget):
+                markdown = markdown_of(text, budget)
+                for start, end, tokens in cuts(text, self._encoder, budget, markdown):
                     row: dict[str, Any] = {"text": text.string[start:end]}
                     if self.details:
                         row |= {"source": source.name, "file": name, "line": record.line}
                         row |= {"start": start, "end": end, "tokens": tokens}
+                    if self.details and self._has_markdown:
+                        row["headings"] = markdown.headings_of(start, end) if markdown else ()
                     out.write(_json_line(row))
                     done.chunks += 1
                     done.tokens += tokens
@@ -119,6 +126,9 @@ class _Writer:
             import pyarrow.parquet as pq
 
             table = pa.Table.from_pylist(list(map(orjson.loads, lines.splitlines())))
+            if "headings" in table.column_names:  # all of them may be empty
+                headings = table["headings"].cast(pa.list_(pa.string()))
+                table = table.set_column(table.num_columns - 1, "headings", headings)
             with fs.failing_as("write", self._file.path):
                 self._parquet = self._parquet or pq.ParquetWriter(self._file.file, table.schema)
                 self._parquet.write_table(table)

@@ -164,5 +164,5 @@ def _chunks(text: Text, encoder: Encoder, budget: Budget, notes: Counter[str]) -
 
 def budget_of(source: Source, most: int) -> Budget:
     return Budget.checked(
-        most, source.min_tokens, source.overlap, source.close_early, source.language
+        most, source.min_tokens, source.overlap, source.close_early, source.language, source.markup
     )

@@ -14,6 +14,7 @@ from tokenmill.building.job import Job
 from tokenmill.building.stale_chats import chats_differ, table_in
 from tokenmill.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.records.content import ContentReader
+from tokenmill.records.scanner import Scanner
 from tokenmill.settings.source import Source
 from tokenmill.sources import streams
 from tokenmill.sources.files import File
@@ -58,7 +59,9 @@ class StaleCheck(Task[OldPart, bool]):
         try:
             is_from_release = receipt.get("behaviour", 1) == 1
             if is_from_release and (
-                self._was_misread(part, receipt) or self._was_misencoded(receipt)
+                self._was_misread(part, receipt)
+                or self._was_misencoded(receipt)
+                or self._was_cut_otherwise(part, receipt)
             ):
                 return True
             return may_have_chats and chats_differ(self._job, part, receipt)
@@ -89,6 +92,16 @@ class StaleCheck(Task[OldPart, bool]):
         if receipt["fast"] and is_matched_late and reference.backend.normalizer:
             return True
         return reference.kind == "Unigram" and self._longest(receipt) > _MAYBE_WINDOWED
+
+    def _was_cut_otherwise(self, part: Part, receipt: Receipt) -> bool:
+        """Chunks could end after `Eq.`, or inside a title. Only cutting them again can tell."""
+        source = self._sources[part.source]
+        if source.chunk_tokens is None:
+            return False
+        batches = self._job.encoded(part, Scanner(part, source))
+        stored = (table_in(self._job.output, shard) for shard in receipt["shards"])
+        now = b"".join(batch.table["hash"].tobytes() for batch in batches)
+        return now != b"".join(table["hash"].tobytes() for table in stored)
 
     def _longest(self, receipt: Receipt) -> int:
         longest = 0

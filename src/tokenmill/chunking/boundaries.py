@@ -33,7 +33,18 @@ _LINE_END = re.compile(
 )
 _NUMBER = r"(\d+(\.\d+)*|[IVXLC]+)"
 _HEADING = re.compile(rf"\s*+(?:#{{1,6}} .*|{_NUMBER}[.)]|([-=~^*#])\3{{2,}})")
-_NUMBERED_TITLE = re.compile(rf"\s*+\w++ {_NUMBER}\.")
+_DIVISION = "chapter|part|book|section|article|appendix|kapitel|teil|chapitre|cap[ií]tulo|глава"
+# `Chapter 2.`, and any of the title that follows it.
+_NUMBERED_TITLE = re.compile(
+    rf"\s*+(?:\w++ {_NUMBER}\.|(?:(?i:{_DIVISION}) \w++|[A-Z]{{3,}}+ {_NUMBER})[.:].*)"
+)
+_TITLES = "Dr|Dra|Dott|Fr|Hr|Mgr|Mlle|Mme|MM|Prof|Sig|Sr|Sra|Srta|St|Ste"
+_BEFORE_NUMBERS = "approx|art|ca|cf|ch|chap|eq|eqs|fig|figs|no|nos|nr|pp?|para|ref|sec|tab|vol|vols"
+_ABBREVIATED = re.compile(
+    rf"(?<![\w'’.])(?:(?P<name>[A-HJ-ZÀ-Þ]|{_TITLES})|[A-Z][a-z]{{0,3}}|{_BEFORE_NUMBERS})\.\Z"
+)
+_NUMBER_FOLLOWS = re.compile(r"[^\S\n]*\n?[^\S\n]*(?:[(\[]?[A-Z]?\d|[IVX]{2,}\b)")
+_NEXT_LETTER = re.compile(r"[^\S\n]*\n?[^\S\n]*(\w)")
 _LONGEST_HEADING = 100
 
 Tier = Callable[[int, int], Iterator[int]]
@@ -94,6 +105,10 @@ class Boundaries:
             c for c in range(up_to, after, -1) if not self.text[c - 1].isspace()
         )
 
+    def best(self, after: int, up_to: int) -> Iterator[int]:
+        """The cuts of `sentences`, the one to try first."""
+        return self.sentences(after, up_to)
+
     def sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter takes each paragraph by itself, so only those near a cut are given to it."""
         text = self.text
@@ -127,10 +142,22 @@ class Boundaries:
             end = closing.end()
         elif text[end - 1] in ".!?" and text[end : end + 1].isascii():
             return None
+        if self._goes_on(end):
+            return None
         if self._language in _ORDINAL_DOTS and _ORDINAL.search(text, max(0, end - 4), end):
             return None
         is_sentence = self._one_stop[end - 1] == "." or _TERMINAL.search(text, max(0, end - 6), end)
         return end if is_sentence and not self.strands(end) else None
+
+    def _goes_on(self, end: int) -> bool:
+        """As in `Eq. 12`, `M. Dupont` and `"No!" said he`."""
+        text = self.text
+        following = _NEXT_LETTER.match(text, end)
+        if text[end - 1] in _CLOSERS:
+            return bool(following and following[1].islower())
+        if not (word := _ABBREVIATED.search(text, max(0, end - 7), end)):
+            return False
+        return bool((word["name"] and following) or _NUMBER_FOLLOWS.match(text, end))
 
     def _quoted_sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter keeps a quotation whole, but a long one has sentences inside it."""
@@ -184,7 +211,7 @@ class Boundaries:
         if is_short and _HEADING.fullmatch(text, start, cut):
             return True
         if not (ends_line := _LINE_END.match(text, cut)):
-            return False
+            return is_short and self._is_in_a_title(start, cut)
         is_stop = self._one_stop[cut - 1] == "."
         if not is_stop and text[max(0, cut - 4) : cut].rstrip("-—*_").endswith((":", "：")):
             return True
@@ -199,6 +226,19 @@ class Boundaries:
         above = list(filter(None, above))[-2:]
         in_a_list = len(above) == 2 and all(map(_could_be_a_title, above))
         return not in_a_list
+
+    def _is_in_a_title(self, start: int, cut: int) -> bool:
+        """`start` is that of the line, on which more follows the cut."""
+        text = self.text
+        if not _NUMBERED_TITLE.fullmatch(text, start, cut):
+            return False
+        end = text.find("\n", cut, start + _LONGEST_HEADING)
+        is_first = not start or not text[text.rfind("\n", 0, start - 1) + 1 : start].strip()
+        return end >= 0 and is_first
+
+    def unit_end(self, start: int) -> int | None:
+        """Where what stands at `start` ends, if that must stay whole when it can."""
+        return None
 
     def past_headings(self, start: int, up_to: int) -> int:
         """Where the headings that stand at `start` end."""

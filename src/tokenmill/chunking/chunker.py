@@ -11,18 +11,21 @@ With a limit of 10, and sentences of 4, 5, 3, 6 and 2 tokens:
     [4 5] [3] [6 2]     with --min-tokens 3, a short tail is balanced with the chunk before
 
 That is why `cuts` holds each chunk back until it has seen the next. Where no sentence end fits,
-`boundaries.py` offers worse places in order, down to any character.
+`boundaries.py` offers worse places in order, down to any character. `markdown.py` and `code.py`
+put their own places in the stead of sentence ends.
 """
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tokenmill.chunking.boundaries import Boundaries, Tier, language_code
-from tokenmill.errors import TokenmillError, check_at_least, utf8_of
+from tokenmill.chunking.code import CodeBoundaries
+from tokenmill.chunking.markdown import Layout, Markdown, MarkdownBoundaries
+from tokenmill.errors import TokenmillError, check_at_least, check_choice, utf8_of
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -32,6 +35,7 @@ MIN_TOKENS = 50
 _SLACK = 4  # a chunk alone can take a few tokens fewer than it does in place
 _MARGIN = 300  # characters at a stretch's end, where sentences and tokens are cut short
 _NOT_SPACE = re.compile(r"\S")
+Fits = Callable[[int, int], bool]
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Chunk:
     start: int
     end: int
     tokens: int
+    headings: tuple[str, ...] = ()
+    """With `markup="markdown"`, the titles that it stands under, the outermost first."""
 
 
 class Cut(NamedTuple):
@@ -57,11 +63,19 @@ class Budget:
     overlap: int = 0
     close_early: bool = False
     language: str = "en"
+    markup: str | None = None
 
     @staticmethod
     def checked(
-        most: int, least: int | None, overlap: int, close_early: bool, language: str
+        most: int,
+        least: int | None,
+        overlap: int,
+        close_early: bool,
+        language: str,
+        markup: str | None,
     ) -> "Budget":
+        if markup is not None:
+            check_choice("markup", markup, ("markdown", "code"))
         check_at_least("--max-tokens", most, 1)
         least = min(MIN_TOKENS, most // 2) if least is None else least
         check_at_least("--min-tokens", least, 0)
@@ -76,13 +90,21 @@ class Budget:
             )
         if not re.fullmatch(r"[a-z]{2,3}", code := language_code(language)):
             raise TokenmillError(f"--language takes a code such as en, de or zh, not {language!r}.")
-        return Budget(most, least, overlap, close_early, code)
+        return Budget(most, least, overlap, close_early, code, markup)
 
 
 class _Stretch:
     """A stretch of the text, with a ruler of its tokens. Positions count from its own start."""
 
-    def __init__(self, text: Text, start: int, end: int, encoder: Encoder, budget: Budget) -> None:
+    def __init__(
+        self,
+        text: Text,
+        encoder: Encoder,
+        budget: Budget,
+        layout: Layout | None,
+        start: int,
+        end: int,
+    ) -> None:
         stretch = text.slice(start, end)
         self.offset = start
         self.size = end - start
@@ -90,7 +112,12 @@ class _Stretch:
         self._budget = budget
         self._ends, self._measure = encoder.ruler(stretch)
         self.tokens = len(self._ends)
-        self.boundaries = Boundaries(stretch.string, budget.language)
+        self.boundaries: Boundaries
+        if layout:
+            self.boundaries = MarkdownBoundaries(stretch.string, budget.language, layout, start)
+        else:
+            kind = CodeBoundaries if budget.markup == "code" else Boundaries
+            self.boundaries = kind(stretch.string, budget.language)
 
     def reach(self, start: int, tokens: int) -> int:
         """About how far that many tokens go from `start`."""
@@ -98,8 +125,11 @@ class _Stretch:
         return self.size if index >= self.tokens else max(start, self._ends[max(index, 0)])
 
     def next_start(self, position: int) -> int:
-        found = _NOT_SPACE.search(self._string, position)
-        return found.start() if found else self.size
+        start = _next_start(self._string, position, self._budget, self._fits)
+        return self.size if start is None else start
+
+    def _fits(self, start: int, end: int) -> bool:
+        return self._measure(start, end) <= self._budget.most
 
     def measured(self, start: int, end: int) -> Cut:
         return Cut(start, end, self._measure(start, end))
@@ -137,11 +167,14 @@ class _Stretch:
             and (cut := self.measured(start, up_to)).tokens <= budget.most
         ):
             return cut
-        return self.last_fitting(sentences, start, after, up_to)
+        return self.last_fitting(self.boundaries.best, start, after, up_to)
 
     def elsewhere(self, start: int) -> Cut:
         boundaries = self.boundaries
-        up_to = max(self.reach(start, self._budget.most), start + 1)
+        if (end := boundaries.unit_end(start)) and end <= self.size and self._fits(start, end):
+            return self.measured(start, end)  # the ruler was wrong about it
+        first = _NOT_SPACE.search(self._string, start)
+        up_to = max(self.reach(start, self._budget.most), first.end() if first else start + 1)
         body = boundaries.past_headings(start, up_to)
         for after in dict.fromkeys((body, start)):
             for tier in boundaries.fallbacks(after, up_to):
@@ -199,9 +232,31 @@ def _shifted(cut: Cut, by: int) -> Cut:
     return Cut(cut.start + by, cut.end + by, cut.tokens) if by else cut
 
 
-def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
-    """Time is linear in the text, and memory bounded by the budget."""
+def _next_start(string: str, position: int, budget: Budget, fits: Fits) -> int | None:
+    """Where the next chunk starts. With markup it keeps its indent, unless that fills it."""
+    if not (found := _NOT_SPACE.search(string, position)):
+        return None
+    line = string.rfind("\n", position, found.start()) + 1 if budget.markup else 0
+    has_indent = budget.markup and (line or not position) and line < found.start()
+    return line if has_indent and fits(line, found.end()) else found.start()
+
+
+def markdown_of(text: Text, budget: Budget) -> Markdown | None:
+    return Markdown(text.string) if budget.markup == "markdown" else None
+
+
+def cuts(
+    text: Text, encoder: Encoder, budget: Budget, markdown: Markdown | None = None
+) -> Iterator[Cut]:
+    """Time is linear in the text, and but for markdown's blocks, memory bounded by the budget."""
+
+    def fits(start: int, end: int) -> bool:
+        return len(encoder.encode([text.slice(start, end)])[0].ids) <= budget.most
+
     string = text.string
+    markdown = markdown or markdown_of(text, budget)
+    layout = Layout(string, markdown, fits) if markdown else None
+    stretch_of = partial(_Stretch, text, encoder, budget, layout)
     last = len(text.string)
     while last and string[last - 1].isspace():  # rstrip would copy the text
         last -= 1
@@ -211,14 +266,13 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
     was_whole = True
     stretch = None
     width = max(1 << 15, 48 * budget.most)
-    found = _NOT_SPACE.search(string)
-    while found:
-        position = found.start()
+    position = _next_start(string, 0, budget, fits)
+    while position is not None:
         size = width
         previous = held if budget.overlap else None
         while stretch is None or not _covers(stretch, position, last, budget):
             start = previous.start if previous else position
-            stretch = _Stretch(text, start, min(position + size, last), encoder, budget)
+            stretch = stretch_of(start, min(position + size, last))
             size = size * 2
         offset = stretch.offset
         is_end = stretch.offset + stretch.size == last
@@ -232,7 +286,7 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
         # The tail of the text, or of a sentence that had to be cut.
         if held and cut.tokens < budget.least and (cut.end == last or (whole and not was_whole)):
             if offset > held.start:
-                stretch = _Stretch(text, held.start, offset + stretch.size, encoder, budget)
+                stretch = stretch_of(held.start, offset + stretch.size)
             by = stretch.offset
             pair = stretch.balanced(_shifted(held, -by), _shifted(cut, -by), fresh - by)
             *firsts, cut = (_shifted(each, by) for each in pair)
@@ -243,7 +297,7 @@ def cuts(text: Text, encoder: Encoder, budget: Budget) -> Iterator[Cut]:
         held = cut
         fresh = position
         was_whole = whole is not None
-        found = _NOT_SPACE.search(string, cut.end)
+        position = _next_start(string, cut.end, budget, fits)
     if held:
         yield held
 
@@ -271,19 +325,23 @@ def chunk(
     overlap: int = 0,
     close_early: bool = False,
     language: str = "en",
+    markup: str | None = None,
 ) -> list[Chunk]:
     """Cut text into slices that end at sentence ends and have at most `max_tokens` tokens.
 
     The limit counts no BOS or EOS. `min_tokens` is 50, or half of a limit under 100.
+    `markup` is "markdown" or "code", whose structure then decides the cuts.
 
         for piece in tokenmill.chunk(book, "openai-community/gpt2", max_tokens=512):
             assert piece.text == book[piece.start : piece.end]
     """
-    budget = Budget.checked(max_tokens, min_tokens, overlap, close_early, language)
+    budget = Budget.checked(max_tokens, min_tokens, overlap, close_early, language, markup)
     if not isinstance(text, str):
         raise TokenmillError(f"chunk takes a string, not {type(text).__name__}.")
     utf8_of(text)
     encoder = _encoder(read_tokenizer(tokenizer))
+    markdown = markdown_of(Text(text), budget)
     return [
-        Chunk(text[start:end], start, end, n) for start, end, n in cuts(Text(text), encoder, budget)
+        Chunk(text[start:end], start, end, n, markdown.headings_of(start, end) if markdown else ())
+        for start, end, n in cuts(Text(text), encoder, budget, markdown)
     ]

@@ -45,7 +45,7 @@ class ChunkOutput:
     max_tokens: int | None = option(
         None, "not counting BOS or EOS", flags=["--max-tokens", "--block-size"], otherwise="1024"
     )
-    details: bool = option(False, "add each chunk's source, span and token count")
+    details: bool = option(False, "add each chunk's source, span, token count and headings")
 
 
 @group

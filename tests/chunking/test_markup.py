@@ -1,0 +1,186 @@
+"""Markdown and code, and the stops in prose that end no sentence."""
+
+import json
+import random
+import sysconfig
+from importlib.metadata import distributions
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from markdown_it import MarkdownIt
+from support import odd_strings, sentences
+
+import tokenmill
+from tokenmill import chunk
+
+PARSER = MarkdownIt("commonmark").enable("table")
+
+
+@pytest.fixture(scope="module")
+def tok(bpe):
+    return tokenmill.load_tokenizer(bpe)
+
+
+def check(text, chunks, tokenizer, limit):
+    covered = 0
+    for piece in chunks:
+        assert piece.text == text[piece.start : piece.end] == piece.text.rstrip() != ""
+        assert piece.tokens == len(tokenizer.encode(piece.text)) <= limit
+        assert piece.end > covered and not text[covered : piece.start].strip()
+        covered = piece.end
+    assert not text[covered:].strip()
+
+
+def cut_units(text, chunks, tokenizer, limit, kinds=("fence", "table_open", "list_item_open")):
+    """Those that fit, and that no chunk holds whole."""
+    lines = [line + "\n" for line in text.split("\n")]
+    for token in PARSER.parse(text):
+        if token.type in kinds:
+            start = len("".join(lines[: token.map[0]]))
+            unit = "".join(lines[slice(*token.map)]).rstrip()
+            is_whole = any(c.start <= start and start + len(unit) <= c.end for c in chunks)
+            if not is_whole and len(tokenizer.encode(unit)) <= limit:
+                yield unit
+
+
+def cut_lines(text, chunks, tokenizer, limit):
+    """Those that fit, and in which a chunk starts."""
+    for piece in chunks:
+        start = text.rfind("\n", 0, piece.start) + 1
+        line = text[start : (text + "\n").index("\n", piece.start)].rstrip()
+        if start < piece.start and len(tokenizer.encode(line)) <= limit:
+            yield line
+
+
+def some_markdown(rng):
+    def lines(prefix):
+        return [prefix + each for each in sentences(rng.randint(1, 7), rng.random())]
+
+    blocks = [
+        lambda: ["#" * rng.randint(1, 3) + " The mill. A title"],
+        lambda: ["A title", "====="],
+        lambda: [" ".join(lines("")) + rng.choice(["", " Like this:"])],
+        lambda: ["```py", *lines("  "), "", *lines("# "), "```"],
+        lambda: ["| a | b |", "|---|---|", *lines("| x | ")],
+        lambda: [*lines("- "), *lines("  - "), "", "    ```", *lines("    "), "    ```"],
+        lambda: lines("> "),
+        lambda: odd_strings(2, rng.random()),
+    ]
+    chosen = ("\n".join(rng.choice(blocks)()) for _ in range(rng.randint(1, 14)))
+    return "\n\n".join(chosen).replace("\r", "")
+
+
+@pytest.mark.parametrize("markup", ["markdown", "code"])
+def test_the_promises_hold_on_random_texts(markup, tok, spm):
+    rng = random.Random(0)
+    for _ in range(150):
+        tokenizer = rng.choice([tok, tokenmill.load_tokenizer(spm)])
+        text = some_markdown(rng)
+        limit = rng.choice([8, 30, 80, 200])
+        options = {"overlap": rng.choice([0, 0, limit // 2]), "close_early": rng.random() < 0.2}
+        chunks = chunk(text, tokenizer, limit, markup=markup, **options)
+        check(text, chunks, tokenizer, limit)
+        cut = cut_units if markup == "markdown" else cut_lines
+        assert not list(cut(text, chunks, tokenizer, limit))
+        windows = text.replace("\n", "\r\n")
+        check(windows, chunk(windows, tokenizer, limit, markup=markup), tokenizer, limit)
+
+
+def test_what_does_not_fit_is_cut_between_lines(tok):
+    rows = [f"| {each} | It ran. It slept. |" for each in sentences(30)]
+    for lines in (["| a | b |", "|---|---|", *rows], ["```", *rows, "```"]):
+        chunks = chunk("\n".join(lines), tok, 120, markup="markdown")
+        assert len(chunks) > 3
+        assert [line for piece in chunks for line in piece.text.split("\n")] == lines
+
+
+def test_a_heading_stays_with_what_follows_and_names_its_chunks(tok):
+    body = " ".join(sentences(6))
+    text = f"---\ntitle: x\n---\n# A\n\n{body}\n\n## B\n### C\n{body}\n\n"
+    text += f"```\n# no\n```\n\nD\n-\n\n{body}"
+    for limit in range(30, 150, 7):
+        chunks = chunk(text, tok, limit, markup="markdown")
+        assert not any(piece.text.endswith(("# A", "# B", "# C", "D", "D\n-")) for piece in chunks)
+    paths = [piece.headings for piece in chunk(text, tok, 30, markup="markdown")]
+    assert list(dict.fromkeys(filter(None, paths))) == [("A",), ("A", "B", "C"), ("A", "D")]
+
+
+def test_code_is_cut_between_definitions_and_keeps_its_indents(tok):
+    function = (
+        "    @cached\n    def f(self):\n        if a:\n            return b\n        return c\n"
+    )
+    text = "class A:\n" + "\n".join([function] * 30)
+    chunks = chunk(text, tok, 5 * len(tok.encode(function)) + 30, markup="code")
+    assert len(chunks) > 4 and all(c.text.startswith("    @cached") for c in chunks[1:])
+
+
+def test_an_indent_that_fills_a_chunk_is_dropped(tok):
+    text = "a\n" + "\t" * 500 + "b\nc"
+    check(text, chunk(text, tok, 10, markup="code"), tok, 10)
+
+
+@pytest.mark.parametrize("limit", [256, 512])
+def test_installed_packages_readmes(limit, real):
+    tokenizer = tokenmill.load_tokenizer(real("gpt2"))
+    found = {each.name: each.metadata for each in distributions()}
+    texts = [
+        about.get_payload() or about["Description"]
+        for _, about in sorted(found.items())
+        if "markdown" in (about.get("Description-Content-Type") or "")
+    ]
+    fills = []
+    for text in filter(None, texts[:40]):
+        chunks = chunk(text, tokenizer, limit, markup="markdown")
+        check(text, chunks, tokenizer, limit)
+        assert not list(cut_units(text, chunks, tokenizer, limit))
+        fills += [piece.tokens / limit for piece in chunks]
+    assert sum(fills) / len(fills) >= 0.75
+
+
+def test_pythons_standard_library(real):
+    tokenizer = tokenmill.load_tokenizer(real("gpt2"))
+    fills = []
+    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[::8]:
+        text = path.read_text("utf-8")
+        chunks = chunk(text, tokenizer, 512, markup="code")
+        check(text, chunks, tokenizer, 512)
+        assert not list(cut_lines(text, chunks, tokenizer, 512))
+        fills += [piece.tokens / 512 for piece in chunks]
+    assert sum(fills) / len(fills) >= 0.8
+
+
+def test_the_command_and_the_build_cut_alike(cli, bpe, tmp_path, build):
+    (tmp_path / "a.md").write_text("No heading here.")
+    (tmp_path / "b.md").write_text("# A\n\n" + some_markdown(random.Random(3)))
+    flags = ["--tokenizer", bpe, "--max-tokens", 60, "--markup", "markdown", "--details"]
+    for output in ("c.parquet", "c.json"):
+        cli("chunk", "a.md", "b.md", "-o", output, *flags)
+    rows = pq.read_table(tmp_path / "c.parquet").to_pylist()
+    assert rows == json.loads((tmp_path / "c.json").read_bytes())
+    assert rows[0]["headings"] == [] and rows[1]["headings"][0] == "A"
+    corpus = build(["a.md", "b.md"], chunk_tokens=61, markup="markdown")
+    assert [document.text for document in corpus] == [row["text"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("stop", "rest", "language"),
+    [
+        ("See Eq.", " 12 for the rest of the river and the mill.", "en"),
+        ("See Eqs.", " (3) and (4) for the river and the mill.", "en"),
+        ("It is in Vol.", " 3 of the book on the river and the mill.", "en"),
+        ("It is in vol.", " XII of the book on the river and the mill.", "en"),
+        ("Il a vu M.", " Dupont au moulin, sur la rive.", "fr"),
+        ("Il a vu Mme.", "\nDupont au moulin, sur la rive.", "fr"),
+        ("‘It won’t turn!’", " said the baker to the miller by the river.", "en"),
+        ('"Will it turn?"', " asked the baker of the miller by the river.", "en"),
+        ("\n\nCHAPTER II.", " The River\n\nThe baker slept by the mill.", "en"),
+        ("\n\nCHAPTER II. Who Ran?", "\n\nThe baker slept by the mill and the river.", "en"),
+        ("\n\nChapter Two.", " The River\n\nThe baker slept by the mill.", "en"),
+    ],
+)
+def test_a_stop_that_ends_no_sentence(stop, rest, language, tok):
+    first = "The mill turned and the river ran on, and the baker slept by the river all day long."
+    text = f"{first}{stop if stop[0] == chr(10) else ' ' + stop}{rest}"
+    limit = len(tok.encode(text.removesuffix(rest))) + 2
+    assert chunk(text, tok, limit, 1, language=language)[0].text == first
