@@ -42,6 +42,11 @@ class Documents:
     def name(self) -> str:
         return ", ".join(store.name for store in self.stores)
 
+    @property
+    def widest(self) -> CorpusReader:
+        """The corpus whose tokenizer reads them all, as it may extend the others'."""
+        return max(self.stores, key=lambda store: store.vocab_size)
+
     def noted(self, note: str) -> int:
         """How often the builds made that note."""
         parts = (part for store in self.stores for part in store.manifest["parts"])

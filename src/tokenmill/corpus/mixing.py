@@ -148,10 +148,15 @@ def interleaved(parts: Sequence[View]) -> View:
     return end_to_end(parts).take(np.argsort(np.concatenate(progress), kind="stable"))
 
 
+def widest_view(parts: Sequence[Rows]) -> View:
+    return max((part.view for part in parts), key=lambda view: view.documents.widest.vocab_size)
+
+
 def check_mixable(parts: Sequence[Rows]) -> None:
     first = parts[0]
+    widest = widest_view(parts).documents.widest
     for part in parts:
-        first.view.documents.stores[0].check_same_tokenizer(part.view.documents.stores[0])
+        widest.check_same_tokenizer(part.view.documents.widest)
         if part.seq_len != first.seq_len:
             raise TokenmillError(
                 f"Rows of {first.seq_len} and of {part.seq_len} tokens cannot be mixed."
@@ -173,7 +178,7 @@ class MixedRows(Rows):
         shares = asked_shares(sizes, weights, tokens)
         self.parts = list(parts)
         self._seed = seed
-        self.view = parts[0].view
+        self.view = widest_view(parts)
         self.seq_len = parts[0].seq_len
         self.settings = {
             "weights": None if weights is None else list(map(float, weights)),

@@ -70,7 +70,7 @@ class Rows(ABC):
 
     seq_len: int
     view: View
-    """The documents that they come from, or those of the first of several parts."""
+    """The documents that they come from, or those of the part whose tokenizer reads them all."""
     parts: Sequence["Rows"] = ()
     """The rows that these are drawn from."""
     streams: Sequence["Stream"] = ()

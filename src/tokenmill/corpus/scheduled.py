@@ -8,7 +8,7 @@ from typing import Any
 
 import xxhash
 
-from tokenmill.corpus.mixing import check_mixable
+from tokenmill.corpus.mixing import check_mixable, widest_view
 from tokenmill.corpus.rows import Portion, Row, Rows, portions_in
 from tokenmill.corpus.stage_accounts import StageAccount, accounts_of, stage_index
 from tokenmill.corpus.streams import Stream
@@ -55,7 +55,7 @@ class ScheduledRows(Rows):
             "window": window,
         }
         """With its sources, these make it again."""
-        self.view = self.parts[0].view
+        self.view = widest_view(self.parts)
         self.seq_len = self.parts[0].seq_len
         self._streams = {
             name: Stream(rows, seed_for(name, seed), shuffle, window)

@@ -79,11 +79,11 @@ class View:
 
     @property
     def manifest(self) -> Manifest:
-        return self.documents.stores[0].manifest
+        return self.documents.widest.manifest
 
     @cached_property
     def tokenizer(self) -> "TokenizerSpec":
-        return self.documents.stores[0].shared_tokenizer
+        return self.documents.widest.shared_tokenizer
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
@@ -253,9 +253,9 @@ def together(views: Sequence[View]) -> View:
 def end_to_end(views: Sequence[View]) -> View:
     """Views with different tokenizers are refused."""
     stores = {store.folder: store for view in views for store in view.documents.stores}
-    first, *others = stores.values()
+    widest, *others = sorted(stores.values(), key=lambda store: -store.vocab_size)
     for other in others:
-        first.check_same_tokenizer(other)
+        widest.check_same_tokenizer(other)
     sizes = {folder: sum(s["documents"] for s in store.shards) for folder, store in stores.items()}
     begins = dict(zip(sizes, offsets_of(list(sizes.values())).tolist(), strict=False))
     numbers = []

@@ -133,13 +133,17 @@ class CorpusReader:
                 fs.write(f"{folder}/{os.path.basename(name)}", data)
             return read_saved(self.manifest["tokenizer"]["name"], Path(folder))
 
+    @property
+    def vocab_size(self) -> int:
+        return self.manifest["tokenizer"]["vocab_size"]
+
     def check_same_tokenizer(self, other: "CorpusReader") -> None:
-        """Their ids must mean the same. BOS, EOS and chat templates may differ."""
+        """Their ids must mean the same. BOS, EOS and chat templates may differ.
+
+        This one's tokenizer may extend the other's.
+        """
         ours, theirs = (store.manifest["tokenizer"] for store in (self, other))
-        if ours["files"] != theirs["files"] and (
-            ours["vocab_size"] != theirs["vocab_size"]
-            or self.tokenizer().meaning() != other.tokenizer().meaning()
-        ):
+        if ours["files"] != theirs["files"] and not self.tokenizer().covers(other.tokenizer()):
             raise TokenmillError(
                 f"{self.name} and {other.name} have different tokenizers ({ours['name']} with "
                 f"{ours['vocab_size']:,} ids, {theirs['name']} with {theirs['vocab_size']:,}). "

@@ -172,6 +172,14 @@ class TokenizerSpec:
             description["model"].get("merges"),
         ]
 
+    def covers(self, other: "TokenizerSpec") -> bool:
+        """Whether it is that tokenizer, or that one with further tokens that were trained."""
+        size = other.vocab_size
+        if self.vocab_size <= size:
+            return self.vocab_size == size and self.meaning() == other.meaning()
+        is_trained = self.spelling(size) not in self.reference.added
+        return is_trained and all(self.spelling(i) == other.spelling(i) for i in range(size))
+
     def changed(self, **settings: Any) -> "TokenizerSpec":
         """A copy with other settings, such as `eos_token` or `chat_template`."""
         return TokenizerSpec(self.name, self.file, self.data, self.settings | settings)
