@@ -1,31 +1,43 @@
 """Training each kind of tokenizer, beside its bare trainer."""
 
-import shutil
+from pathlib import Path
 
 from harness import Bench, describe, header, peer, row
 
-if __name__ == "__main__":
-    bench = Bench(__doc__, dict.fromkeys(("bpe", "wordpiece", "sentencepiece", "unigram")))
-    prose = bench.data / "prose.jsonl"
-    source = bench.derived("prose-50mb.jsonl", "head", prose, 50_000_000)
-    describe("tokenizers", "gigabpe", "sentencepiece")
-    header(
-        "50 MB, 32,000 entries",
-        "tokenmill",
-        "bare trainer",
-        "time",
-        "tokens on held-out text",
-        "from code.jsonl",
+TRAIN = ["-m", "tokenmill", "tokenizer", "train"]
+
+
+def kinds(bench: Bench) -> None:
+    header("50 MB, 32,000 entries", "tokenmill", "bare trainer", "time")
+    for kind in ("bpe", "o200k", "wordpiece", "sentencepiece", "unigram"):
+        flags = ["-t", "bpe", "--pattern", kind] if kind == "o200k" else ["-t", kind]
+        ours, theirs = bench.compare(
+            [*TRAIN, sample(bench), "-o", bench.out, "-s", 32_000, *flags],
+            peer("train_with", kind, sample(bench), bench.out, 32_000),
+        )
+        row(kind, ours, theirs, f"{ours.seconds / theirs.seconds:.2f}x")
+
+
+def extend(bench: Bench) -> None:
+    names = ("smollm2", "llama3", "qwen3", "mistral")
+    add = [*TRAIN, sample(bench), "-o", bench.out, "--add", 8000, "--extend"]
+    afresh, *timings = bench.compare(
+        peer("train_with", "bpe", sample(bench), bench.out, 32_000),
+        *([*add, bench.tokenizer(name)] for name in names),
     )
-    for kind in bench.cases:
-        train = ["-m", "tokenmill", "tokenizer", "train", "-o", bench.out, "-t", kind, "-s", 32_000]
-        commands = [*train, source], peer("train_with", kind, source, bench.out, 32_000)
-        ours, theirs = bench.compare(*commands)
-        counts = []
-        for command in commands if kind == "bpe" else ():
-            bench.once(command)
-            saved = shutil.copy(bench.out / "tokenizer.json", bench.data / "trained.json")
-            counts.append(int(bench.once(peer("count_tokens", saved, prose)).output))
-        more = f"{counts[0] / counts[1] - 1:+.2%}" if counts else ""
-        large = bench.once([*train, bench.data / "code.jsonl"])
-        row(kind, ours, theirs, f"{ours.seconds / theirs.seconds:.2f}x", more, large)
+    header("8,000 more entries from 50 MB", "time, largest process", "of the first's time")
+    row("tokenizers, 32,000 afresh", afresh, "")
+    for name, timing in zip(names, timings, strict=True):
+        row(name, timing, f"{timing.seconds / afresh.seconds:.2f}x")
+
+
+def sample(bench: Bench) -> Path:
+    return bench.derived("prose-50mb.jsonl", "head", bench.data / "prose.jsonl", 50_000_000)
+
+
+if __name__ == "__main__":
+    cases = {case.__name__: case for case in (kinds, extend)}
+    bench = Bench(__doc__, cases)
+    describe("tokenizers", "gigabpe", "sentencepiece")
+    for name in bench.cases:
+        cases[name](bench)

@@ -141,3 +141,20 @@ def test_stages_stop_and_resume_without_a_document(bpe, cli, tmp_path, monkeypat
     assert resumed[12, 2] <= whole[12, 2] - bad["length"] + 1
     changed = np.flatnonzero(resumed[:, 2] != whole[:, 2])
     assert len(changed) <= 3 and resumed[: changed[0]].tolist() == whole[: changed[0]].tolist()
+
+
+def test_new_embeddings_start_from_the_old(bpe, cli, tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=520, num_hidden_layers=1, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained("base")
+    write_jsonl(tmp_path / "a.jsonl", ["мельница крутится"] * 5)
+    cli("tokenizer", "train", "a.jsonl", "-o", "tok", "--extend", bpe, "--add", 9)
+    monkeypatch.setattr(sys, "argv", ["", "base", "tok", "grown"])
+    runpy.run_path(str(EXAMPLES / "grow_embeddings.py"))
+    old, new = map(transformers.AutoModelForCausalLM.from_pretrained, ("base", "grown"))
+    parts = json.loads((tmp_path / "tok" / "new_tokens.json").read_bytes())["528"]
+    for name in ("model.embed_tokens.weight", "lm_head.weight"):
+        before, after = old.state_dict()[name], new.state_dict()[name]
+        assert len(after) == 529 and after[:520].equal(before)
+        assert after[528].allclose(before[parts].mean(dim=0))

@@ -10,7 +10,7 @@ from tokenmill.report import terminal
 
 
 def add_to(commands: Any) -> None:
-    example = "tokenmill tokenizer train books/ -o tok --kind bpe --size 32000"
+    example = "tokenmill tokenizer train books/ -o tok --kind bpe --pattern o200k --size 32000"
     group = commands.add_parser(
         "tokenizer", help="train, compare or check tokenizers", epilog=f"example:\n  {example}"
     )
@@ -69,6 +69,9 @@ def train(options: Options) -> None:
     say(terminal.left_out(done["left_out"]))
     say(terminal.labelled("Used", [f"{size(used)} ({used / done['text_bytes']:.0%})"]))
     say(terminal.labelled("Result", [f"{done['bytes_per_token']:.2f} bytes per token on {judged}"]))
+    if "tokens_per_word" in done:
+        before, after = done["tokens_per_word"]
+        say(terminal.labelled("", [f"{after:.2f} tokens a word, where the base has {before:.2f}"]))
 
 
 def compare(options: Options) -> None:

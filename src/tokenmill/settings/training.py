@@ -3,12 +3,20 @@
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass
+from typing import Any
 
 from tokenmill.settings.checks import check_values
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.setting import option
 from tokenmill.settings.source_groups import SourceSettings
 from tokenmill.settings.values import amount, byte_amount
+
+
+class _Unsaid(str):
+    """A default that can be told from the same word when it is given."""
+
+
+DEFAULT_KIND = _Unsaid("wordpiece")
 
 
 @dataclass(frozen=True)
@@ -22,8 +30,8 @@ class TrainingSettings:
         metavar="PATH",
     )
     kind: str = option(
-        "wordpiece",
-        "its model",
+        DEFAULT_KIND,
+        "its model; a decoder wants bpe",
         flags=["-t", "--kind"],
         choices=("wordpiece", "bpe", "sentencepiece", "unigram"),
     )
@@ -36,6 +44,15 @@ class TrainingSettings:
         otherwise="30522; 4096 for sentencepiece and unigram",
     )
     _: KW_ONLY
+    pattern: str | None = option(
+        None,
+        "whose way of splitting words, for bpe; only o200k keeps vowel signs in them",
+        choices=("gpt2", "llama3", "qwen", "o200k"),
+        otherwise="gpt2",
+    )
+    split_digits: bool = option(False, "make each digit a token, for bpe")
+    extend: Any = option(None, "go on training this BPE tokenizer", metavar="BASE")
+    add: int | None = option(None, "entries, for --extend", least=1, parse=amount)
     special_tokens: Sequence[str] = option(
         (),
         "beside those that the kind needs",
@@ -59,13 +76,15 @@ class TrainingSettings:
         "train on at most this much",
         least=1,
         parse=byte_amount,
-        otherwise="200MB; 60MB for sentencepiece and unigram",
+        otherwise="200MB; 60MB for sentencepiece, unigram and --extend",
     )
+    weighted: bool = option(False, "give each source its `weight`'s share of the sample")
     seed: int = option(0, "of the sample", otherwise="0")
     retrain: bool = option(False, "replace the tokenizer that is there")
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "kind", self.kind.lower())
+        if self.kind is not DEFAULT_KIND:
+            object.__setattr__(self, "kind", self.kind.lower())
         check_values(self)
 
 

@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, normalizers, processors
+from tokenizers import Tokenizer, decoders, normalizers, pre_tokenizers, processors
 
-from tokenmill.tokenizer.proto import BPE, CONTROL, NORMAL, UNKNOWN
+from tokenmill.tokenizer.proto import BPE, CONTROL, NORMAL, UNKNOWN, USER_DEFINED
+from tokenmill.tokenizer.reference import Added, SentencePieceReference
 
 SPACE = "\u2581"
 
@@ -66,7 +67,30 @@ def tokenizer_json(proto: Any) -> dict[str, Any]:
     tokenizer.add_special_tokens([p.piece for p in proto.pieces if p.type in (CONTROL, UNKNOWN)])
     bos = trainer.bos_piece
     tokenizer.post_processor = processors.TemplateProcessing(
-        f"{bos} $A", f"{bos} $A {bos}:1 $B:1", [(bos, trainer.bos_id)]
+        f"{bos} $A", f"{bos} $A {bos}:1 $B:1", [(bos, max(0, trainer.bos_id))]
+    )
+    description: dict[str, Any] = json.loads(tokenizer.to_str())
+    return description
+
+
+def restated(proto: Any, reference: SentencePieceReference) -> dict[str, Any]:
+    """As `tokenizer_json`, with the added tokens, spaces, BOS and EOS that `reference` has."""
+    tokenizer = Tokenizer.from_str(json.dumps(tokenizer_json(proto)))
+    has_prefix = proto.normalizer_spec.add_dummy_prefix
+    if not (has_prefix and reference.spaces_every_run):
+        tokenizer.normalizer = None
+        scheme = "first" if has_prefix else "never"
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, scheme, split=False)
+    if not has_prefix:
+        steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+        tokenizer.decoder = decoders.Sequence(steps)
+    ordinary = [Added(-1, p.piece, special=False) for p in proto.pieces if p.type == USER_DEFINED]
+    tokenizer.add_tokens([each.for_tokenizers() for each in [*ordinary, *reference.added.values()]])
+    named = {proto.pieces[id_].piece: id_ for id_ in reference.prefix + reference.suffix}
+    before = [proto.pieces[id_].piece for id_ in reference.prefix]
+    after = [proto.pieces[id_].piece for id_ in reference.suffix]
+    tokenizer.post_processor = processors.TemplateProcessing(
+        [*before, "$A", *after], [*before, "$A", *after, *before, "$B", *after], list(named.items())
     )
     description: dict[str, Any] = json.loads(tokenizer.to_str())
     return description

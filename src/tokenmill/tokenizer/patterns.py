@@ -25,6 +25,7 @@ O200K = "|".join(
         _SPACES,
     ]
 )
+NAMED = {"gpt2": GPT2, "llama3": LLAMA3, "qwen": QWEN, "o200k": O200K}
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
 
 # tiktoken has rewritten two of its patterns for speed, with the same tokens.

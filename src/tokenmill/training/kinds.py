@@ -3,19 +3,21 @@
 import io
 import json
 import re
-import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from tokenizers import pre_tokenizers, trainers
+from tokenizers import Regex, pre_tokenizers, trainers
 
-from tokenmill import fs
-from tokenmill.errors import TokenmillError, require_posix
+from tokenmill.errors import TokenmillError
+from tokenmill.tokenizer import patterns
 from tokenmill.tokenizer.convert import tokenizer_json
 from tokenmill.tokenizer.proto import read_model
 from tokenmill.tokenizer.spec import JSON_FILE, MODEL_FILE
 from tokenmill.tokenizer.vocabularies import BERT_TOKENS, byte_level_bpe, wordpiece
+from tokenmill.training import merges
+from tokenmill.training.letters import letter_counts
 from tokenmill.workers.local import cores
 
 Files = dict[str, bytes]
@@ -29,6 +31,9 @@ class Settings:
     min_frequency: int
     lowercase: bool
     add_prefix_space: bool
+    # A tokenizer's key holds this class's repr, and those that are stored lack these.
+    pattern: str = field(default="gpt2", repr=False)
+    split_digits: bool = field(default=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -56,14 +61,30 @@ def _check_size(reached: int, settings: Settings) -> None:
         )
 
 
+def _alphabet(pieces: Sequence[bytes], learner: Any, most: int) -> tuple[list[str], list[str]]:
+    """The commonest letters once they are normalized, and those of them that can go on a word."""
+    normalize = learner.normalizer.normalize_str
+    counts: Counter[str] = Counter()
+    for character, count in letter_counts(pieces).items():
+        for letter in "".join(normalize(character).split()):
+            counts[letter] += count
+    alphabet = sorted(sorted(counts, key=lambda letter: (-counts[letter], letter))[:most])
+    split = learner.pre_tokenizer.pre_tokenize_str
+    return alphabet, [letter for letter in alphabet if len(split(normalize(f"a{letter}"))) == 1]
+
+
 def train_wordpiece(pieces: Sequence[bytes], settings: Settings) -> Files:
     options = {"lowercase": settings.lowercase}
     learner = wordpiece({}, **options)
+    # The trainer would number and choose these in the order of a hash, and breaks ties by number.
+    most = max(1000, settings.size // 4)  # each letter may take two entries
+    alphabet, inner = _alphabet(pieces, learner, most)
     trainer = trainers.WordPieceTrainer(
         vocab_size=settings.size,
         min_frequency=settings.min_frequency,
-        special_tokens=list(settings.special_tokens),
-        limit_alphabet=max(1000, settings.size // 4),  # each letter may take two entries
+        special_tokens=[*settings.special_tokens, *(f"##{letter}" for letter in inner)],
+        initial_alphabet=alphabet,
+        limit_alphabet=len(alphabet),
         show_progress=False,
     )
     learner.train_from_iterator((piece.decode() for piece in pieces), trainer)
@@ -76,42 +97,62 @@ def train_wordpiece(pieces: Sequence[bytes], settings: Settings) -> Files:
 # gigabpe splits its files into lines, so it would never see "\n\n" or a newline before an indent.
 # So newlines go to it as vertical tabs, which the split pattern treats alike, and are put back.
 _HIDE_NEWLINES = bytes.maketrans(b"\n\v", b"\v\f")
+_SPARE_MERGES = 1000  # some will hold the end of a line, or spell a token twice
 _NEWLINE, _VERTICAL_TAB = "\u010a", "\u010b"  # as a byte-level vocabulary spells them
 
 
-def train_bpe(pieces: Sequence[bytes], settings: Settings) -> Files:
-    import gigabpe
+def _gpt2_merges(pieces: Sequence[bytes], settings: Settings) -> Iterator[merges.Merge]:
+    """gigabpe has this pattern built in."""
 
-    require_posix()
+    def line(piece: bytes) -> bytes:
+        text = piece.decode().lower().encode() if settings.lowercase else piece
+        space = b" " if settings.add_prefix_space and not text[:1].isspace() else b""
+        return space + text.translate(_HIDE_NEWLINES) + b"\n"
+
+    size = settings.size + _SPARE_MERGES
+    learned = merges.learn_from(
+        map(line, pieces), lambda: size, settings.min_frequency, "bytelevel"
+    )
+    for left, right in learned:
+        if _NEWLINE not in left + right:
+            yield left.replace(_VERTICAL_TAB, _NEWLINE), right.replace(_VERTICAL_TAB, _NEWLINE)
+
+
+def _other_merges(pieces: Sequence[bytes], settings: Settings) -> list[merges.Merge]:
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    # Digits that are never merged stay apart, so the pattern can be one that the fast engine has.
+    splits = [
+        patterns.NAMED[settings.pattern],
+        *([r"\p{N}|\P{N}+"] if settings.split_digits else []),
+    ]
+    if settings.lowercase:
+        pieces = [piece.decode().lower().encode() for piece in pieces]
+    count = settings.size + _SPARE_MERGES
+    return merges.learn(pieces, merges.Start(splits, letters), count, settings.min_frequency)
+
+
+def _splitting(pattern: str) -> Any:
+    split = pre_tokenizers.Split(Regex(patterns.NAMED[pattern]), "isolated")
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    return pre_tokenizers.Sequence([split, to_bytes])
+
+
+def train_bpe(pieces: Sequence[bytes], settings: Settings) -> Files:
     entries = [*settings.special_tokens, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     vocab = {entry: id_ for id_, entry in enumerate(dict.fromkeys(entries))}
-    with (
-        fs.failing_as("write", tempfile.gettempdir()),
-        tempfile.TemporaryFile(prefix="tokenmill-") as file,
-    ):
-        for piece in pieces:
-            text = piece.decode().lower().encode() if settings.lowercase else piece
-            space = b" " if settings.add_prefix_space and not text[:1].isspace() else b""
-            file.write(space + text.translate(_HIDE_NEWLINES) + b"\n")
-        file.seek(0)
-        _, learned = gigabpe.train_bpe(
-            [f"/dev/fd/{file.fileno()}"],  # it has no name, so even a killed run leaves nothing
-            settings.size + 1000,  # some merges will hold the end of a line, and are dropped
-            min_frequency=settings.min_frequency,
-            pretokenizer="bytelevel",
-            threads=cores(),
-        )
-    merges = []
-    for pair in learned:
-        if len(vocab) < settings.size and _NEWLINE not in "".join(pair):
-            left, right = (side.replace(_VERTICAL_TAB, _NEWLINE) for side in pair)
-            if left in vocab and right in vocab and left + right not in settings.special_tokens:
-                vocab.setdefault(left + right, len(vocab))
-                merges.append((left, right))
+    is_built_in = settings.pattern == "gpt2" and not settings.split_digits
+    kept = []
+    for left, right in (_gpt2_merges if is_built_in else _other_merges)(pieces, settings):
+        is_possible = left in vocab and right in vocab and len(vocab) < settings.size
+        if is_possible and left + right not in settings.special_tokens:
+            vocab.setdefault(left + right, len(vocab))
+            kept.append((left, right))
     _check_size(len(vocab), settings)
     tokenizer = byte_level_bpe(
-        vocab, merges, lowercase=settings.lowercase, add_prefix_space=settings.add_prefix_space
+        vocab, kept, lowercase=settings.lowercase, add_prefix_space=settings.add_prefix_space
     )
+    if settings.pattern != "gpt2":
+        tokenizer.pre_tokenizer = _splitting(settings.pattern)
     tokenizer.add_special_tokens(list(settings.special_tokens))
     return {JSON_FILE: tokenizer.to_str().encode()}
 
@@ -173,7 +214,7 @@ def _train_sentencepiece(pieces: Sequence[bytes], settings: Settings, model_type
     return proto
 
 
-def _sentencepiece_files(proto: Any) -> Files:
+def sentencepiece_files(proto: Any) -> Files:
     return {
         MODEL_FILE: proto.SerializeToString(),
         "tokenizer.vocab": "".join(f"{p.piece}\t{p.score:g}\n" for p in proto.pieces).encode(),
@@ -182,7 +223,7 @@ def _sentencepiece_files(proto: Any) -> Files:
 
 
 def train_sentencepiece(pieces: Sequence[bytes], settings: Settings) -> Files:
-    return _sentencepiece_files(_train_sentencepiece(pieces, settings, "bpe"))
+    return sentencepiece_files(_train_sentencepiece(pieces, settings, "bpe"))
 
 
 def train_unigram(pieces: Sequence[bytes], settings: Settings) -> Files:
@@ -191,7 +232,7 @@ def train_unigram(pieces: Sequence[bytes], settings: Settings) -> Files:
     # run of spaces, differently. Sums of 64ths are exact in both.
     for piece in proto.pieces:
         piece.score = round(piece.score * 64) / 64
-    return _sentencepiece_files(proto)
+    return sentencepiece_files(proto)
 
 
 _LLAMA = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
@@ -203,7 +244,7 @@ KINDS = {
         30_522,
         200_000_000,
         {"eos_token": "<|endoftext|>"},
-        ("lowercase", "min_frequency", "add_prefix_space"),
+        ("lowercase", "min_frequency", "add_prefix_space", "pattern", "split_digits"),
     ),
     "sentencepiece": Kind(train_sentencepiece, 4096, 60_000_000, _LLAMA),
     "unigram": Kind(train_unigram, 4096, 60_000_000, _LLAMA),

@@ -9,9 +9,10 @@ from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.tokenizer.load import TRAINING_KEY, training_record
 from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, MODEL_FILE, TEMPLATE_FILE
+from tokenmill.training.extension import NEW_TOKENS_FILE
 from tokenmill.training.kinds import Files
 
-_NAMES = (JSON_FILE, CONFIG_FILE, TEMPLATE_FILE, MODEL_FILE, "tokenizer.vocab")
+_NAMES = (JSON_FILE, CONFIG_FILE, TEMPLATE_FILE, MODEL_FILE, "tokenizer.vocab", NEW_TOKENS_FILE)
 
 
 class Output:
@@ -52,6 +53,7 @@ class Output:
         """Nothing is replaced until every new file is whole, and `tokenizer.json` goes last."""
         files = {JSON_FILE: files[JSON_FILE]} if self.is_file else dict(files)
         description = json.loads(files.pop(JSON_FILE))
+        description["decoder"] = description["decoder"] or {"type": "Fuse"}
         description["decoder"][TRAINING_KEY] = record | {"files": sorted([*files, JSON_FILE])}
         files[JSON_FILE] = json.dumps(description, ensure_ascii=False).encode()
         with ExitStack() as stack:

@@ -1,15 +1,17 @@
 """A bounded, even sample of the inputs' text."""
 
 import heapq
+import itertools
+import logging
 import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import orjson
 
 from tokenmill import fs
-from tokenmill.accounts import RecordCounts
+from tokenmill.accounts import RecordCounts, explain_nothing
 from tokenmill.errors import TokenmillError, utf8_of
 from tokenmill.records.conversation import Content, Conversation, content_of, sides_of
 from tokenmill.records.scanner import REJECTIONS, Scanner
@@ -18,6 +20,7 @@ from tokenmill.sources.parts import Part
 from tokenmill.sources.plan import plan
 from tokenmill.workers.progress import showing_progress
 
+log = logging.getLogger("tokenmill")
 _PIECE = 4096  # bytes; sentencepiece skips a line of more than 4,192
 _UNBROKEN = 256  # a trainer's time grows with the square of a word's length
 _PIECE_COST = 32  # so that a sample of tiny records is bounded in memory too
@@ -33,6 +36,10 @@ class Sample:
     text_bytes: int
     """How much text was read."""
     counts: RecordCounts
+
+
+Draw = Callable[[Sequence[Source], int], Sample]
+"""From sources and a budget of bytes."""
 
 
 def pieces_of(text: bytes) -> Iterator[bytes]:
@@ -137,3 +144,36 @@ def draw(
             counts.add(scanner.counts)
     kept.sort(key=lambda entry: entry[1])
     return Sample([piece for *_, piece in kept], [-rank for rank, *_ in kept], text_bytes, counts)
+
+
+def draw_weighted(sources: Sequence[Source], budget: int, draw_from: Draw) -> Sample:
+    """Each source has its weight's share of the bytes. One that has too little is repeated."""
+    if unweighted := [source.name for source in sources if source.weight is None]:
+        raise TokenmillError(
+            f"--weighted needs a `weight` for every source, and {unweighted[0]!r} has none. Give "
+            "them in a recipe."
+        )
+    total = sum(source.weight or 0 for source in sources)
+    if not total:
+        raise TokenmillError("--weighted needs a `weight` above 0.")
+    shares = [(source, source.weight / total) for source in sources if source.weight]
+    drawn = [draw_from([source], max(1, round(budget * share))) for source, share in shares]
+    whole = Sample([], [], sum(own.text_bytes for own in drawn), RecordCounts())
+    for (source, share), own in zip(shares, drawn, strict=True):
+        if not own.pieces:
+            raise TokenmillError(f"Source {source.name!r}: {explain_nothing(own.counts)}")
+        left = quota = share * min(budget, whole.text_bytes)
+        ranked = sorted(zip(own.ranks, own.pieces, strict=True))
+        places = itertools.cycle(range(len(ranked)))
+        first = len(whole.pieces)
+        while left > 0:
+            place = next(places)
+            whole.pieces.append(ranked[place][1])
+            whole.ranks.append(place)
+            left -= len(ranked[place][1])
+        used = min(len(ranked), len(whole.pieces) - first)
+        whole.ranks[first:] = [(place + 0.5) / used for place in whole.ranks[first:]]
+        if quota > 1.1 * own.text_bytes:
+            log.info("Source %r is counted %.1f times.", source.name, quota / own.text_bytes)
+        whole.counts.absorb(own.counts)
+    return whole
