@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import re
 import sys
 from collections.abc import Iterable
 from types import ModuleType
@@ -108,3 +109,13 @@ def unpicklable(error: Exception) -> TokenmillError:
         f"A function in the settings cannot be sent to workers ({error}). "
         "Open files and connections inside the function, not outside it."
     )
+
+
+def plural(count: int, words: str) -> str:
+    """The count and its words. Brackets hold what differs, and a bare noun takes an s.
+
+    plural(1, "chat[s] [was|were] cut") is "1 chat was cut", and plural(2000, "row") "2,000 rows".
+    """
+    choice = r"\1" if count == 1 else r"\2"
+    marked = words if "[" in words else f"{words}[s]"
+    return f"{count:,} " + re.sub(r"\[(?:([^]|]*)\|)?([^]|]*)\]", choice, marked)

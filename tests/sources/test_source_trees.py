@@ -73,3 +73,8 @@ def test_a_folder_of_code_names_the_option(tmp_path, build):
     (tmp_path / "in" / "a.py").write_text("a")
     with pytest.raises(TokenmillError, match="--source-files"):
         build(tmp_path / "in")
+
+
+def test_the_files_are_read_again_for_an_export(tree, build, tmp_path, caplog):
+    corpus = build(tree, source_files=True, template="{path}\n{text}")
+    assert texts_of(build(corpus, "again")) == texts_of(corpus) and not caplog.text

@@ -53,7 +53,7 @@ def commit(
         engine=_engine_used(summary.engine, receipts, writer.previous),
         date=job.date,
         sources=list(map(_source_info, job.sources, plan.passed_over, notes.made_from)),
-        parts=_part_infos(plan.parts, receipts),
+        parts=_part_infos(job, plan.parts, receipts),
     )
     if notes.schedule:
         manifest["schedule"] = notes.schedule
@@ -93,7 +93,7 @@ def _source_info(source: Source, passed_over: list[str], made_from: MadeFrom | N
     return info
 
 
-def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:
+def _part_infos(job: Job, parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[PartInfo]:
     infos: list[PartInfo] = []
     lines_before = 0
     for part, receipt in zip(parts, receipts, strict=True):
@@ -102,12 +102,14 @@ def _part_infos(parts: Sequence[Part], receipts: Sequence[Receipt]) -> list[Part
         files = [piece.file.name for piece in part.pieces]
         infos.append(
             PartInfo(
-                **receipt,
+                **receipt,  # type: ignore[typeddict-item]
                 source=part.source,
                 files=files,
                 size=part.size,
                 lines_before=lines_before,
             )
         )
+        if job.keys.may_use_paths(part):
+            infos[-1]["paths"] = [fs.printable(piece.file.relative) for piece in part.pieces]
         lines_before += receipt["lines"]
     return infos

@@ -137,6 +137,7 @@ class CorpusInputs:
             own: dict[str, Any] = {key: value for key, value in carried.items() if key not in given}
             own |= {
                 "path": [file.path for file in files],
+                "source_files": False,
                 "name": self._name_for(source, info, is_alone=len(members) == 1),
                 "weight": info["weight"] if source.weight is None else float(source.weight * share),
             }

@@ -63,8 +63,12 @@ class PartKeys:
             max_record_bytes=source.max_record_bytes,
         )
 
+    def may_use_paths(self, part: Part) -> bool:
+        may = self._may_use_paths[part.source]
+        return may and any(piece.file.format == "text" for piece in part.pieces)
+
     def _hash(self, settings: str, part: Part) -> str:
-        if self._may_use_paths[part.source]:  # which depend on the folder that was named
+        if self.may_use_paths(part):  # which depend on the folder that was named
             files = (piece.file for piece in part.pieces)
             settings += "".join(f" {file.relative!a}" for file in files if file.format == "text")
         return _hash(settings, part)

@@ -23,7 +23,7 @@ from tokenmill.records.conversation import Content, as_json, record_hash_of
 from tokenmill.records.scanner import Record, Scanner
 from tokenmill.settings.setting import only
 from tokenmill.settings.source import Source
-from tokenmill.sources.files import file_of
+from tokenmill.sources.files import file_in
 from tokenmill.sources.parts import Part, Piece, plan_parts
 from tokenmill.store.manifest import PartInfo, input_path
 from tokenmill.store.reader import CorpusReader
@@ -78,11 +78,12 @@ def source_of(
 def stretches_of(store: CorpusReader, source: Source, parts: list[PartInfo]) -> list[Part] | None:
     """For the parts that share some files: one for each, or one for all. None if they are gone."""
     files = []
-    for name in parts[0]["files"]:
+    names = parts[0]["files"]
+    for name, relative in zip(names, parts[0].get("paths", names), strict=True):
         # A corpus may have been moved together with its inputs.
         for path in (input_path(store.manifest, name), name, f"{store.folder}/../{name}"):
             if entry := fs.stat(path):
-                files.append(file_of(entry, name, source.input_format))
+                files.append(file_in(source, entry, relative))
                 break
     if len(parts) > 1 and len(files) == 1:
         planned = plan_parts(0, source, files)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tokenmill import fs
 from tokenmill.errors import TokenmillError
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES, INPUT_FORMATS
+from tokenmill.settings.source import Source
 
 _COMPRESSIONS = {
     "gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bzip2", "xz": "xz",
@@ -58,6 +59,12 @@ def _claims(extensions: str) -> tuple[str | None, str | None]:
     compression = _COMPRESSIONS.get(words[-1]) if words else None
     words = words[:-1] if compression else words
     return _BY_EXTENSION.get(words[-1]) if words else None, compression
+
+
+def file_in(source: Source, entry: fs.Entry, relative: str) -> File:
+    if source.source_files:  # an archive is then a binary file
+        return file_of(entry, relative, "text")._replace(compression=None)
+    return file_of(entry, relative, source.input_format)
 
 
 def file_of(entry: fs.Entry, relative: str, forced: str | None) -> File:

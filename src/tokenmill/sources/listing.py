@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from tokenmill import fs
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.fs import EXPORT_RECORD, EXPORTED, EXPORTED_TOKENIZER, Entry, some_of
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES, INPUT_FORMATS
 from tokenmill.settings.source import Source, paths_of
-from tokenmill.sources.files import File, file_of, split_extension
+from tokenmill.sources.files import File, file_in, split_extension
 from tokenmill.sources.source_trees import source_files
 from tokenmill.sources.token_files import with_companions
 
@@ -62,16 +62,14 @@ def list_files(source: Source, output: str | None = None) -> Listing:
         repeated = [chosen[index][1].path for index in sorted(again)]
         passed_over += repeated
         log.warning(
-            "%d file(s) of source %r are named twice, or through a link, and are read once: %s",
-            *(len(again), source.name, some_of(repeated)),
+            "In source %r, %s named twice, or through a link, and read once: %s",
+            *(source.name, plural(len(again), "file[s] [is|are]"), some_of(repeated)),
         )
     files = [
-        file_of(entry, name, "text" if source.source_files else source.input_format)
+        file_in(source, entry, name)
         for index, (name, entry) in enumerate(chosen)
         if index not in again
     ]
-    if source.source_files:  # an archive is a binary file
-        files = [file._replace(compression=None) for file in files]
     files = with_companions(files, bool(source.input_format))
     return Listing(files, [fs.printable(fs.redact_url(path)) for path in passed_over])
 
@@ -190,8 +188,9 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
         )
     if doubtful := sorted(set(visible) - data - metadata):
         log.warning(
-            "Passed over %d file(s) in %s that are not data: %s",
-            *(len(doubtful), some_of([path]), some_of(doubtful)),
+            "Passed over %s in %s that %s not data: %s",
+            *(plural(len(doubtful), "file"), some_of([path])),
+            *("is" if len(doubtful) == 1 else "are", some_of(doubtful)),
         )
     return data
 

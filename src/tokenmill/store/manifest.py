@@ -86,6 +86,8 @@ class Receipt(TypedDict):
 class PartInfo(Receipt):
     source: int
     files: list[str]
+    paths: NotRequired[list[str]]
+    """Each text file's `path`, if the source could use that."""
     size: int
     lines_before: int
 
