@@ -7,22 +7,26 @@ from typing import Any
 from tokenmill.settings.commands import title_of
 from tokenmill.settings.setting import Declared, settings_in
 
+_FIRST = "Most used"
 
-def add_flags(parser: argparse.ArgumentParser, groups: Sequence[type]) -> list[str]:
+
+def add_flags(
+    parser: argparse.ArgumentParser, groups: Sequence[type], most_used: Sequence[str]
+) -> list[str]:
     """Returns their spellings."""
-    sections = {
-        title: parser.add_argument_group(title) for title in dict.fromkeys(map(title_of, groups))
-    }
+    titles = dict.fromkeys([_FIRST, *map(title_of, groups)])
+    sections = {title: parser.add_argument_group(title) for title in titles}
+    every = {d.name: (title_of(group), d) for group in groups for d in settings_in(group).values()}
     spellings: list[str] = []
-    for group in groups:
-        add = sections[title_of(group)].add_argument
-        for declared in settings_in(group).values():
-            if declared.flags:
-                spellings += add(*declared.flags, **_arguments(declared)).option_strings
-            if declared.setting.off_flag:
-                flag, help = declared.setting.off_flag
-                add(flag, dest=declared.name, action="store_false", help=help)
-                spellings.append(flag)
+    for name in dict.fromkeys([*most_used, *every]):
+        title, declared = every[name]
+        add = sections[_FIRST if name in most_used else title].add_argument
+        if declared.flags:
+            spellings += add(*declared.flags, **_arguments(declared)).option_strings
+        if declared.setting.off_flag:
+            flag, help = declared.setting.off_flag
+            add(flag, dest=declared.name, action="store_false", help=help)
+            spellings.append(flag)
     return spellings
 
 

@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from textwrap import indent
 from typing import Any, NoReturn
 
 from tokenmill.cli.flags import add_flags
-from tokenmill.settings.commands import COMMANDS
+from tokenmill.settings.commands import COMMANDS, MOST_USED
 
 Options = dict[str, Any]
 
@@ -44,16 +45,18 @@ def command(
         name.split()[-1],
         help=summary,
         usage=f"%(prog)s {usage} [options]",
-        description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog="example:\n" + "\n".join(f"  {line}" for line in example.splitlines()),
+        description=f"{summary[0].upper()}{summary[1:]}.\n\nexample:\n{indent(example, '  ')}",
         argument_default=argparse.SUPPRESS,
+        add_help=False,
     )
     parser.set_defaults(run=run)
+    parser.flags += ["--log-level", *add_flags(parser, COMMANDS[name], MOST_USED.get(name, ()))]
+    last = parser.add_argument_group("Messages")
     levels = ("debug", "info", "warning", "error")
-    parser.add_argument(
+    last.add_argument(
         "--log-level", type=str.lower, choices=levels, default="info", help="default: info"
     )
-    parser.flags += ["--log-level", *add_flags(parser, COMMANDS[name])]
+    last.add_argument("-h", "--help", action="help", help="show this")
     return parser
 
 

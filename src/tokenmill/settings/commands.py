@@ -117,6 +117,16 @@ COMMANDS: dict[str, Sequence[type]] = {
     "tokenizer check": (),
 }
 
+MOST_USED = {
+    "build": ("output", "tokenizer", "field", "chunk_tokens", "chat_tokens", "on_error", "dry_run"),
+    "annotate": ("near_duplicates", "quality", "language", "against"),
+    "inspect": ("seq_len", "html", "show"),
+    "export": ("output", "format", "seq_len", "validation"),
+    "chunk": ("output", "tokenizer", "max_tokens", "markup"),
+    "tokenizer train": ("output", "kind", "size", "pattern", "extend", "add"),
+}
+"""`--help` shows these first."""
+
 
 def title_of(settings: type) -> str:
     """Its heading in `--help` and in the reference. Groups with one title are shown as one."""
