@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from tokenmill.errors import plural
 from tokenmill.fs import some_of
 
 REASONS = {
     "empty": "empty",
-    "binary": "binary files",
+    "binary": "binary",
     "invalid_json": "not valid JSON",
     "invalid_csv": "not valid CSV",
     "invalid_text": "not valid Unicode",
@@ -25,7 +26,7 @@ REASONS = {
     "invalid_chat": "not a well-formed conversation",
     "preference_pair": "preference data",
     "not_text": "with an image or another part that is not text",
-    "conversation": "conversations, which are not chunked",
+    "conversation": "with messages, which are not chunked",
     "nothing_to_train": "with nothing to train on",
     "template_refused": "refused by the chat template",
     "tool_calls_unsupported": "with tool calls that the chat template cannot print",
@@ -35,114 +36,123 @@ REASONS = {
     "turns_not_found": "whose turns cannot be found in the rendering",
 }
 NOTES = {
-    "read_as_openai": "records were read as OpenAI messages",
-    "read_as_sharegpt": "records were read as ShareGPT conversations",
-    "read_as_alpaca": "records were read as Alpaca instructions",
-    "read_as_prompt-completion": "records were read as a prompt and a completion",
-    "read_as_gemini": "records were read as Gemini contents",
-    "read_as_responses": "records were read as OpenAI Responses items",
-    "read_as_pairs": "records were read as preference pairs",
-    "read_as_templates": "records were made into chats by --user and --assistant",
-    "read_as_tokens": "records were read as token ids, and not tokenized",
-    "title_rows": "rows above a CSV's header were passed over as titles",
+    "read_as_openai": "record[s] [was|were] read as OpenAI messages",
+    "read_as_sharegpt": "record[s] [was|were] read as ShareGPT conversations",
+    "read_as_alpaca": "record[s] [was|were] read as Alpaca instructions",
+    "read_as_prompt-completion": "record[s] [was|were] read as a prompt and a completion",
+    "read_as_gemini": "record[s] [was|were] read as Gemini contents",
+    "read_as_responses": "record[s] [was|were] read as OpenAI Responses items",
+    "read_as_pairs": "record[s] [was|were] read as preference pairs",
+    "read_as_templates": "record[s] [was|were] made into [a chat|chats] by --user and --assistant",
+    "read_as_tokens": "record[s] [was|were] read as token ids, and not tokenized",
+    "title_rows": "row[s] above a CSV's header [was|were] passed over as [a title|titles]",
     "nulls_dropped": (
-        "chats had nulls in their tools or arguments, which were taken for a table's padding"
+        "chat[s] had nulls in [its|their] tools or arguments, which were taken for a table's "
+        "padding"
     ),
-    "control_tokens_escaped": "control-token spellings in the data were kept as text",
-    "end_markers": "end markers typed at a record's end were taken as its EOS",
+    "control_tokens_escaped": "control-token spelling[s] in the data [was|were] kept as text",
+    "end_markers": "end marker[s] typed at a record's end [was|were] taken as its EOS",
     "empty_reasoning_trained": (
-        "turns have an empty think block that is trained; --mask-reasoning empty leaves it out"
+        "turn[s] [has|have] an empty think block that is trained; --mask-reasoning empty leaves it "
+        "out"
     ),
     "generation_prompt_differs": (
-        "chats have a turn that lacks the end of the generation prompt, and is trained as the "
-        "template prints it"
+        "chat[s] [has|have] a turn that lacks the end of the generation prompt, and is trained as "
+        "the template prints it"
     ),
-    "call_ids_replaced": "chats got other ids for their tool calls, as the template refuses theirs",
-    "systems_joined": "chats had their system messages joined, as the template takes only one",
-    "reply_in_column": "chats got their last reply from a column",
-    "windowed": "chats were longer than --chat-tokens, and became windows",
-    "results_shortened": "tool results were shortened to --tool-result-tokens",
-    "encoded_by_reference": "documents went to the reference, as the fast engine may err on them",
+    "call_ids_replaced": (
+        "chat[s] got other ids for tool calls, as the template refuses the given ones"
+    ),
+    "systems_joined": (
+        "chat[s] had [its|their] system messages joined, as the template takes only one"
+    ),
+    "reply_in_column": "chat[s] got [its|their] last reply from a column",
+    "windowed": "chat[s] [was|were] longer than --chat-tokens, and became windows",
+    "results_shortened": "tool result[s] [was|were] shortened to --tool-result-tokens",
+    "encoded_by_reference": (
+        "document[s] went to the reference, as the fast engine may err on such text"
+    ),
 }
 WARNINGS = {
     "control_tokens_unescapable": (
-        "control-token spellings in the data became control tokens, which this tokenizer cannot "
-        "avoid"
+        "control-token spelling[s] in the data became [a control token|control tokens], which this "
+        "tokenizer cannot avoid"
     ),
     "reasoning_dropped": (
-        "turns lost their reasoning to the chat template. If it keeps the last turn's, --per-turn "
-        "trains on all of it"
+        "turn[s] lost [its|their] reasoning to the chat template. If it keeps the last turn's, "
+        "--per-turn trains on all of it"
     ),
     "rows_merged": (
-        "lines of a TSV look like rows, but quotes joined them into cells. If quotes are plain "
-        "text there, pass --no-quotes"
+        "line[s] of a TSV look[s|] like rows, but quotes joined them into cells. If quotes are "
+        "plain text there, pass --no-quotes"
     ),
     "rows_after_open_quote": (
-        "quotes in a CSV are never closed, and the lines after them were read as rows. They may be "
-        "pieces of one cell"
+        "quote[s] in a CSV [is|are] never closed, and the lines that follow were read as rows. "
+        "They may be pieces of one cell"
     ),
     "no_start": (
-        "of llm.c's files start in the middle of a document, whose rest is kept as one. Unless "
+        "of llm.c's files start[s|] in the middle of a document, whose rest is kept as one. Unless "
         "its start is in another split, check --tokenizer, and that no numbered file is missing or "
         "out of order"
     ),
     "ids_unread": (
-        "records or tables have `input_ids` and a mask beside their text, which was read in their "
-        "place. For the ids, pass --field input_ids; for the text, name it with --field"
+        "record[s] or table[s] [has|have] `input_ids` and a mask beside the text, which was read "
+        "in their place. For the ids, pass --field input_ids; for the text, name it with --field"
     ),
     "mask_unread": (
-        "records have a list beside their ids that may be a loss mask, and is not read. If it is "
-        "one, name it `loss_mask`, or `labels` if it has -100"
+        "record[s] [has|have] a list beside the ids that may be a loss mask, and is not read. If "
+        "it is one, name it `loss_mask`, or `labels` if it has -100"
     ),
     "no_eos": (
-        "documents of ids do not end with the EOS, and are kept as they are. If that is not meant, "
-        "check --tokenizer and --eos-token; if it is, pass --no-eos"
+        "document[s] of ids [does|do] not end with the EOS, and [is|are] kept so. If that is not "
+        "meant, check --tokenizer and --eos-token; if it is, pass --no-eos"
     ),
-    "chunks_short": "chunks are under --min-tokens (by default 50), and were kept",
-    "system_dropped": "system prompts were dropped by the chat template",
-    "tools_dropped": "chats lost their list of tools to the chat template",
-    "text_beside_call_dropped": "turns lost the text beside a tool call to the chat template",
-    "stop_appended": "chats got a stop token at the end, as the chat template prints none",
+    "chunks_short": "chunk[s] [is|are] under --min-tokens (by default 50), and [was|were] kept",
+    "system_dropped": "system prompt[s] [was|were] dropped by the chat template",
+    "tools_dropped": "chat[s] lost [its|their] list of tools to the chat template",
+    "text_beside_call_dropped": "turn[s] lost the text beside a tool call to the chat template",
+    "stop_appended": "chat[s] got a stop token at the end, as the chat template prints none",
     "thinking_prompt_differs": (
-        "chats have a turn with no reasoning, though the generation prompt opens a think block. If "
-        "the model is to answer without thinking, pass --var enable_thinking=false"
+        "chat[s] [has|have] a turn with no reasoning, though the generation prompt opens a think "
+        "block. If the model is to answer without thinking, pass --var enable_thinking=false"
     ),
     "reasoning_switched_off": (
-        "turns lost their reasoning, which the chat template prints only with --var "
+        "turn[s] lost [its|their] reasoning, which the chat template prints only with --var "
         "enable_thinking=true"
     ),
-    "reasoning_redacted": "chats have redacted reasoning, and are trained without it",
-    "documents_dropped": "chats lost their `documents` to the chat template",
+    "reasoning_redacted": "chat[s] [has|have] redacted reasoning, and [is|are] trained without it",
+    "documents_dropped": "chat[s] lost [its|their] `documents` to the chat template",
     "system_column_unused": (
-        "chats have a system message, and another system prompt in a column, which was not used"
+        "chat[s] [has|have] a system message, and another system prompt in a column, which was not "
+        "used"
     ),
     "system_unused": (
-        "prompts are plain strings, which get no template, and so no system prompt. To make chats "
-        "of them, pass --user and --assistant"
+        "prompt[s] [is a plain string, which gets|are plain strings, which get] no template, and "
+        "so no system prompt. To make chats of them, pass --user and --assistant"
     ),
     "prompts_flagged": (
-        "chats have a flag that asks to train a message that is not the assistant's. Only "
+        "chat[s] [has|have] a flag that asks to train a message that is not the assistant's. Only "
         "--train-on all does that"
     ),
     "label_unread": (
-        "chats have a `label` such as 0 or false, and are trained. If that marks a bad answer, "
-        "pass --label-field label; otherwise --ignore-key label"
+        "chat[s] [has|have] a `label` such as 0 or false, and [is|are] trained. If that marks a "
+        "bad answer, pass --label-field label; otherwise --ignore-key label"
     ),
     "two_outputs": (
-        "records have a list of two texts as their `output`, which is trained as JSON. If they are "
-        "a chosen and a rejected answer, name them so with --transform"
+        "record[s] [has|have] a list of two texts as the `output`, which is trained as JSON. If "
+        "they are a chosen and a rejected answer, name them so with --transform"
     ),
     "no_prompt": (
-        "chats have only the assistant's messages, so answers are trained with no prompt. "
+        "chat[s] [has|have] only the assistant's messages, so answers are trained with no prompt. "
         "Preference data needs no --field"
     ),
     "replies_too_long": (
-        "replies are not trained, as they do not fit --chat-tokens with the messages that they "
-        "need. Raise it, or pass --tool-result-tokens"
+        "repl[y|ies] [is|are] not trained, as [it does|they do] not fit --chat-tokens with the "
+        "messages needed. Raise it, or pass --tool-result-tokens"
     ),
     "markers_not_tokens": (
-        "chats have turn markers that are not tokens of this tokenizer, so data could spell them. "
-        "--add-token adds them"
+        "chat[s] [has|have] turn markers that are not tokens of this tokenizer, so data could "
+        "spell them. --add-token adds them"
     ),
 }
 NOTES |= WARNINGS
@@ -169,7 +179,7 @@ def _of_unread_keys(notes: Counter[str]) -> list[str]:
     ]
     if not unread:
         return []
-    shown = ", ".join(f"{key!r} in {count:,} chat(s)" for key, count in unread[:_KEYS_SHOWN])
+    shown = ", ".join(f"{key!r} in {plural(count, 'chat')}" for key, count in unread[:_KEYS_SHOWN])
     more = f", and {len(unread) - _KEYS_SHOWN:,} more" if len(unread) > _KEYS_SHOWN else ""
     first = shlex.quote(unread[0][0])
     return [
@@ -269,13 +279,13 @@ def reasons(left_out: Counter[str]) -> str:
 def warnings(counts: RecordCounts) -> list[str]:
     # These are among the dropped, and have advice of their own.
     notes = counts.notes - Counter(reasoning_dropped=counts.notes["reasoning_switched_off"])
-    found = [f"{n:,} {NOTES[note]}." for note, n in notes.items() if note in WARNINGS]
+    found = [f"{plural(n, NOTES[note])}." for note, n in notes.items() if note in WARNINGS]
     found += _of_unread_keys(counts.notes)
     if counts.left_out.keys() - {"empty", "binary"}:
-        share = f"{counts.left_out.total():,} of {counts.records:,}"
-        found.append(f"{share} records were left out: {reasons(counts.left_out)}.")
+        share = plural(counts.left_out.total(), f"of {plural(counts.records, 'record')} [was|were]")
+        found.append(f"{share} left out: {reasons(counts.left_out)}.")
     if empty := counts.empty_files:
-        found.insert(0, f"{len(empty):,} file(s) gave no record: {some_of(empty)}")
+        found.insert(0, f"{plural(len(empty), 'file')} gave no record: {some_of(empty)}")
     found += [f"For example, {problem.rstrip('.')}." for problem in counts.problems]
     return [*found, _FOR_TOOLS] if counts.left_out["tool_calls_unsupported"] else found
 
@@ -290,7 +300,7 @@ def explain_nothing(counts: RecordCounts) -> str:
         return f"The inputs hold no records: {some_of(counts.empty_files)}"
     first = f" The first: {counts.problems[0]}." if counts.problems else ""
     first += f" {_FOR_TOOLS}" if counts.left_out["tool_calls_unsupported"] else ""
-    return (
-        f"Every one of the {counts.records:,} records was left out: "
-        f"{reasons(counts.left_out)}.{first}"
+    what = (
+        f"Every one of the {counts.records:,} records" if counts.records > 1 else "The one record"
     )
+    return f"{what} was left out: {reasons(counts.left_out)}.{first}"

@@ -21,7 +21,7 @@ from tokenmill.corpus.view import View
 from tokenmill.duplicates.groups import pairs_folder
 from tokenmill.duplicates.search import find_pairs
 from tokenmill.duplicates.signatures import SignatureReader
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.settings.annotation import (
     AnnotationCall,
     AnnotationSettings,
@@ -172,9 +172,9 @@ def _compare(store: CorpusReader, settings: AnnotationSettings, progress: bool |
     find_pairs(SignatureReader([store]), folder, settings.workers, settings.ray, progress)
     if count := int(read_column([store], "near.unspelled").values.sum()):
         log.warning(
-            "The tokenizer cannot spell much of %s document(s). They have no signature, and "
-            "--near keeps them all. To compare them, build with a byte-level tokenizer.",
-            f"{count:,}",
+            "The tokenizer cannot spell much of %s. With no signature, each is kept "
+            "by --near. To compare them, build with a byte-level tokenizer.",
+            plural(count, "document"),
         )
 
 

@@ -13,7 +13,7 @@ from tokenmill import fs
 from tokenmill.building.origins import ReadAgain, Search, source_of, stretches_of
 from tokenmill.corpus.documents import Documents
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.fs import some_of
 from tokenmill.records.conversation import as_json
 from tokenmill.settings.export import RecordSettings
@@ -76,8 +76,8 @@ class Objects:
         were_ids = self._were_ids(missing)
         if count := int(documents.is_chat[missing[were_ids]].sum()):
             raise TokenmillError(
-                f"{count:,} document(s) were built from ids with a loss mask, and have no "
-                "messages. A parquet export holds them."
+                f"{plural(count, 'document[s] [was|were]')} built from ids with a loss mask, with "
+                "no messages. A parquet export holds them."
             )
         self._from_ids = set(missing[were_ids].tolist())
         missing = missing[~were_ids]
@@ -98,10 +98,12 @@ class Objects:
             advice = self._how_to_transform
         if len(chats):
             raise TokenmillError(
-                f"{len(chats):,} chat(s) cannot be read again, and tokens cannot give messages: "
-                f"{why}. {advice}"
+                f"{plural(len(chats), 'chat')} cannot be read again, and tokens cannot give "
+                f"messages: {why}. {advice}"
             )
-        log.warning("%s document(s) are decoded from their tokens: %s.", f"{len(missing):,}", why)
+        log.warning(
+            "%s decoded from tokens: %s.", plural(len(missing), "document[s] [is|are]"), why
+        )
 
     def of(self, number: int) -> bytes:
         file, start, end = self._spans[self._numbers.searchsorted(number)].tolist()
@@ -139,9 +141,9 @@ class Objects:
             os.close(descriptor)
         if self._not_exact:
             log.warning(
-                "%s decoded document(s) may differ from their records: the tokenizer loses "
+                "%s may differ from what was read: the tokenizer loses "
                 "characters, such as case, accents or spaces.",
-                f"{self._not_exact:,}",
+                plural(self._not_exact, "decoded document"),
             )
 
 

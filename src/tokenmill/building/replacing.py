@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 
 from tokenmill import fs
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.sources.parts import Part
 from tokenmill.store.manifest import counts_of, input_path
 from tokenmill.store.writer import CorpusWriter
@@ -37,8 +37,9 @@ def check_replacing(
         log.info("The inputs or settings have changed, so the corpus there is brought up to date.")
         return
     found = (
-        f"{fs.redact_url(writer.folder)} holds a corpus of {counts_of(there).documents:,} "
-        f"document(s) from other inputs ({fs.some_of(there[0]['files'][:1], len(old_files))})."
+        f"{fs.redact_url(writer.folder)} holds a corpus of "
+        f"{plural(counts_of(there).documents, 'document')} from other inputs "
+        f"({fs.some_of(there[0]['files'][:1], len(old_files))})."
     )
     if confirm is None:
         log.warning(

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 from tokenmill.chunking.boundaries import Boundaries, Tier, language_code
 from tokenmill.chunking.code import CodeBoundaries
 from tokenmill.chunking.markdown import Layout, Markdown, MarkdownBoundaries
-from tokenmill.errors import TokenmillError, check_at_least, check_choice, utf8_of
+from tokenmill.errors import TokenmillError, check_at_least, check_choice, plural, utf8_of
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec
@@ -183,7 +183,7 @@ class _Stretch:
         cut = self.measured(start, start + 1)
         if cut.tokens > self._budget.most:
             raise TokenmillError(
-                f"A limit of {self._budget.most} token(s) is too small: the character "
+                f"A limit of {plural(self._budget.most, 'token')} is too small: the character "
                 f"{self._string[start]!r} alone takes {cut.tokens}. Raise the limit."
             )
         return cut

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.cli.parsing import Options, command, progress_style, say
+from tokenmill.errors import plural
 from tokenmill.report import terminal
 
 
@@ -29,17 +30,14 @@ def run(options: Options) -> None:
     corpus = options.pop("corpus")
     done = run_annotation(corpus, options, style)
     name = terminal.escape_controls(fs.redact_url(corpus))
-    read = f"{done.shards_read:,} of {terminal.plural(done.shards, 'shard')} read"
+    read = f"{done.shards_read:,} of {plural(done.shards, 'shard')} read"
     if "part_of" in options:
         say([f"Annotated share {options['part_of']} of {name} ({read})"])
         say(["When every share is done, run the command without --part-of to commit the columns."])
         return
     say([f"Annotated {name} ({read})", *terminal.labelled("Columns", _in_brief(done.columns))])
     if done.hits is not None:
-        hits = [
-            f"{terminal.plural(n, 'document')} with an item of {name}"
-            for name, n in done.hits.items()
-        ]
+        hits = [f"{plural(n, 'document')} with an item of {name}" for name, n in done.hits.items()]
         say(terminal.labelled("Found", hits or ["no benchmark's item"]))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenmill import accounts, fs
 from tokenmill.cli.parsing import Options, add_inputs, command, in_colour, progress_style, say
+from tokenmill.errors import plural
 from tokenmill.report import terminal
 
 
@@ -35,9 +36,7 @@ def run(options: Options) -> None:
     is_attended = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
     user = User(style, _ask if is_attended else None, partial(first_chat, colour=in_colour()))
     done = run_build(options.pop("inputs"), options, user)
-    work = (
-        f"{terminal.plural(done.parts_built, 'part')} on {terminal.plural(done.workers, 'worker')}"
-    )
+    work = f"{plural(done.parts_built, 'part')} on {plural(done.workers, 'worker')}"
     work += f", {done.bytes_built / 1e6 / done.seconds:,.1f} MB/s"
     if reused := done.parts - done.parts_built:
         work = (
@@ -74,20 +73,16 @@ def dry_run(options: Options) -> None:
     size = terminal.size_of
     time = f"{found.seconds:,.0f} s" if found.seconds < 600 else f"{found.seconds / 3600:,.1f} h"
     say([f"Dry run, estimated from {size(found.sampled_bytes)}. Nothing was written."])
-    say(
-        terminal.labelled(
-            "In", [f"{size(found.input_bytes)} in {terminal.plural(found.parts, 'part')}"]
-        )
-    )
+    say(terminal.labelled("In", [f"{size(found.input_bytes)} in {plural(found.parts, 'part')}"]))
     say(
         terminal.labelled(
             "Out", [f"about {totals.documents:,.0f} documents, {totals.tokens:,.0f} tokens"]
         )
     )
     say(terminal.labelled("Disk", [f"about {size(totals.disk_bytes)}"]))
-    say(terminal.labelled("Time", [f"about {time} on {terminal.plural(found.workers, 'worker')}"]))
+    say(terminal.labelled("Time", [f"about {time} on {plural(found.workers, 'worker')}"]))
     say(terminal.labelled("Engine", [found.engine]))
-    counts = [f"{found.sample.records:,} records"] + (
+    counts = [plural(found.sample.records, "record")] + (
         [f"left out: {accounts.reasons(found.sample.left_out)}"] if found.sample.left_out else []
     )
     say(terminal.labelled("Sample", counts))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tokenmill.cli.parsing import Options, add_inputs, command, progress_style, say
+from tokenmill.errors import plural
 from tokenmill.report import terminal
 
 
@@ -26,7 +27,6 @@ def run(options: Options) -> None:
     inputs = options.pop("inputs")
     output = options.pop("output")
     account = chunk_files(inputs, output, options, progress=style, **own)
-    plural = terminal.plural
     read = f"{plural(account.records, 'record')}, {terminal.size_of(account.bytes)}"
     made = f"{plural(account.documents, 'chunk')}, {plural(account.tokens, 'token')}"
     say([f"Wrote {terminal.escape_controls(output)}"])

@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.cli.parsing import Options, command, progress_style, say
+from tokenmill.errors import plural
 from tokenmill.report import terminal
 
 
@@ -39,12 +40,10 @@ def run(options: Options) -> None:
         say(
             terminal.labelled(
                 name.title() if "-" not in name else "Train",
-                [f"{terminal.plural(count, unit)}, {terminal.plural(tokens, 'token')}{where}"],
+                [f"{plural(count, unit)}, {plural(tokens, 'token')}{where}"],
             )
         )
-    lost = [
-        f"{terminal.plural(count, 'document')}: {reason}" for reason, count in done.left_out.items()
-    ]
+    lost = [f"{plural(count, 'document')}: {reason}" for reason, count in done.left_out.items()]
     tokens_lost = sum((Counter(each.tokens_left_out) for each in done.packing), Counter[str]())
     lost += [f"{count:,} tokens: {why.replace('_', ' ')}" for why, count in tokens_lost.items()]
     mixture = {name: asdict(share) for name, share in done.mixture.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenmill import fs
 from tokenmill.cli.parsing import Options, command, in_colour, say
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.report import terminal
 
 
@@ -81,7 +81,7 @@ def verify(options: Options) -> None:
             "\n  ".join([f"The corpus in {stored.name} is damaged:", *problems]) + f"\n{MEND}"
         )
     name = terminal.escape_controls(stored.name)
-    shards = terminal.plural(len(stored.shards), "shard")
+    shards = plural(len(stored.shards), "shard")
     print(f"{name} is sound: {shards} and the tokenizer match their checksums.")
     for group_name, group in stored.columns.groups().items():
         finished = stored.columns.finished(group_name, group["key"])

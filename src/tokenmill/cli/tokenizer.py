@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 from tokenmill.cli.parsing import Options, add_inputs, command, progress_style, say
+from tokenmill.errors import plural
 from tokenmill.report import terminal
 
 
@@ -61,7 +62,7 @@ def train(options: Options) -> None:
         if done["held_out_bytes"]
         else "the training text, too short to hold any out"
     )
-    records = terminal.plural(done["records"], "record")
+    records = plural(done["records"], "record")
     used = done["trained_bytes"]
     verb = "Reused" if done["reused"] else "Trained"
     say([f"{verb} {terminal.escape_controls(output)}: {done['kind']}, {done['size']:,} entries"])

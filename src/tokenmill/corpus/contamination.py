@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.tokens import Mask
 
 HIT = 0.6
@@ -31,8 +31,8 @@ def benchmark_hits(view: View) -> dict[str, int]:
     if common := [(item, count) for item, count in by_item.most_common() if count >= _VERY_MANY]:
         (name, line), count = common[0]
         logging.getLogger("tokenmill").warning(
-            "%d benchmark item(s) each match %d documents or more, and may be stock text. For "
-            "example, %s:%d matches %s.",
-            *(len(common), _VERY_MANY, name, line, f"{count:,}"),
+            "%s %d documents or more, and may be stock text. For example, %s:%d matches %s.",
+            plural(len(common), "benchmark item[s] [matches|each match]"),
+            *(_VERY_MANY, name, line, f"{count:,}"),
         )
     return dict(Counter(names))

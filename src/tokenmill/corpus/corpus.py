@@ -13,7 +13,7 @@ from tokenmill.corpus.document import Document
 from tokenmill.corpus.opening import names_recipe, open_view
 from tokenmill.corpus.packed import PackedRows, Packing, pack
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.settings.selection import Filters
 from tokenmill.store.manifest import Manifest
 
@@ -43,7 +43,7 @@ class Corpus:
         return corpus_of, (self._view,)
 
     def __repr__(self) -> str:
-        return f"<Corpus of {len(self):,} documents from {self._view.documents.name}>"
+        return f"<Corpus of {plural(len(self), 'document')} from {self._view.documents.name}>"
 
     def __len__(self) -> int:
         return len(self._view)

@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.corpus.columns import column_names
 from tokenmill.corpus.steps import Order, Step, steps_of
 from tokenmill.corpus.view import View, positions_of, together
-from tokenmill.errors import MissingColumn, TokenmillError
+from tokenmill.errors import MissingColumn, TokenmillError, plural
 from tokenmill.settings.filters import filters_of
 from tokenmill.settings.selection import Filters
 from tokenmill.tokens import Ints
@@ -131,7 +131,7 @@ def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
         )
     if chats := int(dropped.is_chat.sum()):
         yield (
-            f"--rules drop {chats:,} chat(s). {advice} For one source alone, write them as "
+            f"--rules drop {plural(chats, 'chat')}. {advice} For one source alone, write them as "
             "SOURCE:gopher."
         )
     texts = dropped.take(~dropped.is_chat)
@@ -141,17 +141,17 @@ def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
         if others:
             some = ", ".join(code for code, _ in others.most_common(3))
             yield (
-                f"--rules drop {others.total():,} document(s) in other languages, such as {some}. "
-                f"{advice} Write them as en:gopher to keep the others, or drop those on purpose "
-                "with --where language.code==en."
+                f"--rules drop {plural(others.total(), 'document')} in other languages, such as "
+                f"{some}. {advice} Write them as en:gopher to keep the others, or drop those on "
+                "purpose with --where language.code==en."
             )
         return
     is_long = texts.column("quality.characters") >= _LONG_ENOUGH_TO_TELL
     count = int((is_long & (texts.column("quality.stop_words") < 2)).sum())
     if count and count >= _STRAY_SHARE * seen[lost > 0].sum():
         yield (
-            f"--rules drop {count:,} document(s) that seem to be in another language. {advice} "
-            "Annotate with --language, and write them as en:gopher."
+            f"--rules drop {plural(count, 'document[s] that seem[s|]')} to be in another language. "
+            f"{advice} Annotate with --language, and write them as en:gopher."
         )
 
 

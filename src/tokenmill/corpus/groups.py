@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenmill.corpus.columns import NEAR_GROUP, column_names, read_column
 from tokenmill.corpus.documents import Documents
 from tokenmill.duplicates.groups import connected
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.settings.filters import USUAL_SIMILARITY
 
 
@@ -40,8 +40,8 @@ def group_hashes(documents: Documents, by: str | None, prompt_field: str) -> NDA
         raise TokenmillError(f"No document has a value for {by!r}.")
     if missing:
         logging.getLogger("tokenmill").warning(
-            "%s document(s) have no value for %r, and are each grouped by what they say.",
-            f"{missing:,}",
+            "%s no value for %r. Such a one is grouped by what it says.",
+            plural(missing, "document[s] [has|have]"),
             by,
         )
     return hashes

@@ -12,7 +12,7 @@ from tokenmill.corpus.loading import Batches
 from tokenmill.corpus.ranks import Ranks, launched, resolve_ranks
 from tokenmill.corpus.rows import Rows
 from tokenmill.corpus.streams import served_from
-from tokenmill.errors import TokenmillError, check_at_least, import_extra
+from tokenmill.errors import TokenmillError, check_at_least, import_extra, plural
 
 if TYPE_CHECKING:
     import torch
@@ -93,7 +93,8 @@ class Loader:
         step = self._size * ranks.world_size
         if not len(self._rows) or self._end < step:
             raise TokenmillError(
-                f"{len(self._rows):,} rows do not fill one global batch of {step:,}. Lower "
+                f"{plural(len(self._rows), 'row[s] [does|do]')} not fill one global batch of "
+                f"{step:,}. Lower "
                 "batch_size."
             )
         self._known_ranks = ranks
@@ -105,8 +106,8 @@ class Loader:
             )
         if self.left_over and not ranks.rank:
             log.warning(
-                "The last %d row(s) do not fill a global batch of %d, and are not served.",
-                self.left_over,
+                "The last %s not served: too few for a global batch of %d.",
+                plural(self.left_over, "row[s] [is|are]"),
                 step,
             )
         return ranks

@@ -50,9 +50,9 @@ def asked_shares(
     tokens = round(tokens)  # people write 1e9
     check_at_least("The token budget", tokens, 1)
     shares = []
-    for number, (size, weight) in enumerate(zip(sizes, weights, strict=True), 1):
+    for index, (size, weight) in enumerate(zip(sizes, weights, strict=True)):
         if weight and not size:
-            raise TokenmillError(f"Ingredient {number} of the mix has a weight but no tokens.")
+            raise TokenmillError(f"The mix's parts[{index}] has the weight {weight} but no tokens.")
         wanted = round(tokens * weight / sum(weights))
         shares.append(Share.of(weight / sum(weights), wanted, size))
     return shares

@@ -11,7 +11,7 @@ import xxhash
 from tokenmill.corpus.exclusion import is_among
 from tokenmill.corpus.rows import IGNORED, PLAINLY, Batch, Portion, Reading, Rows
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.packing.plan import Account, Plan
 from tokenmill.packing.planner import longest_segment, make_plan
 from tokenmill.tokens import Ints, Kind, Mask, offsets_of, positions_in
@@ -147,10 +147,10 @@ def check_trainable(view: View) -> None:
         counts = np.bincount(view.kinds, minlength=len(Kind))
         if counts[Kind.PAIR] or counts[Kind.BAD_ANSWER]:
             raise TokenmillError(
-                f"These documents hold {counts[Kind.PAIR]:,} preference pair(s) and "
-                f"{counts[Kind.BAD_ANSWER]:,} answer(s) labelled bad, so rejected answers would be "
-                "trained. For the chosen sides and good answers, pass --preferred, or in Python "
-                "select(preferred=True). For DPO or KTO, export with --format jsonl."
+                f"These documents hold {plural(counts[Kind.PAIR], 'preference pair')} and "
+                f"{plural(counts[Kind.BAD_ANSWER], 'answer')} labelled bad, so rejected answers "
+                "would be trained. For the chosen sides and good answers, pass --preferred, or in "
+                "Python select(preferred=True). For DPO or KTO, export with --format jsonl."
             )
     sources = [source for store in view.documents.stores for source in store.manifest["sources"]]
     prompts = [source["name"] for source in sources if source["settings"].get("prompts_only")]
@@ -173,11 +173,11 @@ def pack(view: View, packing: Packing) -> PackedRows:
     if dropped and not account.rows:
         windows = f", or build with --chat-tokens {limit}" if has_messages else ""
         raise TokenmillError(
-            f"Nothing is left to pack: {dropped:,} document(s) do not fit {limit:,} tokens. "
-            f"Raise the length{windows}."
+            f"Nothing is left to pack: {plural(dropped, 'document[s] [does|do]')} not fit "
+            f"{limit:,} tokens. Raise the length{windows}."
         )
     if dropped:
-        what = f"{dropped:,} {'document' if overflow == 'drop' else 'chat'}(s)"
+        what = plural(dropped, "document" if overflow == "drop" else "chat")
         why = (
             f"with nothing trained in the first {limit:,}"
             if overflow == "truncate"

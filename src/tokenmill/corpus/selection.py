@@ -135,5 +135,11 @@ def _weigh_in_order(
         return
     corpus_index = np.cumsum(list(map(len, opened))).searchsorted(positions, "right")
     for index, corpus in enumerate(opened):
-        name = f"{corpus.documents.stores[0].name} ({index + 1})"
+        name = corpus.documents.stores[0].name
+        name += f" ({index + 1})" if name in chosen.ingredients else ""
         chosen.ingredients[name] = view.take(corpus_index == index)
+        if not len(chosen.ingredients[name]) and any(weights[index : index + 1]):
+            raise TokenmillError(
+                f"The selection leaves no document of {corpus.documents.name}, which has a weight. "
+                "Loosen it, or give that corpus the weight 0."
+            )

@@ -14,7 +14,7 @@ from tokenmill.corpus.schedule import has_stages, schedule_of
 from tokenmill.corpus.selection import Corpora, choose
 from tokenmill.corpus.stage_accounts import StageAccount
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.exports.contents import Contents, contents_of
 from tokenmill.exports.provenance import record_of, write_provenance
 from tokenmill.exports.request import ExportRequest
@@ -165,7 +165,7 @@ def _check_fit(name: str, view: View, masked: bool) -> None:
         log.warning("The corpus was built with --no-eos, and %s expects one.", name)
     elif name in ("nanogpt", "olmo") and (unended := view.documents.noted("no_eos")):
         log.warning(
-            "%d document(s) were read as ids with no EOS, so in %s each runs into the next. "
+            "%s read as ids with no EOS, so in %s each runs into the next. "
             "megatron and datatrove keep them apart.",
-            *(unended, name),
+            *(plural(unended, "document[s] [was|were]"), name),
         )

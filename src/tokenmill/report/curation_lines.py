@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from tokenmill.report.terminal import CLOSE, OPEN, escape_controls, figure, labelled, plural, table
+from tokenmill.errors import plural
+from tokenmill.report.terminal import CLOSE, OPEN, escape_controls, figure, labelled, table
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _COLUMN = 46

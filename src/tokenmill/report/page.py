@@ -10,6 +10,7 @@ from tokenmill.accounts import NOTES, REASONS, WARNINGS
 from tokenmill.corpus.packed import PackedRows, Packing
 from tokenmill.corpus.rows import IGNORED
 from tokenmill.corpus.view import View
+from tokenmill.errors import plural
 from tokenmill.report import terminal
 from tokenmill.report.samples import decode_after, excerpts, named_sides
 from tokenmill.report.statistics import Findings, packable
@@ -111,6 +112,7 @@ def page(view: View, found: Findings, seq_len: int, ctx_len: int | None) -> str:
     )
     environment.filters |= {
         "n": "{:,}".format,
+        "plural": plural,
         "figure": terminal.figure,
         "share": lambda part, whole: f"{part / max(whole, 1):.1%}",
     }

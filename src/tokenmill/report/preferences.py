@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tokenmill.corpus.view import View
+from tokenmill.errors import plural
 from tokenmill.tokens import Kind
 
 _STRONG_BIAS = 0.75
@@ -32,10 +33,8 @@ def findings(view: View) -> dict[str, int]:
 def warnings(found: dict[str, int]) -> Iterator[str]:
     pairs = found["pairs"]
     if found["identical_sides"]:
-        yield (
-            f"{found['identical_sides']:,} of {pairs:,} pairs have identical sides, and teach "
-            "nothing."
-        )
+        words = f"of {plural(pairs, 'pair')} [has|have] identical sides, and teach[es|] nothing."
+        yield plural(found["identical_sides"], words)
     for word in ("longer", "shorter"):
         count = found[f"chosen_{word}"]
         if pairs >= _ENOUGH_PAIRS and count >= _STRONG_BIAS * pairs:

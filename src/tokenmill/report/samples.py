@@ -7,7 +7,8 @@ import numpy as np
 
 from tokenmill.corpus.document import Document
 from tokenmill.corpus.view import View
-from tokenmill.report.terminal import CLOSE, OPEN, escape_controls, plural
+from tokenmill.errors import plural
+from tokenmill.report.terminal import CLOSE, OPEN, escape_controls
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Encoded, Ints, Mask, Span
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokenmill.accounts import NOTES, REASONS, is_warning
+from tokenmill.errors import plural
 from tokenmill.fs import some_of
 
 _FEW = 4
@@ -47,10 +48,6 @@ def figure(number: float) -> str:
     return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def labelled(label: str, values: Sequence[str]) -> list[str]:
     return [f"  {'' if i else label:<11}{escape_controls(value)}" for i, value in enumerate(values)]
 
@@ -89,7 +86,7 @@ def summary(found: dict[str, Any]) -> list[str]:
         *labelled(
             "Noted",
             [
-                f"{n:,} {NOTES.get(note, note)}"
+                plural(n, NOTES[note]) if note in NOTES else f"{n:,} {note}"
                 for note, n in found["notes"].items()
                 if not is_warning(note)
             ],

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-from tokenmill.errors import BadRecord, TokenmillError
+from tokenmill.errors import BadRecord, TokenmillError, plural
 from tokenmill.settings.source import Source
 from tokenmill.sources.csv_header import csv_rows, find_header, first_row
 from tokenmill.sources.files import File
@@ -179,7 +179,7 @@ def _checked_header(cells: list[str], file: File, wanted: Collection[str]) -> li
 def _bad_quotes(error: csv.Error, more_lines: int, limit: int) -> BadRecord:
     if "field limit" in str(error):
         return too_large(limit, "If a quote was left open, pass --no-quotes, or: ")
-    reach = f", and takes {more_lines} more line(s) with it" if more_lines else ""
+    reach = f", and takes {plural(more_lines, 'more line')} with it" if more_lines else ""
     return BadRecord(
         "invalid_csv",
         f"a quoted cell does not end properly{reach}. If quotes are plain text here, pass "

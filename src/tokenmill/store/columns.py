@@ -19,7 +19,7 @@ from typing import Any, NotRequired, TypedDict
 import orjson
 
 from tokenmill import fs
-from tokenmill.errors import MissingColumn, TokenmillError
+from tokenmill.errors import MissingColumn, TokenmillError, plural
 from tokenmill.store.manifest import COLUMNS, ShardInfo, damage_in
 from tokenmill.store.parquet import TableWriter, reading_table, writing_table
 from tokenmill.tokens import offsets_of
@@ -150,5 +150,6 @@ class ColumnStore:
                 except TokenmillError:  # its description is damaged
                     command = "the same `tokenmill annotate` again"
                 logging.getLogger("tokenmill").warning(
-                    "%d new or rebuilt shard(s) lack the column %r. Run %s.", lacking, name, command
+                    "%s the column %r. Run %s.",
+                    *(plural(lacking, "new or rebuilt shard[s] lack[s|]"), name, command),
                 )

@@ -8,7 +8,7 @@ written into the model itself, so that a corpus's copy of it needs no rules to b
 import logging
 from typing import Any
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.tokenizer.classes import WAY_OUT, pipeline_among
 from tokenmill.tokenizer.configs import Config, declared_tokens, settings_of
 from tokenmill.tokenizer.proto import CONTROL, UNKNOWN, USER_DEFINED, read_model
@@ -98,9 +98,9 @@ def _apply_declared(name: str, model: Any, declared: Config) -> None:
     # Special tokens are put in around sentencepiece. It must find the others in the text itself.
     if ordinary := [entry["content"] for entry in new if not entry.get("special", True)]:
         logging.getLogger("tokenmill").warning(
-            "Tokenizer %s adds %d ordinary token(s) to its .model, such as %r. The spaces beside "
+            "Tokenizer %s adds %s to its .model, such as %r. The spaces beside "
             "them are encoded as sentencepiece does, and transformers may differ. %s",
-            *(name, len(ordinary), ordinary[0], WAY_OUT),
+            *(name, plural(len(ordinary), "ordinary token"), ordinary[0], WAY_OUT),
         )
         for entry in new:
             _rename(model, model.pieces.add(), entry)
