@@ -6,11 +6,12 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs test test-bare test-oldest lint
 
-# The manual is the example text, so nothing is downloaded but the dependencies.
+# Nothing is downloaded but the dependencies.
 demo: .venv/core
-	$(BIN)/tokenmill tokenizer train docs/*.md -o build/tokenizer --kind bpe --size 1000 --retrain
-	$(BIN)/tokenmill build docs/*.md -o build/corpus --tokenizer build/tokenizer --split-on paragraph
-	$(BIN)/tokenmill inspect build/corpus --seq-len 256 --html build/report.html
+	$(BIN)/python examples/make_data.py sample
+	$(BIN)/tokenmill tokenizer train sample/web -o sample/demo-tok --kind bpe --size 500 --retrain
+	$(BIN)/tokenmill build sample/web -o sample/demo --tokenizer sample/demo-tok
+	$(BIN)/tokenmill inspect sample/demo --seq-len 512 --html sample/demo.html
 
 docs: .venv/core
 	$(BIN)/python -m tokenmill.settings.reference > docs/settings.md

@@ -16,6 +16,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("corpus")
 parser.add_argument("checkpoints", type=Path)
 parser.add_argument("--steps", type=int, default=8)
+parser.add_argument("--seq-len", type=int, default=128)
 parser.add_argument("--stop-at", type=int, help="save and stop at this step")
 arguments = parser.parse_args()
 
@@ -43,8 +44,8 @@ trainer = Trainer(
         disable_tqdm=True,
         report_to=[],
     ),
-    train_dataset=train.pack(128, "best-fit"),
-    eval_dataset=validation.pack(128, "best-fit"),
+    train_dataset=train.pack(arguments.seq_len, "best-fit"),
+    eval_dataset=validation.pack(arguments.seq_len, "best-fit"),
     # Trainer's own collators would let the documents of a row see each other.
     data_collator=tokenmill.collate,
     callbacks=[Report()],

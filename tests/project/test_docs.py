@@ -1,87 +1,91 @@
-"""Every `sh`, `python` and `toml` block of the manual is run, in reading order, in one folder."""
+"""Every `sh`, `python` and `toml` block of the manual is run, in reading order, on the sample."""
 
-import csv
 import inspect
-import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, prose
+from support import ROOT
 
 import tokenmill
-from tokenmill.sources.streams import zstd
 
-PAGES = [
-    "README.md",
-    *(
-        f"docs/{name}.md"
-        for name in [
-            "inputs",
-            "chats",
-            "tokenizers",
-            "chunking",
-            "curation",
-            "packing",
-            "trainers",
-            "runs",
-            "exports",
-            "report",
-            "format",
-            "clusters",
-        ]
-    ),
-]
-BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.S | re.M)
+LOOK_UP = [
+    "inputs", "recipes", "datasets", "chats", "tokenizers", "chunking", "curation", "packing",
+    "trainers", "runs", "exports", "report", "format", "clusters",
+]  # fmt: skip
+READINGS = {name: [f"docs/{name}.md"] for name in ("pretraining", "fine-tuning", "new-language")}
+READINGS["look-up"] = ["README.md", *(f"docs/{name}.md" for name in LOOK_UP)]
+PAGES = [page for pages in READINGS.values() for page in pages]
+BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.S | re.M)
 
 
-def make_inputs(folder):
-    for name in ("data", "books"):
-        (folder / name).mkdir()
-    lines = "".join(
-        json.dumps({"text": text, "score": i % 10 / 10}) + "\n" for i, text in enumerate(prose(400))
-    )
-    (folder / "data" / "a.jsonl.zst").write_bytes(zstd.compress(lines.encode()))
-    (folder / "books" / "a.txt").write_text(
-        "".join(p.read_text("utf-8") for p in sorted(ROOT.glob("docs/*.md"))), "utf-8"
-    )
-    pairs = list(zip(prose(60, 1), prose(60, 2), strict=True))
-    with (folder / "articles.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("title", "body"), *pairs])
-    chats = (
-        {"messages": [{"role": "user", "content": a}, {"role": "assistant", "content": b}]}
-        for a, b in pairs
-    )
-    (folder / "chats.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats))
+def assert_shown(shown, output):
+    """Its lines are in the output, in order, but for times and losses."""
+
+    def lines(text):
+        return re.sub(r" in [\d.]+ s .*|loss [\d.]+", "", text).splitlines()
+
+    remaining = iter(lines(output))
+    for line in lines(shown):
+        assert line.strip() == "..." or line in remaining, f"{line!r} is not in:\n{output}"
 
 
-def test_the_examples_run(real, tmp_path, monkeypatch):
-    for module in ("torch", "transformers", "datasets", "numba", "pycld2"):
-        pytest.importorskip(module)
-    real("gpt2"), real("smollm2")
-    make_inputs(tmp_path)
+def shell(code):
+    done = subprocess.run(["sh", "-ec", code], capture_output=True, text=True)
+    assert done.returncode == 0, f"{code}\n{done.stderr}"
+    return done.stdout
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    for page in PAGES:
-        for language, code in BLOCK.findall((ROOT / page).read_text("utf-8")):
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_the_examples_run_and_print_what_is_shown(reading, real, clone, monkeypatch):
+    for module in ("torch", "transformers", "datasets", "numba", "pycld2", "trl"):
+        pytest.importorskip(module)
+    real("gpt2"), real("smollm2")
+    monkeypatch.setattr(sys, "argv", ["", "sample"])
+    runpy.run_path("examples/make_data.py")
+    monkeypatch.chdir("sample")
+    for page in READINGS[reading]:
+        for language, code, shown in BLOCK.findall((ROOT / page).read_text("utf-8")):
             if language == "toml":
                 Path(code.split()[1]).write_text(code)
             elif language == "python":
                 exec(compile(code, page, "exec"), {})
             else:
-                done = subprocess.run(["sh", "-ec", code], capture_output=True, text=True)
-                assert done.returncode == 0, f"{page}:\n{code}\n{done.stderr}"
+                assert_shown(shown, shell(code))
+
+
+def test_the_demo_prints_what_the_readme_shows(clone):
+    commands = re.search(r"^demo:.*\n((?:\t.*\n)+)", (ROOT / "Makefile").read_text(), re.M)[1]
+    output = "".join(
+        line.replace("$(BIN)", ".venv/bin") + "\n" + shell(line.replace("$(BIN)/", ""))
+        for line in map(str.strip, commands.splitlines())
+    )
+    assert_shown(
+        re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1], output
+    )
 
 
 def test_no_page_with_an_example_is_left_out_and_every_link_leads_somewhere():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         text = path.read_text("utf-8")
         assert not BLOCK.search(text) or str(path.relative_to(ROOT)) in PAGES
-        for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (path.parent / link).exists(), f"{path.name}: {link}"
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
+            target = path.parent / link if link else path
+            assert target.exists(), f"{path.name}: {link}"
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+            assert not anchor or anchor in anchors, f"{path.name}: {link}#{anchor}"
 
 
 def test_every_public_name_has_an_example():
