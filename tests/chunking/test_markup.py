@@ -172,6 +172,13 @@ def test_the_command_and_the_build_cut_alike(cli, bpe, tmp_path, build):
         ("It is in vol.", " XII of the book on the river and the mill.", "en"),
         ("Il a vu M.", " Dupont au moulin, sur la rive.", "fr"),
         ("Il a vu Mme.", "\nDupont au moulin, sur la rive.", "fr"),
+        ("कल शाम को डॉ.", " शर्मा हमारे घर आए।", "hi"),
+        ("「回らない！」", "とパン屋は言った。", "ja"),
+        ("— Колесо не вертится!", " — сказал пекарь.", "ru"),
+        ("«Почему?»", " — спросила она.", "ru"),
+        ("Это видно на рис.", " 3 в начале книги.", "ru"),
+        ("—¡No gira!", " —dijo el panadero.", "es"),
+        ("To jest Ł.", " Nowak z młyna.", "pl"),
         ("‘It won’t turn!’", " said the baker to the miller by the river.", "en"),
         ('"Will it turn?"', " asked the baker of the miller by the river.", "en"),
         ("\n\nCHAPTER II.", " The River\n\nThe baker slept by the mill.", "en"),
@@ -184,3 +191,18 @@ def test_a_stop_that_ends_no_sentence(stop, rest, language, tok):
     text = f"{first}{stop if stop[0] == chr(10) else ' ' + stop}{rest}"
     limit = len(tok.encode(text.removesuffix(rest))) + 2
     assert chunk(text, tok, limit, 1, language=language)[0].text == first
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\n# comment\ntitle: x\n---\n# A\n\n## B\n",
+        "+++\n# comment\ntitle = 'x'\n+++\n# A\n\n## B\n",
+        "# A\n\n> # Warning\n> careful\n\n## B\n\n<!-- x -->\n",
+        '<h1 align="center">A</h1>\n\n<h2>B</h2>\n',
+    ],
+)
+def test_what_is_a_heading(text, tok):
+    chunks = chunk(f"{text}\n{' '.join(sentences(9))}", tok, 60, markup="markdown")
+    assert chunks[-1].headings == ("A", "B")
+    assert not any(piece.text.endswith(("B", "-->", "</h2>")) for piece in chunks)

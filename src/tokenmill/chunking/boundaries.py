@@ -38,13 +38,13 @@ _DIVISION = "chapter|part|book|section|article|appendix|kapitel|teil|chapitre|ca
 _NUMBERED_TITLE = re.compile(
     rf"\s*+(?:\w++ {_NUMBER}\.|(?:(?i:{_DIVISION}) \w++|[A-Z]{{3,}}+ {_NUMBER})[.:].*)"
 )
-_TITLES = "Dr|Dra|Dott|Fr|Hr|Mgr|Mlle|Mme|MM|Prof|Sig|Sr|Sra|Srta|St|Ste"
-_BEFORE_NUMBERS = "approx|art|ca|cf|ch|chap|eq|eqs|fig|figs|no|nos|nr|pp?|para|ref|sec|tab|vol|vols"
-_ABBREVIATED = re.compile(
-    rf"(?<![\w'’.])(?:(?P<name>[A-HJ-ZÀ-Þ]|{_TITLES})|[A-Z][a-z]{{0,3}}|{_BEFORE_NUMBERS})\.\Z"
-)
+_TITLES = "Dña|Dr|Dra|Dott|Fr|Hr|Me|Mgr|Mlle|Mme|MM|Prof|Sig|Sr|Sra|Srta|St|Ste|डॉ|प्रो|श्री|पं"
+_SHORT_WORD = re.compile(rf"(?<![\w'’.])(?:(?P<title>{_TITLES})|(?P<word>[^\W\d_]{{1,4}}))\.\Z")
 _NUMBER_FOLLOWS = re.compile(r"[^\S\n]*\n?[^\S\n]*(?:[(\[]?[A-Z]?\d|[IVX]{2,}\b)")
-_NEXT_LETTER = re.compile(r"[^\S\n]*\n?[^\S\n]*(\w)")
+_NEXT_LETTER = re.compile(r"[^\S\n]*\n?[^\S\n]*(?P<dash>[-–—][^\S\n]*)?(?P<letter>\w)")
+_QUOTING = re.compile(
+    r" ?(?:と|って|하고|라고|이라고)"
+)  # what follows speech in Japanese and Korean
 _LONGEST_HEADING = 100
 
 Tier = Callable[[int, int], Iterator[int]]
@@ -153,11 +153,14 @@ class Boundaries:
         """As in `Eq. 12`, `M. Dupont` and `"No!" said he`."""
         text = self.text
         following = _NEXT_LETTER.match(text, end)
-        if text[end - 1] in _CLOSERS:
-            return bool(following and following[1].islower())
-        if not (word := _ABBREVIATED.search(text, max(0, end - 7), end)):
+        is_speech = text[end - 1] in _CLOSERS or (following and following["dash"])
+        if is_speech and text[end - 1] != ".":
+            return bool((following and following["letter"].islower()) or _QUOTING.match(text, end))
+        if not (short := _SHORT_WORD.search(text, max(0, end - 7), end)):
             return False
-        return bool((word["name"] and following) or _NUMBER_FOLLOWS.match(text, end))
+        word = short["word"] or ""
+        is_name = short["title"] or (len(word) == 1 and word.isupper() and word != "I")
+        return bool((is_name and following) or _NUMBER_FOLLOWS.match(text, end))
 
     def _quoted_sentences(self, after: int, up_to: int) -> Iterator[int]:
         """The splitter keeps a quotation whole, but a long one has sentences inside it."""
@@ -174,7 +177,10 @@ class Boundaries:
         text = self.text
         spaces = _SPACES.match(self.text, up_to)
         assert spaces
+        cut = len(text)
         for found in reversed(list(pattern.finditer(text, after, spaces.end()))):
+            if found.start() >= cut:  # in the gap that has just been crossed
+                continue
             cut = found.start()
             while cut > after and text[cut - 1].isspace():
                 cut -= 1

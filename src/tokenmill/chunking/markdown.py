@@ -21,7 +21,11 @@ from tokenmill.chunking.code import line_breaks
 from tokenmill.tokens import Span
 
 _NEWLINE = re.compile(r"\r\n?|\n")
-_FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(?=[\w\"'-]+ *:)(?:.*\n){1,200}?---[ \t]*(?=\r?\n|\Z)")
+_FRONT_MATTER = re.compile(
+    r"(---|\+\+\+)[ \t]*\r?\n(?=(?:#.*\n)*[\w\"'-]+ *[:=])(?:.*\n){1,200}?\1[ \t]*(?=\r?\n|\Z)"
+)
+_HTML_HEADING = re.compile(r"(?is)\s*<(h[1-6])\b[^>]*>(.{0,500}?)</\1>\s*")
+_HTML_COMMENT = re.compile(r"(?s)\s*<!--(?:(?!-->).)*-->\s*")
 _UNITS = ("fence", "code_block", "html_block", "table_open", "list_item_open", "heading_open")
 _LEADING_LINES = {"fence": 1, "table_open": 2}  # which say nothing without the next
 
@@ -58,6 +62,8 @@ class Markdown:
         self._starts = [0, *(match.end() for match in _NEWLINE.finditer(text)), len(text)]
         self.blocks: list[Block] = []
         self.headings: list[Heading] = []
+        self.leading: set[int] = set()
+        """The ends of headings, and of the comments just below them."""
         body = text.removeprefix("\ufeff")
         if front := _FRONT_MATTER.match(body):  # its last line would make a heading of the rest
             self.blocks.append(Block("fence", 0, len(text) - len(body) + len(front[0].rstrip())))
@@ -67,11 +73,19 @@ class Markdown:
         for index, token in enumerate(tokens):
             if token.type in (*_UNITS, "paragraph_open", "hr"):
                 self.blocks.append(self._block(token.type, *token.map))
-            if token.type == "heading_open":
-                above = [each for each in above if each[0] < token.tag]  # "h1" < "h2"
-                above.append((token.tag, tokens[index + 1].content))
-                path = tuple(title for _, title in above)
-                self.headings.append(Heading(*self.blocks[-1][1:3], path))
+            in_html = _HTML_HEADING.fullmatch(token.content) if token.type == "html_block" else None
+            if token.type == "heading_open" or in_html:
+                self.leading.add(self.blocks[-1].end)
+                level = in_html[1] if in_html else token.tag
+                title = in_html[2] if in_html else tokens[index + 1].content
+                if not token.level:  # one in a quotation or a list starts no section
+                    above = [each for each in above if each[0] < level.lower()]  # "h1" < "h2"
+                    above.append((level.lower(), title.strip()))
+                    path = tuple(title for _, title in above)
+                    self.headings.append(Heading(*self.blocks[-1][1:3], path))
+            is_comment = token.type == "html_block" and _HTML_COMMENT.fullmatch(token.content)
+            if is_comment and len(self.blocks) > 1 and self.blocks[-2].end in self.leading:
+                self.leading.add(self.blocks[-1].end)
 
     def _end(self, first: int, stop: int) -> int:
         """Of those lines."""
@@ -104,7 +118,7 @@ class Layout:
     def __init__(self, text: str, markdown: Markdown, fits: Callable[[int, int], bool]) -> None:
         self.whole: list[Span] = []
         self.by_lines: list[Span] = []
-        self.after_headings = {heading.end for heading in markdown.headings}
+        self.after_headings = markdown.leading
         weak: set[int] = set()
         ends: set[int] = set()
         for kind, start, end, weak_ends in markdown.blocks:
