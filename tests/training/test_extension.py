@@ -105,6 +105,11 @@ def test_real_bases(name, real, tmp_path, corpus_of):
     assert corpus.manifest["engine"]["name"] == "gigatoken"
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "t")
     assert ids_of(corpus) == theirs(texts)["input_ids"]
+    if name == "smollm2":
+        again = train_tokenizer(path, tmp_path / "u", extend=real(name), add=9)
+        config = transformers.AutoTokenizer.from_pretrained(tmp_path / "u")
+        assert config.model_max_length == 8192 and len(config) == again.vocab_size
+        assert "<|im_start|>" in config.all_special_tokens
     if name == "mistral":
         processor = sentencepiece.SentencePieceProcessor(str(tmp_path / "t" / "tokenizer.model"))
         assert ids_of(corpus) == processor.encode(texts, add_bos=True)

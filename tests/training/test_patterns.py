@@ -104,6 +104,7 @@ def test_a_weighted_sample_has_the_weights_shares(tmp_path, caplog):
     ]
     drawn = sample.draw_weighted(sources, 40_000, lambda some, most: sample.draw(some, most, 0))
     assert Counter(piece[:1] for piece in drawn.pieces) == {b"a": 200, b"b": 600}
+    assert {piece[:1] for piece in drawn.held_out} == {b"a", b"b"}
     assert "'b' is counted 6.0 times" in caplog.text
     for weighted, first in ((False, "aa"), (True, "bb")):
         options = {"weighted": weighted, "retrain": True}

@@ -30,6 +30,10 @@ from tokenmill.tokenizer.vocabularies import from_vocab_files
 
 TRAINING_KEY = "tokenmill"
 """Kept in the `decoder` object, where `tokenizers` allows a key that it does not know."""
+_OTHER_SETTINGS = (
+    "model_max_length", "model_input_names", "padding_side", "truncation_side",
+    "clean_up_tokenization_spaces",
+)  # fmt: skip
 _OTHER_MODELS = ("*.model", "tokenizer.model.v*", "*.tiktoken")
 _OTHER_VOCABULARIES = (ranks.TEKKEN_FILE, *_OTHER_MODELS, "vocab.txt", "vocab.json", "merges.txt")
 
@@ -85,6 +89,14 @@ def read_saved(name: str, folder: Path) -> TokenizerSpec:
 
 def _from_folder(name: str, folder: Path) -> TokenizerSpec:
     config = read_configs(folder)
+    spec = _with_config(name, folder, config)
+    spec.other_settings = {key: config[key] for key in _OTHER_SETTINGS if key in config}
+    if config["extra_special_tokens"]:
+        spec.other_settings["additional_special_tokens"] = config["extra_special_tokens"]
+    return spec
+
+
+def _with_config(name: str, folder: Path, config: Config) -> TokenizerSpec:
     if (folder / JSON_FILE).is_file():
         data = as_config_says(name, json_bytes(folder / JSON_FILE), config)
         return _from_json(name, data, config)

@@ -51,6 +51,8 @@ class TokenizerSpec:
         self.file = file
         self.data = data
         self.settings = dict(settings)
+        self.other_settings: dict[str, Any] = {}
+        """Those of its folder's config that change no id, for an extension to keep."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenizerSpec, (self.name, self.file, self.data, self.settings)

@@ -30,7 +30,7 @@ class NewTokenizer:
         self._kind = kind = KINDS[self.kind]
         self._request = request
         others = (option for option in _OF_SOME_KINDS if option not in kind.options)
-        _refuse(request, others, f"the kind {self.kind}")
+        _refuse(request, others, f"the kind {self.kind}. It does to --kind bpe")
         self.named: dict[str, Any] = dict(kind.named)
         """The settings of the tokenizer's config."""
         if request.chat_template is not None:
@@ -87,7 +87,14 @@ class Extension:
         self._least = request.min_frequency or 0
         self.kind = "bpe" if self.base.is_byte_level else "sentencepiece"
         self.named: dict[str, Any] = {k: v for k, v in spec.settings.items() if k not in SWITCHES}
-        self.named |= spec.named_spellings
+        self.named |= spec.named_spellings | spec.other_settings
+        if spec.settings.get("legacy") is False:
+            log.warning(
+                "%s has `legacy: false`. The extension then does as transformers does, and puts no "
+                "second space before a text that starts with one, so that space is lost. To keep "
+                "it, name the base's .model file itself.",
+                spec.name,
+            )
         self.doing = f"Adding {self._add:,} entries to {spec.name}"
         self.key = repr((spec.fingerprint, self._add, self._least))
 

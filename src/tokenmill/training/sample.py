@@ -24,6 +24,7 @@ log = logging.getLogger("tokenmill")
 _PIECE = 4096  # bytes; sentencepiece skips a line of more than 4,192
 _UNBROKEN = 256  # a trainer's time grows with the square of a word's length
 _PIECE_COST = 32  # so that a sample of tiny records is bounded in memory too
+_MOST_HELD_OUT = 50  # pieces of each source of a weighted sample
 _READ_AT_MOST = 40  # times the sample; of larger inputs only some parts are read
 
 
@@ -36,6 +37,8 @@ class Sample:
     text_bytes: int
     """How much text was read."""
     counts: RecordCounts
+    held_out: list[bytes] | None = None
+    """Pieces that are not among the others, if they have been set aside already."""
 
 
 Draw = Callable[[Sequence[Source], int], Sample]
@@ -159,20 +162,18 @@ def draw_weighted(sources: Sequence[Source], budget: int, draw_from: Draw) -> Sa
     shares = [(source, source.weight / total) for source in sources if source.weight]
     drawn = [draw_from([source], max(1, round(budget * share))) for source, share in shares]
     whole = Sample([], [], sum(own.text_bytes for own in drawn), RecordCounts())
+    whole.held_out = []
     for (source, share), own in zip(shares, drawn, strict=True):
         if not own.pieces:
             raise TokenmillError(f"Source {source.name!r}: {explain_nothing(own.counts)}")
         left = quota = share * min(budget, whole.text_bytes)
-        ranked = sorted(zip(own.ranks, own.pieces, strict=True))
-        places = itertools.cycle(range(len(ranked)))
-        first = len(whole.pieces)
+        ranked = [piece for _, piece in sorted(zip(own.ranks, own.pieces, strict=True))]
+        held = min(-(-len(ranked) // 100), _MOST_HELD_OUT) if len(ranked) > 3 else 0
+        whole.held_out += ranked[:held]
+        pieces = itertools.cycle(ranked[held:])
         while left > 0:
-            place = next(places)
-            whole.pieces.append(ranked[place][1])
-            whole.ranks.append(place)
-            left -= len(ranked[place][1])
-        used = min(len(ranked), len(whole.pieces) - first)
-        whole.ranks[first:] = [(place + 0.5) / used for place in whole.ranks[first:]]
+            whole.pieces.append(next(pieces))
+            left -= len(whole.pieces[-1])
         if quota > 1.1 * own.text_bytes:
             log.info("Source %r is counted %.1f times.", source.name, quota / own.text_bytes)
         whole.counts.absorb(own.counts)

@@ -135,6 +135,8 @@ def _sample(
 def _split(sample: Sample) -> tuple[list[bytes], list[bytes]]:
     """The pieces to train on, and about a hundredth to judge the result by."""
     pieces = sample.pieces
+    if sample.held_out is not None:
+        return pieces, sample.held_out
     total = sum(map(len, sample.pieces))
     if total < _HOLD_OUT_FROM:
         return pieces, []
