@@ -89,3 +89,19 @@ def test_a_mismatch_is_caught_and_everything_redone(wordpiece, build, tmp_path, 
     expected = [wordpiece.encode(text).ids for text in [*missed, "a zebra that it meets"]]
     assert [ids[:-1] for ids in ids_of(corpus)] == expected
     assert "redone" in corpus.manifest["engine"]["why"]
+
+
+@pytest.mark.parametrize("name", ["bert", "bert-multilingual", "t5"])
+def test_long_texts_with_no_space(name, real):
+    units = [
+        "ACGT",
+        "walking\n",
+        "привет\n",
+        "今天天气很好，我们去公园散步。\n",
+        "天气",
+        "𠀀",
+        "a,b",
+    ]
+    sizes = [(unit, 66_000 // len(unit.encode())) for unit in units]
+    texts = [unit * count + unit[0] * more for unit, count in sizes for more in range(3)]
+    assert_exact(Encoder(read_tokenizer(real(name))), texts)

@@ -16,7 +16,6 @@ import tempfile
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,10 @@ _GAP = re.compile(r"(?<=[^\W_]) (?=[^\W_])")
 _UP_TO_LAST_GAP = re.compile(f".*(?={_GAP.pattern})", re.S)
 # tokie treats ASCII text apart. Normalizing rewrites `ª`, and with it any mark that joins it.
 _SURROUNDINGS = ("{0}a qx{0} {0}qx {0}{0} a{0}a", "ª{0} {0}ª a\n{0}a")
-_LONGEST_RUN = 16_000  # characters; for 64 KiB, tokie starts a thread on every core
+# From this many bytes, tokie shares a WordPiece text among threads, and may cut it anywhere.
+_TOO_MANY_BYTES = 1 << 16
+_LONGEST_RUN = 8_000  # characters, after which the next cut is taken
+_WORDPIECE_GAP = re.compile(r"[ \t\n,.;:/、。，]")  # BERT always starts a word at one
 _CACHED_CHARACTERS = 1 << 27  # its cache of words only grows
 
 
@@ -112,10 +114,20 @@ class Tokie:
             if place >= position:
                 before = _UP_TO_LAST_GAP.match(string, position, place)
                 start = before.end() if before else position
-                yield from _short_runs(string[position:start])
+                yield from self._short_runs(string[position:start])
                 position = _next_gap(string, place + 1)
                 yield string[start:position], False
-        yield from _short_runs(string[position:])
+        yield from self._short_runs(string[position:])
+
+    def _short_runs(self, string: str) -> Iterator[tuple[str, bool]]:
+        is_wordpiece = self._config.unknown is None
+        start = 0
+        while start < len(string):
+            gap = (_WORDPIECE_GAP if is_wordpiece else _GAP).search(string, start + _LONGEST_RUN)
+            run = string[start : gap.start() if gap else None]
+            may_be_large = is_wordpiece and 4 * len(run) >= _TOO_MANY_BYTES
+            yield run, not may_be_large or len(run.encode()) < _TOO_MANY_BYTES
+            start += len(run)
 
     def _forget_words(self) -> None:
         """Its one cache is for the tokenizer that it last used."""
@@ -132,13 +144,6 @@ def _may_be_reordered(character: str) -> bool:
 def _next_gap(string: str, position: int) -> int:
     gap = _GAP.search(string, position)
     return gap.start() if gap else len(string)
-
-
-def _short_runs(string: str) -> Iterator[tuple[str, bool]]:
-    cuts = [0]
-    while cuts[-1] < len(string):
-        cuts.append(_next_gap(string, cuts[-1] + _LONGEST_RUN))
-    return ((string[start:end], True) for start, end in pairwise(cuts))
 
 
 class WordEngine:
