@@ -4,6 +4,7 @@ Most of a large BPE's file is its merges. The library takes twice as long to rea
 from Python's lists, and the fast engine needs the file parsed in any case.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,10 +42,10 @@ class Outline:
 
 def backend_of(data: bytes) -> tuple[Any, Outline]:
     """Raises whatever the library does."""
-    if len(data) < _LARGE or b'"merges"' not in data:
-        return tokenizers.Tokenizer.from_buffer(data), Outline(data)
-    with gc_paused():
-        return _of_large(data)
+    if len(data) >= _LARGE and b'"merges"' in data:
+        with gc_paused(), suppress(Exception):  # the library's own reading then says what is wrong
+            return _of_large(data)
+    return tokenizers.Tokenizer.from_buffer(data), Outline(data)
 
 
 def _of_large(data: bytes) -> tuple[Any, Outline]:
