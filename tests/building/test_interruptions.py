@@ -15,7 +15,7 @@ from support import (
     write_jsonl,
 )
 
-from tokenmill import TokenmillError
+from tokenmill import Corpus, TokenmillError
 
 
 def start(tmp_path, bpe, output, **options):
@@ -108,3 +108,19 @@ def test_an_input_that_changes_while_it_is_read_is_an_error(build, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", ["a"])
     with pytest.raises(TokenmillError, match="changed while"):
         build(path, template=lambda record: os.utime(path, (1, 1)) or "a")
+
+
+def test_workers_do_not_share_what_a_users_library_has_opened(tmp_path, bpe):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "store.py").write_text("import os\nOPENED_BY = os.getpid()\n")
+    code = "import os, store\ndef f(record): return str(store.OPENED_BY == os.getpid())\n"
+    (tmp_path / "f.py").write_text(code)
+    write_jsonl(tmp_path / "a.jsonl", prose(50))
+    flags = ["--transform", "f.py:f", "--workers", 2, "--part-bytes", 2000]
+    subprocess.run(
+        command("build", "a.jsonl", "-o", "out", "--tokenizer", bpe, *flags),
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "lib")},
+        check=True,
+    )
+    assert {document.text for document in Corpus(tmp_path / "out")} == {"True"}

@@ -10,6 +10,11 @@ from tokenmill.errors import TokenmillError, did_you_mean
 
 _helpers: set[str] = set()
 """The modules that such files imported from beside them."""
+_PREFIX = "tokenmill_user_"
+
+
+def has_run_users_code() -> bool:
+    return any(name.startswith(_PREFIX) for name in sys.modules)
 
 
 def load_function(spelling: str, option: str) -> Callable[[Any], Any]:
@@ -23,7 +28,7 @@ def load_function(spelling: str, option: str) -> Callable[[Any], Any]:
     if not os.path.isfile(path):
         raise TokenmillError(f"{option}: there is no file {path}.")
     stem = os.path.basename(path).removesuffix(".py").replace(".", "_")
-    spec = importlib.util.spec_from_file_location(f"tokenmill_user_{stem}", path)
+    spec = importlib.util.spec_from_file_location(_PREFIX + stem, path)
     assert spec is not None
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tokenmill.errors import TokenmillError, require_posix
+from tokenmill.settings.functions import has_run_users_code
 from tokenmill.workers.pool import Pool, RemotePool, T, dumps, run_with_retries
 from tokenmill.workers.task import Advance, Forks, Item, Result, Task
 
@@ -91,10 +92,10 @@ class _Processes(RemotePool[Item, Result]):
         self._task = tempfile.NamedTemporaryFile(prefix="tokenmill-")  # noqa: SIM115
         self._task.write(dumps(task))
         self._task.flush()
-        # A fork has nothing to import, which saves a quarter of a second.
-        context: Any = (
-            multiprocessing.get_context("fork") if Forks.allowed and is_alone() else Context()
-        )
+        # A fork has nothing to import, which saves a quarter of a second. But it would share the
+        # place in any file that a user's code has opened.
+        may_fork = Forks.allowed and is_alone() and not has_run_users_code()
+        context: Any = multiprocessing.get_context("fork") if may_fork else Context()
         self._progress = context.Queue()
         environment = {"RAYON_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
         environment["TOKENIZERS_PARALLELISM"] = str(threads > 1).lower()
