@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from support import (
@@ -74,7 +75,8 @@ def test_ctrl_c_gives_one_message_and_keeps_the_finished_work(parts, tmp_path, b
         if not os.path.exists(children):
             process.kill()
             pytest.skip("needs Linux's list of a process's children")
-        while len(open(children).read().split()) < 4:  # noqa: SIM115
+        # Two workers, and the tracker of their resources.
+        while process.poll() is None and len(Path(children).read_text().split()) < 3:
             time.sleep(0.01)
         time.sleep(0.05)
     os.killpg(process.pid, signal.SIGINT)

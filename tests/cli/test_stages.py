@@ -166,3 +166,22 @@ def test_step_prints_the_python_that_serves_its_rows(bpe, cli, tmp_path):
     loader = eval(said["loader"], {"Loader": tokenmill.Loader, "Corpus": tokenmill.Corpus})
     assert "filters=True" in said["loader"]
     assert loader.rows_at(3) == [row["row"] for row in said["rows"]]
+
+
+def test_step_names_the_first_file_of_a_corpus_that_was_built_again(bpe, cli, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", prose(9))
+    for source, output in (("a.jsonl", "one"), ("one", "two"), ("two", "three")):
+        cli("build", source, "-o", output, "--tokenizer", bpe)
+    assert list(tokenmill.Corpus("three").column("came_from")) == [
+        f"a.jsonl:{n}" for n in range(1, 10)
+    ]
+    said = cli("step", "three", 0, "--batch-size", 1, "--seq-len", 32, "--shuffle", "false")
+    assert "a.jsonl:1," in said.out
+
+
+def test_the_budget_that_is_said_to_repeat_nothing_does_not(corpus_of, cli):
+    corpus_of(prose(90), "a")
+    corpus_of(prose(9, 1), "b")
+    mix = ["export", "a", "b", "--format", "megatron", "--weights", 0.7, 0.3]
+    budget = cli(*mix, "-o", "x").out.split("Up to --tokens ")[1].split(",")[0]
+    assert "repeats" not in cli(*mix, "-o", "y", "--tokens", budget).out

@@ -38,7 +38,14 @@ from tokenmill.settings.source import Source, given_to, is_dataset
 from tokenmill.sources.files import split_extension
 from tokenmill.sources.listing import data_beside_corpus
 from tokenmill.sources.streams import zstd
-from tokenmill.store.manifest import MANIFEST, UNFINISHED, MadeFrom, SourceInfo, read_ours
+from tokenmill.store.manifest import (
+    CAME_FROM,
+    MANIFEST,
+    UNFINISHED,
+    MadeFrom,
+    SourceInfo,
+    read_ours,
+)
 from tokenmill.tokens import offsets_of, runs_of_about
 
 log = logging.getLogger("tokenmill")
@@ -95,7 +102,8 @@ class CorpusInputs:
 
     def _add(self, source: Source) -> None:
         paths = [source.path] if isinstance(source.path, str | os.PathLike) else list(source.path)
-        views = [None if is_dataset(source) else self._corpus_at(path) for path in paths]
+        is_text = bool(source.source_files or source.input_format)
+        views = [None if is_dataset(source) else self._corpus_at(path, is_text) for path in paths]
         corpora = [view for view in views if view is not None]
         if not corpora:
             self._planned.append(_Planned(source))
@@ -138,16 +146,22 @@ class CorpusInputs:
             own |= {
                 "path": [file.path for file in files],
                 "source_files": False,
+                "keep": list(dict.fromkeys([*own.get("keep", source.keep), CAME_FROM])),
                 "name": self._name_for(source, info, is_alone=len(members) == 1),
                 "weight": info["weight"] if source.weight is None else float(source.weight * share),
             }
             self._planned.append(_Planned(replace(source, **own | _NO_FILTERS), made_from, files))
 
-    def _corpus_at(self, path: str | os.PathLike[str]) -> View | None:
+    def _corpus_at(self, path: str | os.PathLike[str], is_text: bool) -> View | None:
         if isinstance(path, _CorpusPath):
             view = view_of(path.corpus)
         else:
             folder = fs.location(path).rstrip("/")
+            if folder.lower().endswith(".toml") and not is_text:
+                raise TokenmillError(
+                    f"{fs.redact_url(folder)} is a recipe, and cannot be a source. Name the folder "
+                    "of its corpus."
+                )
             if not _holds_corpus(folder):
                 return None
             if data := data_beside_corpus(folder):
@@ -242,6 +256,7 @@ def _write(files: list[_File], workers: int | None) -> None:
     stores = files[0].view.documents.stores
     names = {name for file in files for name in file.keep}
     kept = {name: read_column(stores, name).values for name in names}
+    file_names, lines = map(files[0].view.documents.origins, ("file", "line"))
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
         objects = Objects(
             together([file.view for file in files]), scratch, settings, advice, workers
@@ -251,6 +266,8 @@ def _write(files: list[_File], workers: int | None) -> None:
             with fs.NewFile(file.path) as out:
                 for number in file.view.numbers.tolist():
                     fields = {name: kept[name][number] for name in file.keep}
+                    origin = f"{file_names[number]}:{lines[number]}"
+                    fields[CAME_FROM] = fields.get(CAME_FROM) or origin
                     out.write(compressor.compress(_with_fields(objects.of(number), fields) + b"\n"))
                 out.write(compressor.flush())
                 out.commit()

@@ -94,7 +94,7 @@ class Objects:
         why = f"{some_of([origin.file])} has gone or changed (line {origin.line} is not as it was)"
         advice = "Put it back, or build again."
         if "transform" in settings:
-            why += ", or the build's function was not given"
+            why = f"the build's --transform is needed, and a corpus does not hold it; or {why}"
             advice = self._how_to_transform
         if len(chats):
             raise TokenmillError(

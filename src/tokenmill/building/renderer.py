@@ -166,8 +166,9 @@ class Renderer:
                 )
                 markers = chat_format.ordinary_markers
             room = 0 if text.has_bos_eos else 2  # for BOS and EOS
-            if source.chat_tokens and self._measure(text, markers) + room > source.chat_tokens:
-                raise LeftOut("too_long")
+            tokens = self._measure(text, markers) + room if source.chat_tokens else 0
+            if tokens > (source.chat_tokens or 0):
+                raise LeftOut("too_long", f"it has {tokens:,} tokens. Raise --chat-tokens")
             sides.append(side)
             texts.append(self._as_asked(text))
         if isinstance(content, Pair):

@@ -66,10 +66,11 @@ class Windower:
                 is_any = True
                 yield window
         if not is_any:
-            least = f"{chat.least_tokens:,} tokens" if chat.least_tokens else "far more"
+            least = f"{chat.least_tokens:,} tokens" if chat.least_tokens else "far too many tokens"
             raise LeftOut(
                 "too_long",
-                f"with its system prompt, tools and first message, its shortest window has {least}",
+                f"its shortest window has {least}, as each holds the first message and any system "
+                "prompt and tools. Raise --chat-tokens",
             )
 
 

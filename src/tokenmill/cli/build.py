@@ -53,7 +53,7 @@ def run(options: Options) -> None:
     manifest = read_manifest(done.output)
     say(terminal.summary(of_build(manifest)))
     if any("filters" in source for source in manifest["sources"]):
-        saved = "saved for inspect and export; `tokenmill annotate` makes their columns"
+        saved = "saved; inspect and export apply them, once the corpus is annotated"
         say(terminal.labelled("Filters", [saved]))
     if done.preview:
         say(["", *done.preview])

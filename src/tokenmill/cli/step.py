@@ -37,8 +37,9 @@ def run(options: Options) -> None:
         for piece in row["documents"]:
             end = piece["start"] + piece["length"]
             text = " ".join(piece["text"].split())
+            place = piece["came_from"] or f"{piece['file']}:{piece['line']}"
             lines += [
-                f"  {piece['hash']}  {piece['source']}: {piece['file']}:{piece['line']}, tokens "
+                f"  {piece['hash']}  {piece['source']}: {place}, tokens "
                 f"{piece['start']:,} to {end:,}",
                 f"    {text[:_SHOWN]}{'...' if text[_SHOWN:] else ''}",
             ]

@@ -60,7 +60,10 @@ def apply_filters(view: View, filters: Filters) -> Filtered:
             kept = _kept_by(step, view)
         except MissingColumn as error:
             if filters.filters and view.saved_filters():
-                raise TokenmillError(f"{error} --no-filters sets the recipe's aside.") from None
+                raise TokenmillError(
+                    f"{error} `tokenmill annotate` with the recipe makes all that its filters "
+                    "need. To do without them, pass --no-filters."
+                ) from None
             raise
         is_dropped = np.ones(len(view), bool)
         is_dropped[kept] = False
@@ -151,7 +154,8 @@ def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
     if count and count >= _STRAY_SHARE * seen[lost > 0].sum():
         yield (
             f"--rules drop {plural(count, 'document[s] that seem[s|]')} to be in another language. "
-            f"{advice} Annotate with --language, and write them as en:gopher."
+            f"{advice} Annotate with --language. Then write them as en:gopher, which keeps other "
+            "languages unfiltered, or drop those with --where language.code==en."
         )
 
 

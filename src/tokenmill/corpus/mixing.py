@@ -12,7 +12,7 @@ import xxhash
 from tokenmill.corpus.corpus import Corpus, corpus_of, view_of
 from tokenmill.corpus.rows import Portion, Rows, portions_in
 from tokenmill.corpus.view import View, end_to_end
-from tokenmill.errors import TokenmillError, check_at_least
+from tokenmill.errors import TokenmillError, check_at_least, plural
 from tokenmill.packing.order import derive_seed, permutation, shuffled
 from tokenmill.tokens import Ints, offsets_of
 
@@ -30,10 +30,12 @@ class Share:
     """How many tokens it has."""
     repeats: float
     """How many times it is gone through. Under 1, that much of it is used."""
+    asked: float
+    """The share that it was to have."""
 
     @staticmethod
-    def of(weight: float, tokens: int, available: int) -> "Share":
-        return Share(weight, tokens, available, tokens / max(1, available))
+    def of(weight: float, tokens: int, available: int, asked: float) -> "Share":
+        return Share(weight, tokens, available, tokens / max(1, available), asked)
 
 
 def asked_shares(
@@ -54,7 +56,7 @@ def asked_shares(
         if weight and not size:
             raise TokenmillError(f"The mix's parts[{index}] has the weight {weight} but no tokens.")
         wanted = round(tokens * weight / sum(weights))
-        shares.append(Share.of(weight / sum(weights), wanted, size))
+        shares.append(Share.of(weight / sum(weights), wanted, size, weight / sum(weights)))
     return shares
 
 
@@ -110,13 +112,14 @@ def log_repeats(shares: Sequence[Share], level_if_few: int) -> None:
 
 def _as_mixed(asked: Sequence[Share], sizes: Sequence[int], tokens: Sequence[int]) -> list[Share]:
     """The shares that whole documents or rows come to."""
-    for number, (share, count) in enumerate(zip(asked, tokens, strict=True), 1):
+    for share, count in zip(asked, tokens, strict=True):
         if share.weight and not count:
             raise TokenmillError(
-                f"The {share.tokens:,} tokens for part {number} of the mix are less than one of "
-                "its documents or rows. Raise the budget."
+                f"A share of {share.weight:.2%} of the mix is {plural(share.tokens, 'token')}, "
+                "which is less than one of its documents or rows. Raise the budget."
             )
-    return [Share.of(n / sum(tokens), n, size) for n, size in zip(tokens, sizes, strict=True)]
+    every = zip(tokens, sizes, asked, strict=True)
+    return [Share.of(count / sum(tokens), count, size, own.weight) for count, size, own in every]
 
 
 def mix_documents(

@@ -108,7 +108,10 @@ def _weigh_sources(chosen: Chosen, weights: Mapping[str, float]) -> None:
     present = sources_in(view)
     if unknown := [name for name in weights if name not in view.documents.source_names]:
         hint = did_you_mean(unknown[0], present)
-        raise TokenmillError(f"There is no source {unknown[0]!r} to weigh. {hint}")
+        raise TokenmillError(
+            f"There is no source {unknown[0]!r} to weigh. {hint} "
+            "To weigh whole corpora, give only the numbers, in their order."
+        )
     if unweighted := [name for name in present if name not in weights]:
         raise TokenmillError(
             f"Source {unweighted[0]!r} has no weight, though others do. Give each one with "

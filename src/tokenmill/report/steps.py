@@ -18,6 +18,7 @@ from tokenmill.report.samples import decode_after
 from tokenmill.settings.selection import Selection
 from tokenmill.settings.stages import MAX_TOKENS
 from tokenmill.store.array_file import is_array_file
+from tokenmill.store.manifest import CAME_FROM
 
 _SHUFFLES = {"true": True, "false": False, "blocks": "blocks"}
 _OF_ROWS = ("seq_len", "packing")
@@ -80,6 +81,7 @@ def _row(rows: Rows, number: int) -> dict[str, Any]:
         {
             "hash": f"0x{document.hash:032x}",
             **document.origin._asdict(),
+            "came_from": document.columns.get(CAME_FROM),
             "start": start,
             "length": length,
             "text": decode_after(rows.view.tokenizer, document.ids, start, start + length),

@@ -108,10 +108,8 @@ def mixture(shares: Mapping[str, Any]) -> list[str]:
     ]
     lines = ["", *table(("mix", "share", "tokens", "of", "times through"), rows)] if rows else []
     if repeated := sum(max(0, s["tokens"] - s["available"]) for s in shares.values()):
-        once = min(s["available"] / s["weight"] for s in shares.values() if s["weight"])
-        lines.append(
-            f"  {repeated:,} tokens are repeats. Up to about --tokens {once:.0f}, none is."
-        )
+        once = int(min(s["available"] / s["asked"] for s in shares.values() if s["asked"]))
+        lines.append(f"  {repeated:,} tokens are repeats. Up to --tokens {once}, none is.")
     return lines
 
 
