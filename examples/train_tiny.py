@@ -62,4 +62,5 @@ if rank == 0:
         arguments.checkpoint,
     )
 if world_size > 1:
+    distributed.barrier()  # a rank that ends straight after an all_reduce can abort
     distributed.destroy_process_group()

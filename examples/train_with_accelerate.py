@@ -48,4 +48,5 @@ for step, batch in zip(range(done + 1, arguments.stop_at + 1), loader, strict=Fa
     accelerator.print(f"step {step} loss {accelerator.reduce(loss.detach(), 'sum'):.4f}")
 
 accelerator.save_state(arguments.checkpoint)
+accelerator.wait_for_everyone()
 accelerator.end_training()
