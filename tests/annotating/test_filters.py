@@ -109,7 +109,7 @@ def test_rules_warn_of_a_source_a_language_and_chats_and_not_of_clean_pages(chat
     caplog.clear()
     assert len(corpus.select(slice(3), rules="gopher,c4,fineweb")) == 3 and not caplog.text
     corpus.select(slice(2, 5), rules="gopher")
-    for words in ("2 of the 3 documents of source", "1 chat(s)", "1 document(s) that seem"):
+    for words in ("2 of the 3 documents of source", "1 chat", "1 document that seems"):
         assert words in caplog.text
     with pytest.raises(TokenmillError, match="--language"):
         corpus.select(rules="en:gopher")
@@ -165,8 +165,8 @@ def test_a_selection_is_built_again_with_a_tokenizer_trained_on_it(corpus, build
     clean = tokenmill.Corpus("clean")
     assert ids_of(clean) == [[*direct.encode(text), direct.eos_id] for text in texts]
     assert [(d.origin.source, d.columns) for d in clean][1:] == [
-        ("web", {"meta.id": 2}),
-        ("code", {}),
+        ("web", {"meta.id": 2, "came_from": f"{tmp_path}/web.jsonl:3"}),
+        ("code", {"came_from": f"{tmp_path}/code.jsonl:1"}),
     ]
     assert sum(clean.manifest["sources"][0]["made_from"]["left_out"].values()) == 4
     again = cli("build", "out", *filters, "-o", "clean", "--tokenizer", "tok")

@@ -46,7 +46,7 @@ def test_replacing_a_corpus_of_other_inputs_is_warned_of(build, tmp_path, caplog
     build(first, overwrite=True)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     build(second)
-    assert "holds a corpus of 3 document(s) from other inputs" in caplog.text
+    assert "holds a corpus of 3 documents from other inputs" in caplog.text
 
 
 @pytest.mark.parametrize(("answer", "documents"), [(b"\n", 3), (b"y\n", 5)])

@@ -61,7 +61,7 @@ def test_documents_are_printed_and_not_trained_or_else_counted(under, caplog):
     assert trained_of(corpus) == ["<|START_TEXT|>3 mm.<|END_TEXT|><|END_OF_TURN_TOKEN|>"]
     assert "documents" not in caplog.text
     under("prompt_whitespace", "documents")
-    assert "1 chats lost their `documents`" in caplog.text
+    assert "1 chat lost its `documents`" in caplog.text
 
 
 def test_spaces_that_only_the_prompt_has_do_not_hide_the_header(under, found):
@@ -136,7 +136,7 @@ def test_an_empty_think_block_is_counted_with_the_flag_that_masks_it(real, cli, 
     write_jsonl(tmp_path / "a.jsonl", [chat("Q", "A"), thinking, chat("Q", "<think>Hm.</think>C")])
     build = ("build", "a.jsonl", "-o", "out", "--tokenizer", real("qwen3"), "--engine", "reference")
     done = cli(*build)
-    assert "1 turns have an empty think block that is trained; --mask-reasoning empty" in done.out
+    assert "1 turn has an empty think block that is trained; --mask-reasoning empty" in done.out
     assert "warning" not in done.err
     assert "empty think" not in cli(*build, "--mask-reasoning", "empty").out
     assert trained_of(Corpus("out"))[:2] == ["A<|im_end|>", "<think>\nSo.\n</think>\n\nB<|im_end|>"]

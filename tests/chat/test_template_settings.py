@@ -116,7 +116,7 @@ def test_what_a_template_cannot_print_is_counted_or_an_error_if_it_is_all(chats,
     )
     assert report["left_out"] == {"tool_calls_unsupported": 1}
     assert (report["notes"]["system_dropped"], report["notes"]["tools_dropped"]) == (1, 1)
-    assert "system prompts were dropped" in caplog.text
+    assert "system prompt was dropped" in caplog.text
 
 
 @pytest.mark.parametrize("value", ["<|im_end|>", 5])

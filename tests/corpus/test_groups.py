@@ -62,7 +62,7 @@ def test_what_cannot_be_grouped_is_named(corpus_of, caplog):
     corpus = corpus_of(
         [{"text": text, "site": i % 2 or None} for i, text in enumerate(prose(6))], keep="site"
     )
-    assert len(corpus.select(unique="site")) == 4 and "3 document(s) have no value" in caplog.text
+    assert len(corpus.select(unique="site")) == 4 and "3 documents have no value" in caplog.text
     with pytest.raises(TokenmillError, match="no chats"):
         corpus.split(0.5, by="prompt")
 

@@ -47,7 +47,7 @@ def test_every_rank_takes_as_many_steps_and_what_is_left_over_is_stated(rows, ca
     assert [(len(loader), loader.left_over, len(served(loader))) for loader in loaders] == [
         (1, 3, 1)
     ] * 4
-    assert "last 3 row(s)" in caplog.text
+    assert "last 3 rows" in caplog.text
 
 
 @pytest.mark.parametrize("stops", [(7, 19), *((n,) for n in range(0, 34, 11))])

@@ -152,9 +152,7 @@ def test_long_text_is_split_and_a_long_chat_never_is(corpus_of, caplog):
         sorted(n for row in rows.plan for *_, n in row) == [5, 10, 10]
         and rows.account.method == "best-fit"
     )
-    assert (
-        rows.account.tokens_left_out == {"chat_too_long": 25} and "Dropped 1 chat(s)" in caplog.text
-    )
+    assert rows.account.tokens_left_out == {"chat_too_long": 25} and "Dropped 1 chat" in caplog.text
     assert corpus.select([0]).pack(10).account.method == "concat"
 
 

@@ -138,11 +138,11 @@ def test_text_is_decoded_where_its_input_has_gone(corpus_of, exported, real, tmp
     corpus = corpus_of(["The Mill", "the mill"])
     (tmp_path / "records.jsonl").unlink()
     assert exported(corpus) == [{"text": "The Mill"}, {"text": "the mill"}]
-    assert "2 document(s) are decoded" in caplog.text and "loses" not in caplog.text
+    assert "2 documents are decoded" in caplog.text and "loses" not in caplog.text
     corpus = corpus_of(["The Mill", "the mill"], tokenizer=real("bert"))
     assert exported(corpus)[0] == {"text": "The Mill"}
     assert exported(corpus, decode=True) == [{"text": "the mill"}] * 2
-    assert "1 decoded document(s) may differ" in caplog.text
+    assert "1 decoded document may differ" in caplog.text
 
 
 def test_pairs_go_to_parquet_as_two_lists_of_ids(chats, tmp_path):

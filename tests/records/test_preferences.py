@@ -188,7 +188,7 @@ def test_inspect_shows_both_sides_and_warns(chats, cli, tmp_path):
     ]
     chats(*wordy, PAIR | {"rejected": [GOOD]})
     out = cli("inspect", "out", "--show", 1, "--html", "r.html").out
-    assert "1 of 13 pairs have identical sides" in out and "longer in 92% of pairs" in out
+    assert "1 of 13 pairs has identical sides" in out and "longer in 92% of pairs" in out
     assert "13 pairs" in out and "rejected, " in out and "⟦Five.<|im_end|>⟧" in out
     assert "pair, rejected" in (tmp_path / "r.html").read_text()
 

@@ -41,7 +41,7 @@ def test_a_record_becomes_text(options, text, corpus_of):
         ({"template": lambda record: record["x"]}, "line 1: <lambda> raised KeyError"),
         ({"field": "title", "template": "{title}"}, "not both"),
         ({"feild": "title"}, "Did you mean 'field'"),
-        ({"field": "none"}, "Every one of the 1 records was left out: 1 empty"),
+        ({"field": "none"}, "The one record was left out: 1 empty"),
     ],
 )
 def test_mistakes_in_choosing_the_text(options, message, corpus_of):

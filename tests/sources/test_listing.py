@@ -48,7 +48,7 @@ def test_what_is_not_data_is_passed_over_and_counted(cluttered, cli, bpe):
     for _ in range(2):  # its own output is not counted
         said = cli("build", "data", "-o", "data/out", "--tokenizer", bpe)
         assert "10 files passed over: data/.#a.jsonl, data/.git," in said.out
-    assert "2 file(s) in data that are not data: _temporary/0/a.jsonl, pipe.jsonl" in said.err
+    assert "2 files in data that are not data: _temporary/0/a.jsonl, pipe.jsonl" in said.err
     assert texts_of(tokenmill.Corpus("data/out")) == ["a", "b"]
     assert "10 files passed over" in cli("inspect", "data/out", "--html", "a.html").out
     assert "10 files were passed over" in (cluttered.parent / "a.html").read_text("utf-8")
@@ -76,7 +76,7 @@ def test_a_file_that_gave_no_record_is_named(others, build, tmp_path, caplog, fo
     (warning,) = found(build(tmp_path / "in", part_bytes=200 if others == 1 else None))["warnings"][
         -1:
     ]
-    assert warning.startswith("3 file(s) gave no record") and warning in caplog.text
+    assert warning.startswith("3 files gave no record") and warning in caplog.text
     assert all(name in warning for name in ("x.jsonl", "y.csv", "z.json"))
 
 

@@ -217,7 +217,7 @@ def test_a_gap_in_llmcs_files_is_named(corpus_of, build, tmp_path, caplog):
     tokenmill.export(corpus_of(TEXTS), tmp_path / "x", "llmc", shard_tokens=997)
     sorted((tmp_path / "x").glob("*.bin"))[1].unlink()
     build(tmp_path / "x", "again")
-    assert "1 of llm.c's files start in the middle" in caplog.text
+    assert "1 of llm.c's files starts in the middle" in caplog.text
 
 
 def test_documents_that_would_run_together_are_named(corpus_of, tmp_path, caplog):

@@ -265,7 +265,7 @@ def test_a_config_that_an_unknown_class_may_follow_is_named(bpe, folder, caplog)
 
 def test_an_ordinary_token_added_to_a_model_file_is_named_or_refused(spm, folder, caplog):
     load_tokenizer(folder(spm, tokenizer_config=LLAMA, added_tokens={"<x>": 460}))
-    assert "adds 1 ordinary token(s) to its .model, such as '<x>'" in caplog.text
+    assert "adds 1 ordinary token to its .model, such as '<x>'" in caplog.text
     stripping = {"added_tokens_decoder": {460: special("<x>", special=False, lstrip=True)}}
     with pytest.raises(TokenmillError, match="'<x>' with lstrip.*AutoTokenizer"):
         load_tokenizer(folder(spm, tokenizer_config=LLAMA | stripping))

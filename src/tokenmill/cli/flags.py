@@ -11,7 +11,7 @@ _FIRST = "Most used"
 
 
 def add_flags(
-    parser: argparse.ArgumentParser, groups: Sequence[type], most_used: Sequence[str]
+    parser: argparse.ArgumentParser, groups: Sequence[type], most_used: Sequence[str] = ()
 ) -> list[str]:
     """Returns their spellings."""
     titles = dict.fromkeys([_FIRST, *map(title_of, groups)])

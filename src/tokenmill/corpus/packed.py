@@ -185,7 +185,7 @@ def pack(view: View, packing: Packing) -> PackedRows:
         )
         way = ""
         if overflow != "drop" and has_messages:
-            way = f", or build with --chat-tokens {limit}, which makes them into windows"
+            way = f", or build with --chat-tokens {limit}, which makes windows of such chats"
         log.warning("Dropped %s %s tokens. Raise --seq-len%s.", what, why, way)
     if account.method == "concat" and view.is_chat.any():
         log.warning("Concatenation cuts chats at the ends of rows. Best fit keeps them whole.")
