@@ -92,6 +92,6 @@ def test_a_mix_says_what_it_repeats_and_leaves(cli, build, tmp_path, caplog):
     weights = ["--unique", "--weights", "a=1", "b=1"]
     out = cli("export", "out", "-o", "x", "--format", "megatron", *weights).out
     assert "10 tokens: more than the mix needs" in out
-    assert "10 tokens are repeats. Up to about --tokens 20," in out
+    assert "10 tokens are repeats. Up to --tokens 20," in out
     assert json.loads(cli("inspect", "out", "--json", *weights).out)["duplicates"] == 0
     assert "is an export" in cli("inspect", "x", fails=True).err

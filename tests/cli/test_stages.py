@@ -158,6 +158,7 @@ def test_a_cap_that_is_given_leaves_the_recipes_others(recipe):
 
 
 def test_step_prints_the_python_that_serves_its_rows(bpe, cli, tmp_path):
+    pytest.importorskip("torch")
     write_jsonl(tmp_path / "a.jsonl", [{"text": t, "n": n} for n, t in enumerate(prose(80))])
     settings = f'tokenizer = "{bpe}"\noutput = "f"\nkeep = ["n"]\nwhere = ["n>9"]\n'
     (tmp_path / "f.toml").write_text(settings + '[[sources]]\npath = "a.jsonl"\n')

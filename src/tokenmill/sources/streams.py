@@ -135,15 +135,19 @@ class _Streams(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         while True:
             data = b""
+            is_cut_off = False
             if self._decompressor.eof:
                 if not (data := self._start_of_next()):
                     return 0
                 self._decompressor = self._new()
-            elif self._decompressor.needs_input and not (data := self._stored.read(_BLOCK)):
-                raise EOFError
+            elif self._decompressor.needs_input:
+                data = self._stored.read(_BLOCK)
+                is_cut_off = not data  # though gzip's may still hold some output
             if plain := self._decompressor.decompress(data, len(buffer)):
                 buffer[: len(plain)] = plain
                 return len(plain)
+            if is_cut_off and not self._decompressor.eof:
+                raise EOFError
 
     def _start_of_next(self) -> bytes:
         data: bytes = self._decompressor.unused_data.lstrip(b"\0")

@@ -91,7 +91,14 @@ def groups(file: File) -> list[Group]:
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = pa.ipc.open_stream(source)
-        return [Group(batch.num_rows, batch.nbytes) for batch in batches]
+        return [Group(batch.num_rows, _bytes_of(batch)) for batch in batches]
+
+
+def _bytes_of(batch: Any) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # pyarrow 21 cannot tell for a view type
+        return int(batch.get_total_buffer_size())
 
 
 def _chosen(names: list[str], columns: Collection[str] | None) -> list[str]:
@@ -201,7 +208,7 @@ def read_table(
                 yield row + begin + 1, BadRecord("damaged_rows", problem, end - begin)
             elif begin < end:
                 rows = rows or _Rows(batch.schema, limit, is_checked=file.format == "parquet")
-                step = max(1, _BATCH_BYTES * batch.num_rows // max(1, batch.nbytes))
+                step = max(1, _BATCH_BYTES * batch.num_rows // max(1, _bytes_of(batch)))
                 for at in range(begin, end, step):
                     records = rows.records(batch.slice(at, min(step, end - at)))
                     yield from enumerate(records, row + at + 1)
@@ -233,7 +240,7 @@ class _Rows:
         try:
             if not self._is_checked:
                 batch.validate(full=True)
-            may_be_large = batch.nbytes > self._limit
+            may_be_large = _bytes_of(batch) > self._limit
             if may_be_large and not self._shares_buffers:
                 raise streams.too_large(self._limit)
             rows = batch.to_pylist()
