@@ -6,11 +6,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from tokenmill.accounts import NOTES, REASONS, WARNINGS
 from tokenmill.corpus.packed import PackedRows, Packing
 from tokenmill.corpus.rows import IGNORED
 from tokenmill.corpus.view import View
 from tokenmill.errors import plural
+from tokenmill.phrases import NOTES, REASONS, WARNINGS
 from tokenmill.report import terminal
 from tokenmill.report.samples import decode_after, excerpts, named_sides
 from tokenmill.report.statistics import Findings, packable

@@ -11,6 +11,7 @@ from tokenmill import accounts
 from tokenmill.building.encoders import Encoders
 from tokenmill.building.renderer import Renderer
 from tokenmill.errors import LeftOut, TokenmillError, check_at_least
+from tokenmill.phrases import WARNINGS
 from tokenmill.records.content import ContentReader
 from tokenmill.report.samples import highlight
 from tokenmill.settings.build import NO_DATE
@@ -147,9 +148,7 @@ def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
             continue
         if problem:
             warnings.append(f"With a system prompt, {problem}.")
-        warnings += [
-            f"Some {accounts.WARNINGS[note]}." for note in notes if note in accounts.WARNINGS
-        ]
+        warnings += [f"Some {WARNINGS[note]}." for note in notes if note in WARNINGS]
         ((ids, mask),) = Encoder(tokenizer, "reference", rendered.markers).encode(
             [document.text for document in rendered.documents]
         )

@@ -1,0 +1,153 @@
+"""The words for each count that a part can have. The keys are stored in manifests.
+
+REASONS say why a record was left out. NOTES and WARNINGS are of records that were used, and go
+through `errors.plural`.
+"""
+
+REASONS = {
+    "empty": "empty",
+    "binary": "binary",
+    "invalid_json": "not valid JSON",
+    "invalid_csv": "not valid CSV",
+    "invalid_text": "not valid Unicode",
+    "missing_field": "missing a field",
+    "wrong_type": "a field of the wrong type",
+    "function_failed": "the function raised an error",
+    "too_large": "over --max-record-bytes",
+    "too_deep": "nested too deeply",
+    "damaged_rows": "in a damaged stretch of a table",
+    "damaged_file": "the unreadable rest of a damaged file, which may have held any number",
+    "invalid_ids": "with ids, labels or lengths that do not fit",
+    "invalid_chat": "not a well-formed conversation",
+    "preference_pair": "preference data",
+    "not_text": "with an image or another part that is not text",
+    "conversation": "with messages, which are not chunked",
+    "nothing_to_train": "with nothing to train on",
+    "template_refused": "refused by the chat template",
+    "tool_calls_unsupported": "with tool calls that the chat template cannot print",
+    "tool_arguments_not_json": "with tool arguments that are not JSON",
+    "message_dropped": "with a message that the chat template drops",
+    "too_long": "with no reply that fits --chat-tokens",
+    "turns_not_found": "whose turns cannot be found in the rendering",
+}
+NOTES = {
+    "read_as_openai": "record[s] [was|were] read as OpenAI messages",
+    "read_as_sharegpt": "record[s] [was|were] read as ShareGPT conversations",
+    "read_as_alpaca": "record[s] [was|were] read as Alpaca instructions",
+    "read_as_prompt-completion": "record[s] [was|were] read as a prompt and a completion",
+    "read_as_gemini": "record[s] [was|were] read as Gemini contents",
+    "read_as_responses": "record[s] [was|were] read as OpenAI Responses items",
+    "read_as_pairs": "record[s] [was|were] read as preference pairs",
+    "read_as_templates": "record[s] [was|were] made into [a chat|chats] by --user and --assistant",
+    "read_as_tokens": "record[s] [was|were] read as token ids, and not tokenized",
+    "title_rows": "row[s] above a CSV's header [was|were] passed over as [a title|titles]",
+    "nulls_dropped": (
+        "chat[s] had nulls in [its|their] tools or arguments, which were taken for a table's "
+        "padding"
+    ),
+    "control_tokens_escaped": "control-token spelling[s] in the data [was|were] kept as text",
+    "end_markers": "end marker[s] typed at a record's end [was|were] taken as its EOS",
+    "empty_reasoning_trained": (
+        "turn[s] [has|have] an empty think block that is trained; --mask-reasoning empty leaves it "
+        "out"
+    ),
+    "generation_prompt_differs": (
+        "chat[s] [has|have] a turn that lacks the end of the generation prompt, and is trained as "
+        "the template prints it"
+    ),
+    "call_ids_replaced": (
+        "chat[s] got other ids for tool calls, as the template refuses the given ones"
+    ),
+    "systems_joined": (
+        "chat[s] had [its|their] system messages joined, as the template takes only one"
+    ),
+    "reply_in_column": "chat[s] got [its|their] last reply from a column",
+    "windowed": "chat[s] [was|were] longer than --chat-tokens, and became windows",
+    "results_shortened": "tool result[s] [was|were] shortened to --tool-result-tokens",
+    "encoded_by_reference": (
+        "document[s] went to the reference, as the fast engine may err on such text"
+    ),
+}
+WARNINGS = {
+    "control_tokens_unescapable": (
+        "control-token spelling[s] in the data became [a control token|control tokens], which this "
+        "tokenizer cannot avoid"
+    ),
+    "reasoning_dropped": (
+        "turn[s] lost [its|their] reasoning to the chat template. If it keeps the last turn's, "
+        "--per-turn trains on all of it"
+    ),
+    "rows_merged": (
+        "line[s] of a TSV look[s|] like rows, but quotes joined them into cells. If quotes are "
+        "plain text there, pass --no-quotes"
+    ),
+    "rows_after_open_quote": (
+        "quote[s] in a CSV [is|are] never closed, and the lines that follow were read as rows. "
+        "They may be pieces of one cell"
+    ),
+    "no_start": (
+        "of llm.c's files start[s|] in the middle of a document, whose rest is kept as one. Unless "
+        "its start is in another split, check --tokenizer, and that no numbered file is missing or "
+        "out of order"
+    ),
+    "ids_unread": (
+        "record[s] or table[s] [has|have] `input_ids` and a mask beside the text, which was read "
+        "in their place. For the ids, pass --field input_ids; for the text, name it with --field"
+    ),
+    "mask_unread": (
+        "record[s] [has|have] a list beside the ids that may be a loss mask, and is not read. If "
+        "it is one, name it `loss_mask`, or `labels` if it has -100"
+    ),
+    "no_eos": (
+        "document[s] of ids [does|do] not end with the EOS, and [is|are] kept so. If that is not "
+        "meant, check --tokenizer and --eos-token; if it is, pass --no-eos"
+    ),
+    "chunks_short": "chunk[s] [is|are] under --min-tokens (by default 50), and [was|were] kept",
+    "system_dropped": "system prompt[s] [was|were] dropped by the chat template",
+    "tools_dropped": "chat[s] lost [its|their] list of tools to the chat template",
+    "text_beside_call_dropped": "turn[s] lost the text beside a tool call to the chat template",
+    "stop_appended": "chat[s] got a stop token at the end, as the chat template prints none",
+    "thinking_prompt_differs": (
+        "chat[s] [has|have] a turn with no reasoning, though the generation prompt opens a think "
+        "block. If the model is to answer without thinking, pass --var enable_thinking=false"
+    ),
+    "reasoning_switched_off": (
+        "turn[s] lost [its|their] reasoning, which the chat template prints only with --var "
+        "enable_thinking=true"
+    ),
+    "reasoning_redacted": "chat[s] [has|have] redacted reasoning, and [is|are] trained without it",
+    "documents_dropped": "chat[s] lost [its|their] `documents` to the chat template",
+    "system_column_unused": (
+        "chat[s] [has|have] a system message, and another system prompt in a column, which was not "
+        "used"
+    ),
+    "system_unused": (
+        "prompt[s] [is a plain string, which gets|are plain strings, which get] no template, and "
+        "so no system prompt. To make chats of them, pass --user and --assistant"
+    ),
+    "prompts_flagged": (
+        "chat[s] [has|have] a flag that asks to train a message that is not the assistant's. Only "
+        "--train-on all does that"
+    ),
+    "label_unread": (
+        "chat[s] [has|have] a `label` such as 0 or false, and [is|are] trained. If that marks a "
+        "bad answer, pass --label-field label; otherwise --ignore-key label"
+    ),
+    "two_outputs": (
+        "record[s] [has|have] a list of two texts as the `output`, which is trained as JSON. If "
+        "they are a chosen and a rejected answer, name them so with --transform"
+    ),
+    "no_prompt": (
+        "chat[s] [has|have] only the assistant's messages, so answers are trained with no prompt. "
+        "Preference data needs no --field"
+    ),
+    "replies_too_long": (
+        "repl[y|ies] [is|are] not trained, as [it does|they do] not fit --chat-tokens with the "
+        "messages needed. Raise it, or pass --tool-result-tokens"
+    ),
+    "markers_not_tokens": (
+        "chat[s] [has|have] turn markers that are not tokens of this tokenizer, so data could "
+        "spell them. --add-token adds them"
+    ),
+}
+NOTES |= WARNINGS
