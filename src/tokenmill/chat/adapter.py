@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from itertools import product, takewhile
 from typing import Any, NamedTuple
 
-import xxhash
-
 from tokenmill.chat.probes import (
     ANSWER,
     ASK,
@@ -34,10 +32,10 @@ from tokenmill.chat.probes import (
     message_of,
     tool_call_message,
 )
+from tokenmill.chat.rewrites import has_strict_ids, with_ids, with_reasoning_apart, with_strict_ids
 from tokenmill.chat.sandbox import Refused, SandboxedTemplate
 from tokenmill.errors import LeftOut, TokenmillError
 from tokenmill.records.conversation import (
-    REASONING,
     SYSTEM_ROLES,
     Conversation,
     Message,
@@ -46,8 +44,6 @@ from tokenmill.records.conversation import (
 )
 
 _REASONING_KEYS: tuple[str, ...] = ("reasoning_content", "thinking")  # transformers gives both
-_INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.S)
-_STRICT_ID = re.compile(r"[A-Za-z0-9]{9}")  # what the strictest templates ask for
 _THINKING_ON = {"enable_thinking": True}
 
 
@@ -226,10 +222,10 @@ class MessageAdapter:
             conversation = conversation.with_turns([first, *turns[len(systems) :]], context)
             notes["systems_joined"] += 1
         if self._moves_inline_reasoning and any("</think>" in content_of(m) for m in messages):
-            turns = list(map(_with_reasoning_apart, conversation.turns()))
+            turns = list(map(with_reasoning_apart, conversation.turns()))
             conversation = conversation.with_turns(turns, conversation.context)
-        if self._needs_strict_ids and not all(map(_is_strict, _ids_in(messages))):
-            turns = [t._replace(message=_with_strict_ids(t.message)) for t in conversation.turns()]
+        if self._needs_strict_ids and not has_strict_ids(messages):
+            turns = [t._replace(message=with_strict_ids(t.message)) for t in conversation.turns()]
             conversation = conversation.with_turns(turns, conversation.context)
             notes["call_ids_replaced"] += 1
         return conversation
@@ -245,7 +241,7 @@ class MessageAdapter:
             else self._adapt(message)
             for message in messages
         ]
-        return _with_ids(adapted) if self._needs_ids else adapted
+        return with_ids(adapted) if self._needs_ids else adapted
 
     def _adapt(self, original: Message) -> Message:
         message = dict(original)
@@ -311,62 +307,3 @@ class MessageAdapter:
 def _as_python(text: str) -> bool:
     """Whether the template printed an object that it took for a string."""
     return "'type': 'text'" in text or f"{{'key': '{VALUE}'}}" in text
-
-
-def _with_ids(messages: list[Message]) -> list[Message]:
-    """Give ids to calls that lack them, and to each result the id and name of its call."""
-    result: list[Message] = []
-    waiting: list[dict[str, Any]] = []
-    for number, message in enumerate(messages):
-        if message.get("tool_calls"):
-            calls = [{"id": f"c{number:05}{i:03}"} | c for i, c in enumerate(message["tool_calls"])]
-            message = message | {"tool_calls": calls}
-            waiting = list(calls)
-        elif message["role"] == "tool" and waiting:
-            call = next((c for c in waiting if c["id"] == message.get("tool_call_id")), waiting[0])
-            waiting.remove(call)
-            message = {"tool_call_id": call["id"], "name": call["function"]["name"]} | message
-        result.append(message)
-    return result
-
-
-def _with_reasoning_apart(turn: Turn) -> Turn:
-    message = turn.message
-    if message["role"] != "assistant":
-        return turn
-    content = message["content"]
-    first, *others = content if isinstance(content, list) else [content or ""]
-    inline = _INLINE_REASONING.fullmatch(first)
-    if not inline:
-        return turn
-    thoughts = dict.fromkeys([message.get("reasoning_content", "").strip(), inline[1].strip()])
-    message = message | {"content": [inline[2], *others] if others else inline[2]}
-    if reasoning := "\n\n".join(filter(None, thoughts)):
-        message["reasoning_content"] = reasoning
-    untrained = (
-        turn.untrained_parts | {REASONING} if 0 in turn.untrained_parts else turn.untrained_parts
-    )
-    return Turn(message, turn.is_trained, untrained)
-
-
-def _ids_in(messages: list[Message]) -> Iterator[Any]:
-    for message in messages:
-        if "tool_call_id" in message:
-            yield message["tool_call_id"]
-        yield from (call["id"] for call in message.get("tool_calls", ()) if "id" in call)
-
-
-def _is_strict(id_: Any) -> bool:
-    return isinstance(id_, str) and bool(_STRICT_ID.fullmatch(id_))
-
-
-def _with_strict_ids(message: Message) -> Message:
-    def strict(id_: Any) -> Any:
-        return id_ if _is_strict(id_) else xxhash.xxh3_64_hexdigest(ascii(id_).encode())[:9]
-
-    if "tool_call_id" in message:
-        message = message | {"tool_call_id": strict(message["tool_call_id"])}
-    if "tool_calls" in message:
-        calls = [c | {"id": strict(c["id"])} if "id" in c else c for c in message["tool_calls"]]
-        message = message | {"tool_calls": calls}
-    return message
