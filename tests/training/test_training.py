@@ -217,6 +217,22 @@ def test_check(cli, live, real, tmp_path):
     assert "the same ids" in cli("tokenizer", "check", real("gpt2")).out
 
 
+def test_check_names_only_what_the_template_did(cli, live, tmp_path):
+    folder = tmp_path / "tok"
+    folder.mkdir()
+    live.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages if m.role != 'system' %}<|{{ m.role }}|>{{ m.content }}<|end|>"
+        "{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
+    )
+    warnings = [
+        line for line in cli("tokenizer", "check", folder).out.splitlines() if "trial" in line
+    ]
+    assert "1 system prompt was dropped by the chat template" in warnings[0]
+    assert "1 chat has turn markers that are not tokens" in warnings[1]
+    assert len(warnings) == 2
+
+
 def test_the_output_never_replaces_an_input_nor_becomes_one(cli, tmp_path):
     write_jsonl(tmp_path / "in" / "a.json", prose(50))
     train = ["tokenizer", "train", "in", "-t", "bpe", "-s", 300, "-o"]

@@ -10,7 +10,7 @@ from typing import Any
 from tokenmill import accounts
 from tokenmill.building.encoders import Encoders
 from tokenmill.building.renderer import Renderer
-from tokenmill.errors import LeftOut, TokenmillError, check_at_least
+from tokenmill.errors import LeftOut, TokenmillError, check_at_least, plural
 from tokenmill.phrases import WARNINGS
 from tokenmill.records.content import ContentReader
 from tokenmill.report.samples import highlight
@@ -148,7 +148,11 @@ def _what_is_trained(tokenizer: TokenizerSpec, warnings: list[str]) -> str:
             continue
         if problem:
             warnings.append(f"With a system prompt, {problem}.")
-        warnings += [f"Some {WARNINGS[note]}." for note in notes if note in WARNINGS]
+        warnings += [
+            f"In a trial chat, {plural(count, WARNINGS[note])}."
+            for note, count in (+notes).items()
+            if note in WARNINGS
+        ]
         ((ids, mask),) = Encoder(tokenizer, "reference", rendered.markers).encode(
             [document.text for document in rendered.documents]
         )
