@@ -70,7 +70,7 @@ def test_an_excluded_document_alone_leaves_the_loss(corpus, kind, caplog):
         assert plain.state_dict() == without.state_dict()
     assert "exclude" not in caplog.text
     tokenmill.Loader(rows, 1, exclude=[bad, hex(bad.hash), bad.hash + 1])
-    assert "1 hash(es) in `exclude` are of no document" in caplog.text
+    assert "1 hash in `exclude` is of no document" in caplog.text
     with pytest.raises(TokenmillError, match="their hashes"):
         tokenmill.Loader(rows, 1, exclude=[5])
 

@@ -3,6 +3,7 @@
 import glob
 import json
 import pickle
+import re
 import shlex
 import subprocess
 import sys
@@ -77,7 +78,7 @@ def test_megatron_validates_on_nothing_that_it_trains_on(validation, corpus_of, 
     corpus = numbers(corpus_of, 300)
     options = {"validation": validation, "weights": [1], "tokens": 10_000}
     flags = flags_in(tokenmill.export(corpus, tmp_path / AWKWARD, "megatron", **options))
-    assert "The mix goes through its parts" in caplog.text
+    assert re.search(r"The mix goes through \w+ \d+\.\d\d times", caplog.text)
     blends = {flag: ([path], None) for flag, path in flags.items() if flag.endswith("-path")}
     config = GPTDatasetConfig(
         random_seed=0,

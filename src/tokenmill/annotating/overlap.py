@@ -18,7 +18,7 @@ from tokenmill.annotating.code_points import code_points_of
 from tokenmill.annotating.compiled import kernel
 from tokenmill.annotating.words import grams_of, words_of
 from tokenmill.corpus.contamination import HIT
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.tokens import positions_in
 
 _N = 8
@@ -57,9 +57,9 @@ class Overlap(Annotator[Matches]):
                 "so none could be found. Check --against-field."
             )
         if short:
+            items = plural(len(short), f"of {len(self._names):,} benchmark items [has|have]")
             self.warning = (
-                f"{len(short):,} of {len(self._names):,} benchmark items have under {_N} words, "
-                "and cannot be found. For example, "
+                f"{items} under {_N} words, and cannot be found. For example, "
                 f"{self._names[short[0]]}:{self._lines[short[0]]}."
             )
 

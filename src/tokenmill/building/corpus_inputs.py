@@ -28,7 +28,7 @@ from tokenmill.corpus.columns import read_column
 from tokenmill.corpus.corpus import Corpus, view_of
 from tokenmill.corpus.selection import filter_corpora, leaves_nothing
 from tokenmill.corpus.view import View, end_to_end, together
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.records.conversation import as_json
 from tokenmill.settings.export import RecordSettings
 from tokenmill.settings.filters import SourceFilters, filters_of
@@ -128,8 +128,9 @@ class CorpusInputs:
             left_out=filtered.left_out,
         )
         log.info(
-            "Reading %s of the %s documents of %s%s",
-            *(f"{len(filtered.view):,}", f"{len(whole):,}", made_from["corpus"]),
+            "Reading %s of %s%s",
+            plural(len(filtered.view), "document"),
+            made_from["corpus"],
             f", without {filtered.chief_reasons}" if filtered.left_out else "",
         )
         members = list(_by_source(filtered.view))

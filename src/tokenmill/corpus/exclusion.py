@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill.corpus.document import Document
 from tokenmill.corpus.view import View
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import TokenmillError, plural
 from tokenmill.tokens import Mask
 
 Hashes = NDArray[np.uint64]
@@ -52,6 +52,7 @@ def warn_of_absent(excluded: Hashes, views: Sequence[View]) -> None:
             excluded = excluded[~is_among(excluded, hashes[is_among(hashes, excluded)])]
     if len(excluded):
         logging.getLogger("tokenmill").warning(
-            "%d hash(es) in `exclude` are of no document of these rows, such as 0x%s.",
-            *(len(excluded), excluded[0].tobytes().hex()),
+            "%s of no document of these rows, such as 0x%s.",
+            plural(len(excluded), "hash[es] in `exclude` [is|are]"),
+            excluded[0].tobytes().hex(),
         )

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -44,7 +44,8 @@ def asked_shares(
     """By default the mix has as many tokens as its ingredients do together."""
     weights = list(sizes if weights is None else weights)
     if len(weights) != len(sizes) or not sizes:
-        raise TokenmillError(f"There are {len(weights)} weights for {len(sizes)} things to mix.")
+        counts = f"{plural(len(weights), 'weight')} for {plural(len(sizes), 'part')}"
+        raise TokenmillError(f"The mix has {counts}. Give each part one.")
     if not all(0 <= weight < math.inf for weight in weights) or not sum(weights):
         raise TokenmillError(f"Weights must be 0 or more, and not all 0: {weights}.")
     if tokens is None:
@@ -99,15 +100,14 @@ def mix(
         shares = mixed.shares
     else:
         raise TokenmillError("mix takes a list of rows, or a list of corpora.")
-    log_repeats(shares, logging.INFO)
+    log_repeats({f"parts[{index}]": share for index, share in enumerate(shares)}, logging.INFO)
     return mixed
 
 
-def log_repeats(shares: Sequence[Share], level_if_few: int) -> None:
-    many = any(share.repeats > MANY_REPEATS for share in shares)
-    times = ", ".join(f"{share.repeats:.2f}" for share in shares)
-    level = logging.WARNING if many else level_if_few
-    log.log(level, "The mix goes through its parts %s times.", times)
+def log_repeats(shares: Mapping[str, Share], level_if_few: int) -> None:
+    many = any(share.repeats > MANY_REPEATS for share in shares.values())
+    times = ", ".join(f"{name} {share.repeats:.2f} times" for name, share in shares.items())
+    log.log(logging.WARNING if many else level_if_few, "The mix goes through %s.", times)
 
 
 def _as_mixed(asked: Sequence[Share], sizes: Sequence[int], tokens: Sequence[int]) -> list[Share]:

@@ -12,7 +12,7 @@ from tokenmill.corpus.mixing import check_mixable, widest_view
 from tokenmill.corpus.rows import Portion, Row, Rows, portions_in
 from tokenmill.corpus.stage_accounts import StageAccount, accounts_of, stage_index
 from tokenmill.corpus.streams import Stream
-from tokenmill.errors import TokenmillError, check_at_least
+from tokenmill.errors import TokenmillError, check_at_least, plural
 from tokenmill.packing.changes import difference
 from tokenmill.packing.order import derive_seed
 from tokenmill.packing.timetable import Period, Supply, Timetable, make_timetable
@@ -130,7 +130,7 @@ class ScheduledRows(Rows):
             return f"counts {served:,} rows, and describes only {len(before):,}"
         changes = (self._change_in(name, *sources[name]) for name in before.before[-1])
         change = next(filter(None, changes), None) or difference(before, self._timetable)
-        return change and f"has served {served:,} rows, which would now differ: {change}"
+        return change and f"has served {plural(served, 'row')}, which would now differ: {change}"
 
     def _change_in(self, name: str, fingerprint: str, order: Any) -> str | None:
         if name not in self._identities:

@@ -87,7 +87,7 @@ def export(
         if not count:
             raise TokenmillError(f"The {name} split would be empty. Give it more tokens.")
     if contents.mixture:
-        log_repeats(list(contents.mixture.values()), logging.DEBUG)
+        log_repeats(contents.mixture, logging.DEBUG)
 
     where = fs.location(output).rstrip("/") or "/"
     shown = fs.redact_url(where)

@@ -125,7 +125,7 @@ class Destination:
         receipts = {key: receipt for key, receipt in found.items() if receipt}
         if receipts:
             logging.getLogger("tokenmill").info(
-                "Resuming: %d of %d pieces are written.", len(receipts), len(pieces)
+                "Resuming: %d of %d pieces done.", len(receipts), len(pieces)
             )
         return receipts
 

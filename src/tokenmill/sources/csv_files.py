@@ -90,7 +90,7 @@ def read(stream: Stream) -> Iterator[Item]:
         elif any(_OVER in cell or len(cell) > limit for cell in cells):
             yield feed.number, too_large(limit)
         elif any(cell.strip() for cell in cells[len(header) :]):
-            problem = f"the row has {len(cells)} cells and the header {len(header)}"
+            problem = f"the row has {plural(len(cells), 'cell')} and the header {len(header)}"
             advice = f"Quote cells that hold {delimiter!r}, or pass --delimiter"
             yield feed.number, BadRecord("invalid_csv", f"{problem}. {advice}")
         elif any(cell.strip() for cell in cells):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill import fs
-from tokenmill.errors import BadRecord
+from tokenmill.errors import BadRecord, plural
 from tokenmill.sources import arrow_values, streams
 from tokenmill.sources.files import File
 from tokenmill.sources.token_files import ID_COLUMNS, MASK_COLUMNS
@@ -204,7 +204,9 @@ def read_table(
             begin = max(start - row, 0)
             end = batch.num_rows if stop is None else min(stop - row, batch.num_rows)
             if begin < end and isinstance(batch, _Lost):
-                problem = f"{end - begin:,} rows from here are damaged ({batch.error})"
+                problem = (
+                    f"{plural(end - begin, 'row[s] from here [is|are]')} damaged ({batch.error})"
+                )
                 yield row + begin + 1, BadRecord("damaged_rows", problem, end - begin)
             elif begin < end:
                 rows = rows or _Rows(batch.schema, limit, is_checked=file.format == "parquet")
