@@ -122,9 +122,8 @@ def _with_recipes_columns(
     written: dict[str, Any] = {}
     if not isinstance(corpus, Corpus) and names_recipe(corpus):
         written = read_recipe(fs.location(corpus))[1].get("annotate", {})
-    return needed | written | {key: value for key, value in given.items() if value}, stamps_of(
-        written
-    )
+    options = needed | written | {key: value for key, value in given.items() if value}
+    return options, stamps_of(written)
 
 
 def _warn_of_other_benchmarks(store: CorpusReader, wanted: list[Wanted]) -> None:

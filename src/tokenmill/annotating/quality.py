@@ -1,4 +1,4 @@
-"""The signals that the rules of Gopher, C4 and FineWeb compare. docs/curation.md defines each."""
+"""The signals that the rules of Gopher, C4 and FineWeb compare. `settings/rules.py` names each."""
 
 from typing import Any, NamedTuple
 

@@ -38,12 +38,10 @@ def run(options: Options) -> None:
     done = run_build(options.pop("inputs"), options, user)
     work = f"{plural(done.parts_built, 'part')} on {plural(done.workers, 'worker')}"
     work += f", {done.bytes_built / 1e6 / done.seconds:,.1f} MB/s"
-    if reused := done.parts - done.parts_built:
-        work = (
-            f"{work}; {reused:,} already built"
-            if done.parts_built
-            else "every part was already built"
-        )
+    if not done.parts_built:
+        work = "every part was already built"
+    elif reused := done.parts - done.parts_built:
+        work += f"; {reused:,} already built"
     name = terminal.escape_controls(fs.redact_url(done.output))
     if not done.committed:
         say([f"Built share {options['part_of']} of {name} in {done.seconds:,.1f} s ({work})"])
@@ -74,17 +72,14 @@ def dry_run(options: Options) -> None:
     time = f"{found.seconds:,.0f} s" if found.seconds < 600 else f"{found.seconds / 3600:,.1f} h"
     say([f"Dry run, estimated from {size(found.sampled_bytes)}. Nothing was written."])
     say(terminal.labelled("In", [f"{size(found.input_bytes)} in {plural(found.parts, 'part')}"]))
-    say(
-        terminal.labelled(
-            "Out", [f"about {totals.documents:,.0f} documents, {totals.tokens:,.0f} tokens"]
-        )
-    )
+    made = f"about {totals.documents:,.0f} documents, {totals.tokens:,.0f} tokens"
+    say(terminal.labelled("Out", [made]))
     say(terminal.labelled("Disk", [f"about {size(totals.disk_bytes)}"]))
     say(terminal.labelled("Time", [f"about {time} on {plural(found.workers, 'worker')}"]))
     say(terminal.labelled("Engine", [found.engine]))
-    counts = [plural(found.sample.records, "record")] + (
-        [f"left out: {accounts.reasons(found.sample.left_out)}"] if found.sample.left_out else []
-    )
+    counts = [plural(found.sample.records, "record")]
+    if found.sample.left_out:
+        counts.append(f"left out: {accounts.reasons(found.sample.left_out)}")
     say(terminal.labelled("Sample", counts))
     if found.first:
         say(["", *shown(found.first, found.tokenizer, in_colour(), 400)])

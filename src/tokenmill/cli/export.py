@@ -28,21 +28,12 @@ def run(options: Options) -> None:
 
     done = export(progress=progress_style(options), **options)
     unit = "row" if done.packing else "document"
-    say(
-        [
-            terminal.escape_controls(
-                f"Wrote {fs.redact_url(options['output'])} ({options['format']})"
-            )
-        ]
-    )
+    output = terminal.escape_controls(fs.redact_url(options["output"]))
+    say([f"Wrote {output} ({options['format']})"])
     for name, (count, tokens) in done.splits.items():
-        where = f" in {name}" if "-" in name else ""
-        say(
-            terminal.labelled(
-                name.title() if "-" not in name else "Train",
-                [f"{plural(count, unit)}, {plural(tokens, 'token')}{where}"],
-            )
-        )
+        split, _, source = name.partition("-")  # as in train-web, of a blend
+        size = f"{plural(count, unit)}, {plural(tokens, 'token')}"
+        say(terminal.labelled(split.title(), [f"{size} in {name}" if source else size]))
     lost = [f"{plural(count, 'document')}: {reason}" for reason, count in done.left_out.items()]
     tokens_lost = sum((Counter(each.tokens_left_out) for each in done.packing), Counter[str]())
     lost += [f"{count:,} tokens: {why.replace('_', ' ')}" for why, count in tokens_lost.items()]

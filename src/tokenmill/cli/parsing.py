@@ -66,8 +66,12 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 def progress_style(options: Options) -> bool | str:
-    style: bool | str = {None: True, True: "bar", False: "lines"}[options.pop("rich", None)]  # type: ignore[assignment]
-    return style if logging.getLogger("tokenmill").isEnabledFor(logging.INFO) else False
+    wants_bar = options.pop("rich", None)
+    if not logging.getLogger("tokenmill").isEnabledFor(logging.INFO):
+        return False
+    if wants_bar is None:
+        return True
+    return "bar" if wants_bar else "lines"
 
 
 def in_colour() -> bool:

@@ -94,8 +94,7 @@ class Loader:
         if not len(self._rows) or self._end < step:
             raise TokenmillError(
                 f"{plural(len(self._rows), 'row[s] [does|do]')} not fill one global batch of "
-                f"{step:,}. Lower "
-                "batch_size."
+                f"{step:,}. Lower batch_size."
             )
         self._known_ranks = ranks
         if self._given_ranks[1] is None and launched()[0] not in (None, ranks.rank):
