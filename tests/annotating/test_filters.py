@@ -120,6 +120,21 @@ def test_rules_warn_of_a_source_a_language_and_chats_and_not_of_clean_pages(chat
         corpus.select(rules="gofer")
 
 
+def test_the_warning_counts_what_its_advice_keeps(build, tmp_path, caplog):
+    german = public_data("text/udhr_de.txt").read_text("utf-8")[:3000]
+    french = "Ceci est une phrase en français qui parle des droits de chacun et de leur importance."
+    mostly_german = german[:600] + "\n" + french
+    write_jsonl(tmp_path / "web.jsonl", [*map(page, range(3)), german, mostly_german])
+    corpus = build(Source(tmp_path / "web.jsonl", rules="gopher"))
+    tokenmill.annotate(corpus, quality=True, language=True, workers=1)
+    assert corpus.column("language.share")[4] < 0.9
+    assert len(corpus.select(filters=True)) == 3
+    assert "2 documents in other languages" in caplog.text and "in the recipe" in caplog.text
+    with pytest.raises(TokenmillError, match="--within web with the likes of --rules en:gopher"):
+        corpus.select(rules="web:en:gopher", filters=False)
+    assert len(corpus.select(rules="en:gopher", within="web", filters=False)) == 5
+
+
 def test_a_recipes_filters_are_applied_and_changing_them_rebuilds_nothing(recipe, cli, tmp_path):
     def documents(*arguments):
         return json.loads(cli("inspect", *arguments, "--json").out)["documents"]

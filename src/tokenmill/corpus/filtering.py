@@ -18,6 +18,7 @@ from tokenmill.tokens import Ints
 log = logging.getLogger("tokenmill")
 _LONG_ENOUGH_TO_TELL = 500  # characters of English have two stop words
 _STRAY_SHARE = 0.02  # of English pages, about this many seem to be in another language
+_SURE_SHARE = 0.9  # of a document's text; one that is this much another language is no stray
 
 
 class Loss(NamedTuple):
@@ -73,12 +74,9 @@ def apply_filters(view: View, filters: Filters) -> Filtered:
     if filters.filters is not None and view.saved_filters():
         view = view.take(slice(None))  # so as not to change the caller's
         view.heeds_recipe = True
-    return Filtered(
-        view,
-        positions,
-        losses,
-        [*_doubts_about_rules(view, losses), *_doubts_about_near(view, losses)],
-    )
+    in_recipe = bool(filters.filters) and any("rules" in each for each in view.saved_filters())
+    doubts = [*_doubts_about_rules(view, losses, in_recipe), *_doubts_about_near(view, losses)]
+    return Filtered(view, positions, losses, doubts)
 
 
 def concerned_by(step: Step, view: View) -> Ints:
@@ -116,7 +114,7 @@ def _doubts_about_near(kept: View, losses: list[Loss]) -> Iterator[str]:
         )
 
 
-def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
+def _doubts_about_rules(kept: View, losses: list[Loss], in_recipe: bool) -> Iterator[str]:
     """They were made for English web pages, and reject nearly everything else."""
     by_rules = [dropped for step, dropped in losses if step.order == Order.RULES and len(dropped)]
     if not by_rules:
@@ -126,36 +124,41 @@ def _doubts_about_rules(kept: View, losses: list[Loss]) -> Iterator[str]:
     names = kept.documents.source_names
     lost = np.bincount(dropped.sources, minlength=len(names))
     seen = lost + np.bincount(passed.sources, minlength=len(names))
-    advice = "The rules are for English web pages."
+    why = "They are for English web pages."
+    where = " Change that in the recipe, as --rules only adds to it." if in_recipe else ""
+    for_source = f"{why} For one source alone, write them as SOURCE:gopher.{where}"
     for source in np.flatnonzero(2 * lost > seen).tolist():
         yield (
-            f"--rules drop {lost[source]:,} of the {seen[source]:,} documents of source "
-            f"{names[source]!r}. {advice} For one source alone, write them as SOURCE:gopher."
+            f"The rules drop {lost[source]:,} of the {seen[source]:,} documents of source "
+            f"{names[source]!r}. {for_source}"
         )
     if chats := int(dropped.is_chat.sum()):
-        yield (
-            f"--rules drop {plural(chats, 'chat')}. {advice} For one source alone, write them as "
-            "SOURCE:gopher."
-        )
+        yield f"The rules drop {plural(chats, 'chat')}. {for_source}"
+
     texts = dropped.take(~dropped.is_chat)
+    strays = _STRAY_SHARE * seen[lost > 0].sum()
+    for_language = (
+        f"To keep other languages unfiltered, write them as en:gopher.{where} To drop those on "
+        "purpose, pass --where language.code==en."
+    )
     if all("language.code" in column_names([store]) for store in dropped.stores_in_use()):
-        codes = Counter(texts.column("language.code")[texts.column("language.share") >= 0.9])
-        others = Counter({code: n for code, n in codes.items() if code not in ("en", "und")})
-        if others:
+        codes = texts.column("language.code")
+        is_other = ~np.isin(codes, ("en", "und"))
+        is_sure = is_other & (texts.column("language.share") >= _SURE_SHARE)
+        others = Counter(codes[is_other].tolist())
+        if others and (is_sure.any() or others.total() >= strays):
             some = ", ".join(code for code, _ in others.most_common(3))
             yield (
-                f"--rules drop {plural(others.total(), 'document')} in other languages, such as "
-                f"{some}. {advice} Write them as en:gopher to keep the others, or drop those on "
-                "purpose with --where language.code==en."
+                f"The rules drop {plural(others.total(), 'document')} in other languages, such as "
+                f"{some}. {why} {for_language}"
             )
         return
     is_long = texts.column("quality.characters") >= _LONG_ENOUGH_TO_TELL
     count = int((is_long & (texts.column("quality.stop_words") < 2)).sum())
-    if count and count >= _STRAY_SHARE * seen[lost > 0].sum():
+    if count and count >= strays:
         yield (
-            f"--rules drop {plural(count, 'document[s] that seem[s|]')} to be in another language. "
-            f"{advice} Annotate with --language. Then write them as en:gopher, which keeps other "
-            "languages unfiltered, or drop those with --where language.code==en."
+            f"The rules drop {plural(count, 'document[s] that seem[s|]')} to be in another "
+            f"language. {why} Annotate with --language. {for_language}"
         )
 
 

@@ -3,6 +3,7 @@
 import enum
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -119,6 +120,12 @@ def _in_scope(view: View, scope: str) -> Mask:
     names = view.documents.source_names
     if scope in names:
         return view.from_sources(scope)
+    source, _, language = scope.rpartition(":")
+    if source in names:
+        raise TokenmillError(
+            f"--rules takes a source or a language, not both. Pass --within {shlex.quote(source)} "
+            f"with the likes of --rules {language}:gopher."
+        )
     stores = view.documents.stores
     if "language.code" in column_names(stores):
         whole = View(view.documents)
