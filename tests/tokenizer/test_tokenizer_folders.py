@@ -7,7 +7,7 @@ import pytest
 from sentencepiece import SentencePieceProcessor
 from support import EOT, ids_of, prose, sentences
 
-from tokenmill import Corpus, TokenmillError, load_tokenizer
+from tokenmill import Corpus, TokenmillError, export, load_tokenizer
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.load import read_tokenizer
 from tokenmill.tokens import Text
@@ -43,6 +43,19 @@ def assert_same(path, texts=TEXTS, like=None):
     assert ours.vocab_size == len(theirs)
     assert ours.id_named("eos") == (theirs.eos_token_id or theirs.sep_token_id or 0)
     return ours, theirs
+
+
+@pytest.mark.parametrize("given", ["folder", "file", "live"])
+def test_copies_keep_the_settings_that_change_no_id(given, folder, bpe, corpus_of, tmp_path):
+    others = {"model_max_length": 77, "padding_side": "left"}
+    path = folder(bpe / "tokenizer.json", tokenizer_config={"eos_token": EOT, **others})
+    load = transformers.AutoTokenizer.from_pretrained
+    tokenizer = {"folder": path, "file": path / "tokenizer.json", "live": load(path)}[given]
+    options = {"add_token": ["<new>"], "chat_template": "chatml", "workers": 2}
+    corpus = corpus_of(prose(3), tokenizer=tokenizer, part_bytes=100, **options)
+    export(corpus, tmp_path / "x", "megatron")
+    for copy in (tmp_path / "out", tmp_path / "x"):
+        assert {key: getattr(load(copy / "tokenizer"), key) for key in others} == others
 
 
 def special(content, **flags):

@@ -82,16 +82,21 @@ def read_saved(name: str, folder: Path) -> TokenizerSpec:
     """A corpus's own copy, taken as it is: its ids must go on meaning what they meant."""
     config = read_configs(folder)
     if (folder / JSON_FILE).exists():
-        return TokenizerSpec(name, JSON_FILE, json_bytes(folder / JSON_FILE), settings_of(config))
-    settings = settings_of(config) | {key: config[key] for key in SWITCHES if key in config}
-    return TokenizerSpec(name, MODEL_FILE, (folder / MODEL_FILE).read_bytes(), settings)
+        spec = TokenizerSpec(name, JSON_FILE, json_bytes(folder / JSON_FILE), settings_of(config))
+    else:
+        settings = settings_of(config) | {key: config[key] for key in SWITCHES if key in config}
+        spec = TokenizerSpec(name, MODEL_FILE, (folder / MODEL_FILE).read_bytes(), settings)
+    return _with_other_settings(spec, config)
 
 
 def _from_folder(name: str, folder: Path) -> TokenizerSpec:
     config = read_configs(folder)
-    spec = _with_config(name, folder, config)
+    return _with_other_settings(_with_config(name, folder, config), config)
+
+
+def _with_other_settings(spec: TokenizerSpec, config: Config) -> TokenizerSpec:
     spec.other_settings = {key: config[key] for key in _OTHER_SETTINGS if key in config}
-    if config["extra_special_tokens"]:
+    if config.get("extra_special_tokens"):
         spec.other_settings["additional_special_tokens"] = config["extra_special_tokens"]
     return spec
 
@@ -117,7 +122,8 @@ def _with_config(name: str, folder: Path, config: Config) -> TokenizerSpec:
 def _from_file(name: str, path: Path) -> TokenizerSpec:
     if path.name in ("vocab.txt", "vocab.json"):
         config = read_configs(path.parent)
-        return _from_json(name, from_vocab_files(name, path.parent, config), config)
+        spec = _from_json(name, from_vocab_files(name, path.parent, config), config)
+        return _with_other_settings(spec, config)
     data = json_bytes(path)
     if ranks.is_rank_file(data):
         return ranks.from_rank_file(name, data, {})
@@ -129,7 +135,8 @@ def _from_file(name: str, path: Path) -> TokenizerSpec:
     if path.name != JSON_FILE and ranks.is_tekken(data):
         return ranks.from_tekken(name, data, config)
     data = as_config_says(name, data, config)
-    return _from_json(name, data, training_record(data).get("named", {}) | config)
+    spec = _from_json(name, data, training_record(data).get("named", {}) | config)
+    return _with_other_settings(spec, config)
 
 
 def _warn_if_renumbered(name: str, path: Path) -> None:
@@ -187,9 +194,9 @@ def _from_object(live: Any) -> TokenizerSpec:
         return TokenizerSpec(name, MODEL_FILE, live.serialized_model_proto(), {})
     if hasattr(live, "backend_tokenizer"):
         config = {**live.special_tokens_map, "chat_template": live.chat_template}
-        return TokenizerSpec(
-            name, JSON_FILE, live.backend_tokenizer.to_str().encode(), settings_of(config)
-        )
+        data = live.backend_tokenizer.to_str().encode()
+        others = {key: getattr(live, key) for key in _OTHER_SETTINGS if hasattr(live, key)}
+        return TokenizerSpec(name, JSON_FILE, data, settings_of(config), others)
     if hasattr(live, "to_str"):
         return TokenizerSpec(name, JSON_FILE, live.to_str().encode(), {})
     if hasattr(live, "encode_ordinary"):

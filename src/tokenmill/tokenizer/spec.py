@@ -45,17 +45,24 @@ def looks_like_control(spelling: str) -> bool:
 class TokenizerSpec:
     """It pickles as its bytes, and loads them when first used."""
 
-    def __init__(self, name: str, file: str, data: bytes, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        file: str,
+        data: bytes,
+        settings: Mapping[str, Any],
+        other_settings: Mapping[str, Any] | None = None,
+    ) -> None:
         """`settings` has the keys of `tokenizer_config.json`; a named token may also be an id."""
         self.name = name
         self.file = file
         self.data = data
         self.settings = dict(settings)
-        self.other_settings: dict[str, Any] = {}
-        """Those of its folder's config that change no id, for an extension to keep."""
+        self.other_settings = dict(other_settings or {})
+        """Those of its config that change no id, and so no fingerprint. Its copies keep them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TokenizerSpec, (self.name, self.file, self.data, self.settings)
+        return TokenizerSpec, (self.name, self.file, self.data, self.settings, self.other_settings)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TokenizerSpec) and self.fingerprint == other.fingerprint
@@ -184,7 +191,8 @@ class TokenizerSpec:
 
     def changed(self, **settings: Any) -> "TokenizerSpec":
         """A copy with other settings, such as `eos_token` or `chat_template`."""
-        return TokenizerSpec(self.name, self.file, self.data, self.settings | settings)
+        settings = self.settings | settings
+        return TokenizerSpec(self.name, self.file, self.data, settings, self.other_settings)
 
     def with_tokens(self, tokens: Sequence[str]) -> "TokenizerSpec":
         """A copy that has these special tokens too."""
@@ -203,11 +211,12 @@ class TokenizerSpec:
         backend = type(reference.backend).from_buffer(self.data)
         known = reference.added.values()
         backend.add_tokens([t.for_tokenizers() for t in [*known, *(Added(-1, t) for t in new)]])
-        return TokenizerSpec(self.name, self.file, backend.to_str().encode(), self.settings)
+        data = backend.to_str().encode()
+        return TokenizerSpec(self.name, self.file, data, self.settings, self.other_settings)
 
     def side_files(self) -> dict[str, bytes]:
         """The files that, beside `file`, make a folder that loads as this tokenizer."""
-        config = {**self.settings, **self.named_spellings}
+        config = {**self.other_settings, **self.settings, **self.named_spellings}
         config = {key: value for key, value in config.items() if not _is_unresolved(key, value)}
         if self.file == JSON_FILE:
             config["tokenizer_class"] = "PreTrainedTokenizerFast"  # takes tokenizer.json as it is
