@@ -27,7 +27,7 @@ REASONS = {
     "tool_calls_unsupported": "with tool calls that the chat template cannot print",
     "tool_arguments_not_json": "with tool arguments that are not JSON",
     "message_dropped": "with a message that the chat template drops",
-    "too_long": "with no reply that fits --chat-tokens",
+    "too_long": "that cannot be made to fit --chat-tokens",
     "turns_not_found": "whose turns cannot be found in the rendering",
 }
 NOTES = {

@@ -135,3 +135,19 @@ def test_the_warning_of_dropped_chats_names_the_flag(chats, found, caplog):
         "--chat-tokens 64" in caplog.text
         and "--chat-tokens 64" in found(corpus, [64])["warnings"][0]
     )
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        chat(" ".join(sentences(40)), "A"),
+        {"prompt": "Q", "chosen": " ".join(sentences(9)), "rejected": " ".join(sentences(20))},
+    ],
+    ids=["a long first message", "a pair"],
+)
+def test_the_length_that_a_warning_gives_is_enough(record, chats, caplog):
+    short = record | {"chosen": "A", "rejected": "B"} if "chosen" in record else chat("Q", "A")
+    assert len(chats(record, short, chat_tokens=40)) == 1
+    needed = int(re.search(r"has ([\d,]+) tokens", caplog.text)[1].replace(",", ""))
+    assert len(chats(record, short, chat_tokens=needed - 1)) == 1
+    assert len(chats(record, short, chat_tokens=needed)) == 2

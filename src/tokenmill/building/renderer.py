@@ -165,12 +165,10 @@ class Renderer:
                     side, side.serialized(), training if is_preference else None, notes
                 )
                 markers = chat_format.ordinary_markers
-            room = 0 if text.has_bos_eos else 2  # for BOS and EOS
-            tokens = self._measure(text, markers) + room if source.chat_tokens else 0
-            if tokens > (source.chat_tokens or 0):
-                raise LeftOut("too_long", f"it has {tokens:,} tokens. Raise --chat-tokens")
             sides.append(side)
             texts.append(self._as_asked(text))
+        if source.chat_tokens:
+            self._check_fits(texts, markers, source.chat_tokens)
         if isinstance(content, Pair):
             rendering, kind = Rendering(Pair(*sides), *texts), Kind.PAIR
         elif isinstance(content, Labelled):
@@ -179,6 +177,13 @@ class Renderer:
         else:
             rendering, kind = Rendering(sides[0], texts[0]), Kind.CHAT
         return Rendered([rendering], kind, record_hash, markers)
+
+    def _check_fits(self, sides: list[Text], markers: frozenset[str], limit: int) -> None:
+        room = 0 if sides[0].has_bos_eos else 2  # for BOS and EOS
+        tokens = room + max(self._measure(side, markers) for side in sides)
+        if tokens > limit:
+            what = "its longer side" if len(sides) > 1 else "it"
+            raise LeftOut("too_long", f"{what} has {tokens:,} tokens. Raise --chat-tokens")
 
     def _check_has_something(self, side: Conversation, is_first: bool) -> None:
         """A rejected answer may be empty."""

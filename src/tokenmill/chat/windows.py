@@ -66,11 +66,10 @@ class Windower:
                 is_any = True
                 yield window
         if not is_any:
-            least = f"{chat.least_tokens:,} tokens" if chat.least_tokens else "far too many tokens"
             raise LeftOut(
                 "too_long",
-                f"its shortest window has {least}, as each holds the first message and any system "
-                "prompt and tools. Raise --chat-tokens",
+                f"its shortest window has {chat.least_tokens(replies[0]):,} tokens, as each holds "
+                "the first message and any system prompt and tools. Raise --chat-tokens",
             )
 
 
@@ -90,7 +89,7 @@ class _Chat:
         self._sums = [0, *accumulate(count + _TOKENS_A_MESSAGE for count in words)]
         self._unexplained: int | None = None
         """The last window's tokens less its estimate: mostly those of the tools."""
-        self.least_tokens: int | None = None
+        self._least_tokens: int | None = None
         self._latest_user: list[int | None] = []
         latest = None
         for index, role in enumerate(self._roles):
@@ -100,8 +99,7 @@ class _Chat:
     def window_from(self, reply: int) -> tuple[Conversation, int] | None:
         """The window whose first trained turn is `reply`, and where it stops."""
         limit = self._windower.limit
-        least_start = self._step_back(reply) if reply > self._head else self._head
-        least_stop = max(reply + 1, self._head)
+        least_start, least_stop = self._least_run(reply)
         if self._sums[self._head] > 2 * limit + self._head * _TOKENS_A_MESSAGE:
             return None  # without rendering that head again for every reply
         if self._unexplained is None:
@@ -114,6 +112,17 @@ class _Chat:
                 return None
         window = self._try(least_start, reply, least_stop)
         return (window, least_stop) if window else None
+
+    def least_tokens(self, reply: int) -> int:
+        """Those of the shortest window tried. If none was, that reply's is measured."""
+        if self._least_tokens is None:
+            start, stop = self._least_run(reply)
+            self._try(start, reply, stop)
+        return self._least_tokens or 0
+
+    def _least_run(self, reply: int) -> tuple[int, int]:
+        start = self._step_back(reply) if reply > self._head else self._head
+        return start, max(reply + 1, self._head)
 
     def _bounds(self, start: int, stop: int) -> tuple[int, int]:
         """The least run, grown backwards, forwards, and backwards again with what is left."""
@@ -183,7 +192,7 @@ class _Chat:
         window = self._conversation.with_turns(turns, context)
         window.prompt_length = None
         tokens = self._windower.measure(window)
-        self.least_tokens = min(tokens, self.least_tokens or tokens)
+        self._least_tokens = min(tokens, self._least_tokens or tokens)
         self._unexplained = tokens - self._estimate(start, stop)
         return window if tokens <= self._windower.limit else None
 

@@ -140,7 +140,7 @@ def _warnings(found: Findings, chats: View, limits: Sequence[int]) -> Iterator[s
                 f"{percent(over / len(chats))} of chats ({over:,}) are longer than {limit:,} "
                 "tokens and will be dropped at that length. They hold "
                 f"{percent(lost / max(1, found['trained_tokens'])).lower()} of the trained tokens. "
-                f"Build with --chat-tokens {limit} to keep them as windows."
+                f"Build with --chat-tokens {limit} to keep in windows the replies that fit."
             )
     if found["duplicate_rate"] >= 0.01:
         yield (
