@@ -151,3 +151,10 @@ def test_the_length_that_a_warning_gives_is_enough(record, chats, caplog):
     needed = int(re.search(r"has ([\d,]+) tokens", caplog.text)[1].replace(",", ""))
     assert len(chats(record, short, chat_tokens=needed - 1)) == 1
     assert len(chats(record, short, chat_tokens=needed)) == 2
+
+
+def test_a_build_from_a_corpus_names_the_users_own_file(chats, cli):
+    chats(chat(" ".join(sentences(40)), "A"), chat("Q", "A"))
+    done = cli("build", "out", "-o", "fitted", "--tokenizer", "out/tokenizer", "--chat-tokens", 40)
+    assert re.search(r"from \S+records.jsonl:1: its shortest window", done.err)
+    assert re.search(r"--- records: \S+records.jsonl:2,", done.out)

@@ -34,6 +34,15 @@ def test_a_bad_record_is_named_or_skipped_and_counted(line, reason, read, found)
     assert (found(corpus)["records"], found(corpus)["left_out"]) == (3, {reason: 1})
 
 
+def test_a_bad_element_of_an_array_on_one_line_is_named_by_its_place(read, caplog):
+    content = b'[{"text":"a"},\n{"text":"b"},{"text":"c"},{"text":7},{"text":"d"}]'
+    with pytest.raises(TokenmillError, match=r"a\.json, line 2: record 3 of that line: "):
+        read("a.json", content)
+    corpus = read("a.json", content, on_error="skip")
+    assert [document.origin.line for document in corpus] == [1, 2, 2, 2]
+    assert "a.json:2: record 3 of that line: " in caplog.text
+
+
 @pytest.mark.parametrize("compression", list(COMPRESS)[1:])
 def test_a_truncated_file_is_named_or_skipped_and_counted(compression, build, tmp_path, found):
     texts = prose(9000 if compression == ".bz2" else 2000)  # bzip2 gives up a whole block

@@ -34,12 +34,11 @@ from tokenmill.settings.export import RecordSettings
 from tokenmill.settings.filters import SourceFilters, filters_of
 from tokenmill.settings.selection import Filters
 from tokenmill.settings.setting import settings_in
-from tokenmill.settings.source import Source, given_to, is_dataset
+from tokenmill.settings.source import CAME_FROM, Source, given_to, is_dataset
 from tokenmill.sources.files import split_extension
 from tokenmill.sources.listing import data_beside_corpus
 from tokenmill.sources.streams import zstd
 from tokenmill.store.manifest import (
-    CAME_FROM,
     MANIFEST,
     UNFINISHED,
     MadeFrom,

@@ -22,7 +22,8 @@ from tokenmill.records.content import ContentReader
 from tokenmill.records.conversation import Content
 from tokenmill.records.ids import IdsReader
 from tokenmill.records.kept import KeptFields
-from tokenmill.settings.source import Source
+from tokenmill.settings.source import CAME_FROM, Source
+from tokenmill.sources.json_files import SharedLine
 from tokenmill.sources.parts import Part
 from tokenmill.sources.reader import PartReader
 from tokenmill.sources.token_files import Vocabulary
@@ -155,33 +156,42 @@ class Scanner:
                 record.kept = self.kept.json_line(fields)
             return record
         except REJECTIONS as problem:
-            self._reject(file, line, problem)
+            self._reject(file, line, fields, problem)
             return None
 
     def reject(self, record: Record, problem: Exception) -> None:
         """Count the record as left out. A bad one is an error, unless the source says to skip."""
-        self._reject(record.file, record.line, problem)
+        self._reject(record.file, record.line, record.fields, problem)
 
-    def _reject(self, file: int, line: int, problem: Exception) -> None:
+    def _reject(self, file: int, line: int, fields: Any, problem: Exception) -> None:
         if isinstance(problem, RecursionError):
             problem = BadRecord("too_deep", "the record is nested too deeply")
+        which = self._which(line, fields)
         if not isinstance(problem, BadRecord):
-            self._leave_out(file, line, *problem.args)
+            self._leave_out(file, line, which, *problem.args)
         elif self._source.on_error == "skip":
-            self._leave_out(file, line, problem.reason, str(problem))
+            self._leave_out(file, line, which, problem.reason, str(problem))
             self.counts.records += problem.count - 1
             self.counts.left_out[problem.reason] += problem.count - 1
         else:
             raise TokenmillError(
-                f"{self._reader.place(file, line)}: {str(problem).rstrip('.')}. "
+                f"{self._reader.place(file, line)}: {which}{str(problem).rstrip('.')}. "
                 "To leave such records out and count them, pass --on-error skip."
             ) from problem.__cause__
 
-    def _leave_out(self, file: int, line: int, reason: str, why: str = "") -> None:
+    def _which(self, line: int, fields: Any) -> str:
+        """What a user needs to find the record, where its file and line are not enough."""
+        if isinstance(line, SharedLine):
+            return f"record {line.place:,} of that line: "
+        if CAME_FROM in self._source.keep and isinstance(fields, dict) and CAME_FROM in fields:
+            return f"from {fields[CAME_FROM]}: "
+        return ""
+
+    def _leave_out(self, file: int, line: int, which: str, reason: str, why: str = "") -> None:
         self.counts.left_out[reason] += 1
         if why and self.counts.left_out[reason] == 1:
-            printable = why[:300].encode(errors="backslashreplace").decode()
-            self.counts.problems.append((file, line, printable))
+            printable = (which[:300] + why[:300]).encode(errors="backslashreplace").decode()
+            self.counts.problems.append((file, int(line), printable))
 
     def _report(self, done: int) -> None:
         if self._advance:

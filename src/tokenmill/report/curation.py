@@ -14,6 +14,7 @@ from tokenmill.corpus.steps import Order
 from tokenmill.corpus.view import View, together
 from tokenmill.errors import TokenmillError
 from tokenmill.report.marking import around_first_mark, marked
+from tokenmill.report.samples import first_origin
 from tokenmill.report.statistics import Findings
 from tokenmill.settings.filters import USUAL_SIMILARITY
 from tokenmill.tokens import without_framing
@@ -72,7 +73,7 @@ def _text(view: View, position: int, tokens: int) -> str:
 
 def _sample(view: View, position: int) -> Findings:
     return {
-        "origin": view[position].origin._asdict(),
+        "origin": first_origin(view[position])._asdict(),
         "tokens": int(view.lengths[position]),
         "text": _text(view, position, _EXCERPT_TOKENS),
     }

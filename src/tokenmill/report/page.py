@@ -12,7 +12,7 @@ from tokenmill.corpus.view import View
 from tokenmill.errors import plural
 from tokenmill.phrases import NOTES, REASONS, WARNINGS
 from tokenmill.report import terminal
-from tokenmill.report.samples import decode_after, excerpts, named_sides
+from tokenmill.report.samples import decode_after, excerpts, first_origin, named_sides
 from tokenmill.report.statistics import Findings, packable
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Ints, Mask
@@ -62,7 +62,7 @@ def _documents(view: View) -> Iterator[dict[str, Any]]:
             for name, (ids, mask) in named_sides(document):
                 trained = np.ones(len(ids), bool) if mask is None else mask
                 yield {
-                    "origin": document.origin,
+                    "origin": first_origin(document),
                     "kind": f"{document.kind}, {name}" if name else document.kind,
                     "tokens": len(ids),
                     "trained": int(trained.sum()),
@@ -84,7 +84,7 @@ def _rows(view: View, rows: PackedRows) -> Iterator[dict[str, Any]]:
             )
             segments.append(
                 {
-                    "origin": view[document].origin,
+                    "origin": first_origin(view[document]),
                     "at": at,
                     "start": start,
                     "length": length,

@@ -5,10 +5,11 @@ from os.path import commonprefix
 
 import numpy as np
 
-from tokenmill.corpus.document import Document
+from tokenmill.corpus.document import Document, Origin
 from tokenmill.corpus.view import View
 from tokenmill.errors import plural
 from tokenmill.report.terminal import CLOSE, OPEN, escape_controls
+from tokenmill.settings.source import CAME_FROM
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokens import Encoded, Ints, Mask, Span
 
@@ -58,7 +59,7 @@ def shown(
     document: Document, tokenizer: TokenizerSpec, colour: bool, limit: int = 2000
 ) -> list[str]:
     """A heading and the text of each side. Of one over `limit` tokens, excerpts."""
-    source, file, line = document.origin
+    source, file, line = first_origin(document)
     lines = []
     for name, (ids, mask) in named_sides(document):
         heading = f"--- {source}: {file}:{line}, {name and name + ', '}{plural(len(ids), 'token')}"
@@ -74,6 +75,12 @@ def shown(
             position = end
         lines += [escape_controls(heading), text]
     return lines
+
+
+def first_origin(document: Document) -> Origin:
+    """Of one that was built from a corpus, its place in the user's own file."""
+    file, _, line = str(document.columns.get(CAME_FROM)).rpartition(":")
+    return Origin(document.origin.source, file, int(line)) if line.isdecimal() else document.origin
 
 
 def named_sides(document: Document) -> list[tuple[str, Encoded]]:

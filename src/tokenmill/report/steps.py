@@ -16,9 +16,9 @@ from tokenmill.corpus.streams import served_from
 from tokenmill.errors import TokenmillError, check_at_least
 from tokenmill.report.samples import decode_after
 from tokenmill.settings.selection import Selection
+from tokenmill.settings.source import CAME_FROM
 from tokenmill.settings.stages import MAX_TOKENS
 from tokenmill.store.array_file import is_array_file
-from tokenmill.store.manifest import CAME_FROM
 
 _SHUFFLES = {"true": True, "false": False, "blocks": "blocks"}
 _OF_ROWS = ("seq_len", "packing")

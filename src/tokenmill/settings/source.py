@@ -16,6 +16,8 @@ from tokenmill.settings.functions import load_function
 from tokenmill.settings.setting import Changes, changed, flag, setting, settings_in
 from tokenmill.settings.source_groups import SourceSettings
 
+CAME_FROM = "came_from"
+"""The kept field that has the first file and line of a document that came from a corpus."""
 DATASET_ONLY = ("config", "data_dir", "data_files", "revision", "split")
 EXCLUSIVE = (
     ("split_on", "separator"),

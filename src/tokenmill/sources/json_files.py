@@ -134,6 +134,13 @@ def _broken(error: Exception, where: str = "") -> BadRecord:
     return BadRecord("invalid_json", f"this is not valid JSON ({detail})")
 
 
+class SharedLine(int):
+    """The number of a line on which an earlier record starts too, as in a whole array on one."""
+
+    place: int
+    """Which of the line's records this is, from 1."""
+
+
 class _Window:
     """A moving view of a text stream, which knows its line number."""
 
@@ -226,11 +233,12 @@ def read_json_values(stream: IO[str], limit: int) -> Iterator[Item]:
     window = _Window(stream)
     in_array = False
     indent = None  # of the last object
+    line = 0
     while mark := window.peek():
         if mark == ("]" if in_array else "["):
             in_array = not in_array
         elif mark != "," or not in_array:
-            line = window.line
+            line = _after(line) if window.line == line else window.line
             indent = window.indent() if mark == "{" else indent
             try:
                 value = window.value(limit)
@@ -247,3 +255,9 @@ def read_json_values(stream: IO[str], limit: int) -> Iterator[Item]:
         window.advance(window.position + 1)
     if in_array:
         yield window.line, BadRecord("damaged_file", f"the array is never closed. {_REST_IS_LOST}")
+
+
+def _after(line: int) -> SharedLine:
+    following = SharedLine(line)
+    following.place = line.place + 1 if isinstance(line, SharedLine) else 2
+    return following

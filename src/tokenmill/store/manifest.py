@@ -28,8 +28,6 @@ TOKENIZER = "tokenizer"
 COLUMNS = "columns"
 PROMPTS = "prompts"
 INPUTS = "inputs"
-CAME_FROM = "came_from"
-"""The kept field that has the first file and line of a document that came from a corpus."""
 
 
 class ShardInfo(TypedDict):
