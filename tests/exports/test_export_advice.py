@@ -169,3 +169,14 @@ def test_the_tokenizer_in_datatroves_metadata_loads_from_anywhere(
     assert len(transformers.AutoTokenizer.from_pretrained(name)) == corpus.tokenizer.vocab_size
     original = {"hub": given, "folder": str(tmp_path / "out0" / "tokenizer")}
     assert (name, width) == (original.get(kind, str(tmp_path / "x" / "tokenizer")), "2")
+
+
+def test_corpora_are_weighed_by_the_names_that_the_summary_shows(corpus_of, cli, tmp_path):
+    corpus_of(prose(30), "one")
+    corpus_of(prose(30, seed=1), "two")
+    export = ["export", "one", "two", "--format", "nanogpt", "--weights"]
+    cli(*export, "two=1", "one=3", "-o", "named")
+    cli(*export, 3, 1, "-o", "ordered")
+    named, ordered = (tmp_path / name / "train.bin" for name in ("named", "ordered"))
+    assert named.read_bytes() == ordered.read_bytes()
+    assert "name each as it was given" in cli(*export, "one=1", "-o", "x", fails=True).err

@@ -56,7 +56,10 @@ def choose(corpora: Corpora, selection: Selection, *, recipe_weights: bool) -> C
     # A selection is already the caller's own choice or mix.
     if weights is None and recipe_weights and all(each.is_whole for each in opened):
         weights = _saved_weights(whole, selection)
-    if isinstance(weights, Mapping):
+    folders = [each.documents.stores[0].name for each in opened]
+    if isinstance(weights, Mapping) and _names_corpora(weights, folders, view):
+        _weigh_in_order(chosen, [weights[name] for name in folders], opened, positions)
+    elif isinstance(weights, Mapping):
         _weigh_sources(chosen, weights)
     elif weights and not isinstance(weights, bool):
         _weigh_in_order(chosen, list(weights), opened, positions)
@@ -103,6 +106,12 @@ def _saved_weights(whole: View, selection: Selection) -> dict[str, float] | None
     return {name: weights[name] for name in names if name in weights} or None
 
 
+def _names_corpora(weights: Mapping[str, float], folders: list[str], view: View) -> bool:
+    """Names that are all sources' are read as those."""
+    are_sources = weights.keys() <= set(view.documents.source_names)
+    return len(folders) > 1 and sorted(weights) == sorted(folders) and not are_sources
+
+
 def _weigh_sources(chosen: Chosen, weights: Mapping[str, float]) -> None:
     view = chosen.train
     present = sources_in(view)
@@ -110,7 +119,7 @@ def _weigh_sources(chosen: Chosen, weights: Mapping[str, float]) -> None:
         hint = did_you_mean(unknown[0], present)
         raise TokenmillError(
             f"There is no source {unknown[0]!r} to weigh. {hint} "
-            "To weigh whole corpora, give only the numbers, in their order."
+            "To weigh whole corpora, name each as it was given, or give only the numbers, in order."
         )
     if unweighted := [name for name in present if name not in weights]:
         raise TokenmillError(

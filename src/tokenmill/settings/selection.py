@@ -57,7 +57,7 @@ class MixSettings:
     )
     weights: Sequence[float] | Mapping[str, float] | bool | None = option(
         None,
-        "shares of tokens: one for each DIR, or for each source of one, or SOURCE=W",
+        "shares of tokens: one for each DIR, or for each source of one, or NAME=W",
         metavar="W",
         gather=read_weights,
         argparse={"nargs": "+"},
