@@ -27,7 +27,9 @@ def items_of(benchmarks: Sequence[Source]) -> list[Item]:
         return list(_items(benchmarks))
     except TokenmillError as error:  # which speaks of the flags of `build`
         words = str(error).replace("--field", "--against-field")
-        words = words.replace("pass --on-error skip", "use a Source with on_error='skip'")
+        words = words.replace(
+            "pass --on-error skip", "in Python, give a Source with on_error='skip'"
+        )
         raise TokenmillError(words) from None
 
 

@@ -51,7 +51,7 @@ def run(options: Options) -> None:
     manifest = read_manifest(done.output)
     say(terminal.summary(of_build(manifest)))
     if any("filters" in source for source in manifest["sources"]):
-        saved = "saved; inspect and export apply them, once the corpus is annotated"
+        saved = "saved, for inspect and export to apply; annotate makes any columns that they need"
         say(terminal.labelled("Filters", [saved]))
     if done.preview:
         say(["", *done.preview])

@@ -68,7 +68,9 @@ def _signals(found: dict[str, Any]) -> list[str]:
 def _samples(found: dict[str, Any]) -> Iterator[str]:
     for each in found["filters"]:
         for sample in each["samples"][:1]:
-            value = f", with {figure(sample['value'])}" if sample.get("value") is not None else ""
+            number = sample.get("value")
+            # In more digits than a threshold has, lest one that just fails seem to pass.
+            value = "" if number is None else f", with {figure(number, 5)}"
             yield f"  {escape_controls(each['reason'])}, such as {_place(sample)}{value}"
             yield f"    {_in_one_line(sample['text'])[: 2 * _COLUMN]}"
 

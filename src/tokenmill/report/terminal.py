@@ -45,8 +45,8 @@ def size_of(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
-def figure(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"
+def figure(number: float, digits: int = 3) -> str:
+    return f"{number:,.0f}" if abs(number) >= 10**digits else f"{number:,.{digits}g}"
 
 
 def labelled(label: str, values: Sequence[str]) -> list[str]:
