@@ -2,6 +2,7 @@
 
 import fcntl
 import functools
+import gc
 import io
 import json
 import os
@@ -12,10 +13,12 @@ from types import SimpleNamespace
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
-os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads would spin on the other tests' cores
 _datasets_cache = tempfile.TemporaryDirectory(prefix="tokenmill-tests-")
 os.environ["HF_DATASETS_CACHE"] = _datasets_cache.name
-os.environ["NUMBA_CACHE_DIR"] = f"{_datasets_cache.name}/numba"  # so that checked code is not kept
+if "NUMBA_BOUNDSCHECK" not in os.environ:  # the run's other processes share what one compiles
+    os.environ["NUMBA_BOUNDSCHECK"] = "1"
+    os.environ["NUMBA_CACHE_DIR"] = f"{_datasets_cache.name}/numba"  # checked code is not kept
 os.environ["TOKENMILL_CACHE"] = f"{_datasets_cache.name}/shards"
 
 import pytest
@@ -192,3 +195,10 @@ def pytest_collection_modifyitems(items):
     """The longest go first, so that no core idles at the end."""
     longest = ("test_ray_and_s3_in_a", "test_all_of_this_on", "test_examples.py", "test_docs.py")
     items.sort(key=lambda item: not any(name in item.nodeid for name in longest))
+    # These fork at every step, which takes five times as long once the process has grown.
+    items.sort(key=lambda item: "test_killed_at_any_step" not in item.nodeid)
+
+
+def pytest_collection_finish():
+    """Or every full collection of garbage goes through all of torch and transformers."""
+    gc.freeze()

@@ -118,8 +118,8 @@ def test_annotating_on_two_nodes_gives_the_local_columns(s3, cluster, expected, 
     monkeypatch.setattr(search, "BLOCK", 400)  # so that the comparing is shared out too
     monkeypatch.setattr(search, "RANGE", 1000)
     remote = tokenmill.build("s3://bucket/in", "s3://bucket/annotated", bpe, workers=1, **PARTS)
+    tokenmill.annotate(expected.corpus, **options)  # first, or each node would compile too
     tokenmill.annotate(remote, ray=cluster.address, **options)
-    tokenmill.annotate(expected.corpus, **options)
     for name in ("size", "language.code", "quality.top_2gram", "near.signature", "near.group"):
         assert remote.column(name).tolist() == expected.corpus.column(name).tolist()
 

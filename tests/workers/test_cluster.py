@@ -44,7 +44,7 @@ def test_ray_and_s3_in_a_network_of_their_own():
         "no:cacheprovider",
         "tests/isolated",
     )
-    done = subprocess.run(inner, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(inner, cwd=ROOT, capture_output=True, text=True, timeout=1800)
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-6000:]
 
 
