@@ -21,7 +21,6 @@ EXAMPLES = ROOT / "examples"
 def run(folder, *command):
     environment = os.environ | {
         "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1],
-        "OMP_NUM_THREADS": "1",
         "ACCELERATE_USE_CPU": "true",
     }
     environment["PATH"] = f"{Path(sys.executable).parent}:{environment['PATH']}"
