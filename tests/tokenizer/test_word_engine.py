@@ -1,7 +1,9 @@
 """WordPiece and Unigram on the fast engine."""
 
+import itertools
 import random
 
+import numpy as np
 import pytest
 from support import ids_of, odd_strings, prose, write_jsonl
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
@@ -9,7 +11,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from tokenmill.tokenizer.encoder import Encoder
 from tokenmill.tokenizer.engines import words
 from tokenmill.tokenizer.load import read_tokenizer
-from tokenmill.tokens import Text
+from tokenmill.tokens import Text, offsets_of
 
 NAMES = ["bert", "bert-cased", "bert-multilingual", "t5", "flan-t5", "xlm-roberta"]
 
@@ -63,6 +65,19 @@ def test_a_long_text_is_cut_only_between_words(name, real, monkeypatch):
     assert_exact(Encoder(read_tokenizer(real(name))), texts)
 
 
+def test_unknown_characters_join_within_a_run_and_never_across_two():
+    rng = random.Random(5)
+    for _ in range(200):
+        runs = [rng.choices([7, 104, 109], k=rng.randrange(5)) for _ in range(rng.randrange(1, 5))]
+        expected = []
+        for run in runs:
+            groups = itertools.groupby(run, lambda id_: id_ >= 100)
+            expected.append([id_ for is_past, ids in groups for id_ in ([2] if is_past else ids)])
+        ids = np.fromiter(itertools.chain(*runs), np.uint32)
+        joined = words._without_stand_ins(ids, offsets_of(list(map(len, runs))), 100, 2)
+        assert [own.tolist() for own in joined] == expected
+
+
 def test_a_vocabulary_of_ones_own(wordpiece):
     encoder = Encoder(read_tokenizer(wordpiece))
     assert encoder.name == "tokie"
@@ -78,8 +93,8 @@ def test_a_setting_that_the_engine_would_ignore_keeps_it_out(wordpiece, setting)
 def test_a_mismatch_is_caught_and_everything_redone(wordpiece, build, tmp_path, monkeypatch):
     by_tokie = words.Tokie._by_tokie
 
-    def wrong(self, run):
-        return by_tokie(self, run.replace("zebra", "horse"))
+    def wrong(self, runs):
+        return by_tokie(self, [run.replace("zebra", "horse") for run in runs])
 
     monkeypatch.setattr(words.Tokie, "_by_tokie", wrong)
     missed = [*prose(60), "a zebra that the sample misses"]

@@ -16,6 +16,7 @@ import tempfile
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from tokenmill.tokenizer.engines.characters import RiskyCharacters
 from tokenmill.tokenizer.engines.protocol import Unsupported
 from tokenmill.tokenizer.engines.tokie_config import config_for
 from tokenmill.tokenizer.spec import TokenizerSpec
-from tokenmill.tokens import Encoded, Ints
+from tokenmill.tokens import Encoded, Ints, offsets_of
 
 NAME = "tokie"
 _NOTHING = np.zeros(0, np.uint32)
@@ -68,39 +69,49 @@ class Tokie:
     def _by_reference(self, runs: list[str]) -> list[Ints]:
         return [ids for ids, _ in self._reference.literal(runs, self._added, spans=False)]
 
-    def _by_tokie(self, run: str) -> Ints | None:
+    def _by_tokie(self, runs: list[str]) -> list[Ints | None]:
         """None where it may be wrong."""
         config = self._config
-        ids: Ints = self._engine.encode_batch_flat([run], False)[0]
-        if config.unknown is None:
-            return ids
-        is_blank = len(ids) == 1 and ids[0] == config.space
-        if is_blank or config.unknown in ids:
-            return None
-        if ids.max(initial=0) < config.size:
-            return ids
-        is_unknown = ids >= config.size
-        ids[is_unknown] = config.unknown
-        return np.delete(ids, np.flatnonzero(is_unknown[1:] & is_unknown[:-1]))  # a run is one
+        # One call for each, as it would share a list among threads.
+        arrays = [self._engine.encode_batch_flat([run], False)[0] for run in runs]
+        if config.unknown is None or not runs:
+            return arrays
+        ids = np.concatenate(arrays)
+        offsets = offsets_of(list(map(len, arrays)))
+        unknowns_before = np.flatnonzero(ids == config.unknown).searchsorted(offsets)
+        has_unknown = np.diff(unknowns_before).astype(bool).tolist()
+        return [
+            None if is_doubtful or (len(own) == 1 and own[0] == config.space) else own
+            for own, is_doubtful in zip(
+                _without_stand_ins(ids, offsets, config.size, config.unknown),
+                has_unknown,
+                strict=True,
+            )
+        ]
 
     def _risky_among(self, characters: str) -> str:
         probes = [each.format(character) for character in characters for each in _SURROUNDINGS]
         risky = set(filter(_may_be_reordered, characters))
-        for index, expected in enumerate(self._by_reference(probes)):
-            ours = self._by_tokie(probes[index])
+        both = zip(self._by_tokie(probes), self._by_reference(probes), strict=True)
+        for index, (ours, expected) in enumerate(both):
             if ours is None or not np.array_equal(ours, expected):
                 risky.add(characters[index // len(_SURROUNDINGS)])
         return "".join(risky)
 
-    def encode(self, string: str) -> Ints:
-        self._cached += len(string)
+    def encode(self, strings: Sequence[str]) -> list[Ints]:
+        self._cached += sum(map(len, strings))
         if self._cached > _CACHED_CHARACTERS:
             self._forget_words()
-        arrays: list[Ints] = []
-        for run, is_safe in self._runs(string):
-            ids = self._by_tokie(run) if is_safe else None
-            arrays.append(self._by_reference([run])[0] if ids is None else ids)
-        return arrays[0] if len(arrays) == 1 else np.concatenate([*arrays, _NOTHING])
+        all_runs = [list(self._runs(string)) for string in strings]
+        safe = iter(self._by_tokie([run for runs in all_runs for run, is_safe in runs if is_safe]))
+        encoded = []
+        for runs in all_runs:
+            arrays: list[Ints] = []
+            for run, is_safe in runs:
+                ids = next(safe) if is_safe else None
+                arrays.append(self._by_reference([run])[0] if ids is None else ids)
+            encoded.append(arrays[0] if len(arrays) == 1 else np.concatenate([*arrays, _NOTHING]))
+        return encoded
 
     def _runs(self, string: str) -> Iterator[tuple[str, bool]]:
         """The string in pieces, each with whether tokie may have it."""
@@ -136,6 +147,20 @@ class Tokie:
         self._cached = 0
 
 
+def _without_stand_ins(ids: Ints, offsets: Ints, size: int, unknown: int) -> list[Ints]:
+    """Each run's ids. Those from `size` up become the unknown token, one for several in a row.
+
+    With a size of 100 and 2 as the unknown token, 7 104 109 8 becomes 7 2 8.
+    """
+    places = np.flatnonzero(ids >= size)
+    ids[places] = unknown
+    repeats = places[1:][np.diff(places) == 1]
+    repeats = repeats[~np.isin(repeats, offsets)]  # a run's first follows nothing
+    ids = np.delete(ids, repeats)
+    offsets = offsets - repeats.searchsorted(offsets)
+    return [ids[start:end] for start, end in pairwise(offsets.tolist())]
+
+
 def _may_be_reordered(character: str) -> bool:
     """A mark that normalizing sorts, and that is not then stripped."""
     return unicodedata.combining(character) > 0 and unicodedata.category(character) != "Mn"
@@ -158,17 +183,20 @@ class WordEngine:
         self._holds_added = any_of(token.content for token in others).search
 
     def encode(self, texts: Sequence[ScannedText]) -> list[Encoded | None]:
-        return [
-            None
-            if text.trained is not None or text.controls or self._holds_added(text.string)
-            else Encoded(self._tokie.encode(text.string))
-            for text in texts
-        ]
+        taken = {
+            index: text.string
+            for index, text in enumerate(texts)
+            if text.trained is None and not text.controls and not self._holds_added(text.string)
+        }
+        results: list[Encoded | None] = [None] * len(texts)
+        for index, ids in zip(taken, self._tokie.encode(list(taken.values())), strict=True):
+            results[index] = Encoded(ids)
+        return results
 
     def encode_plain(self, strings: list[str]) -> list[Ints] | None:
         if self._holds_added("\n".join(strings)):
             return None
-        return list(map(self._tokie.encode, strings))
+        return self._tokie.encode(strings)
 
     def ruler(self, text: ScannedText) -> tuple[Ints | None, Callable[[str], int] | None]:
         return None, None
