@@ -28,11 +28,12 @@ class RiskyCharacters:
         if len(others) < _FEW and self._safe.issuperset(others):
             return found
         codes = np.frombuffer(others.encode("utf-32-le"), np.uint32)
-        verdicts = self._verdicts[codes]
-        if not verdicts.all():
+        verdicts = self._verdicts.take(codes)
+        # Searched as bytes: NumPy's own searches use AVX-512, which slows a Xeon for a while after.
+        if _UNSEEN in verdicts.tobytes():
             self._learn("".join(map(chr, np.unique(codes[verdicts == _UNSEEN]).tolist())))
-            verdicts = self._verdicts[codes]
-        if verdicts.max(initial=_SAFE) == _SAFE:
+            verdicts = self._verdicts.take(codes)
+        if _RISKY not in verdicts.tobytes():
             return found
         return found + "".join(map(chr, np.unique(codes[verdicts == _RISKY]).tolist()))
 
