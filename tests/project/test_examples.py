@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -31,6 +32,22 @@ def run(folder, *command):
     return done.stdout
 
 
+@pytest.fixture
+def run_here(tmp_path, monkeypatch, capsys):
+    """In this process, since a new one spends longer importing torch than training."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def run_here(*command):
+        monkeypatch.setattr(sys, "argv", list(map(str, command)))
+        capsys.readouterr()
+        with mock.patch.dict(os.environ):  # trainers write to it
+            runpy.run_path(sys.argv[0])
+        return capsys.readouterr().out
+
+    return run_here
+
+
 def losses(output):
     return [float(loss) for loss in re.findall(r"step \d+ loss (\S+)", output)]
 
@@ -42,7 +59,9 @@ def on_two_processes():
 
 
 @pytest.mark.parametrize("name", ["tiny", "with_accelerate", "with_lightning"])
-def test_two_processes_stop_and_one_resumes_as_if_nothing_had_happened(name, corpus_of, tmp_path):
+def test_two_processes_stop_and_one_resumes_as_if_nothing_had_happened(
+    name, corpus_of, tmp_path, run_here
+):
     corpus_of(prose(400))
     script = [EXAMPLES / f"train_{name}.py", "out"]
     stop = "--steps" if name == "tiny" else "--stop-at"
@@ -51,19 +70,19 @@ def test_two_processes_stop_and_one_resumes_as_if_nothing_had_happened(name, cor
     else:
         first = [*on_two_processes(), *script, "a.pt"]
     resumed = losses(run(tmp_path, *first, stop, 6))
-    resumed += losses(run(tmp_path, "python", *script, "a.pt", stop, 12))
-    unbroken = losses(run(tmp_path, "python", *script, "b.pt", stop, 12))
+    resumed += losses(run_here(*script, "a.pt", stop, 12))
+    unbroken = losses(run_here(*script, "b.pt", stop, 12))
     assert len(resumed) == 12 and resumed[-1] < resumed[0] - 0.5
     assert resumed == pytest.approx(unbroken, abs=2e-3)
 
 
-def test_the_trainer_stops_and_resumes_as_if_nothing_had_happened(corpus_of, tmp_path):
+def test_the_trainer_stops_and_resumes_as_if_nothing_had_happened(corpus_of, tmp_path, run_here):
     corpus_of(prose(400))
-    script = ["python", EXAMPLES / "train_with_trainer.py", "out"]
-    resumed = losses(run(tmp_path, *script, "a", "--stop-at", 3))
-    resumed += losses(run(tmp_path, *script, "a"))
+    script = [EXAMPLES / "train_with_trainer.py", "out"]
+    resumed = losses(run(tmp_path, "python", *script, "a", "--stop-at", 3))
+    resumed += losses(run_here(*script, "a"))
     assert len(resumed) == 8 and resumed[-1] < resumed[0] - 0.2
-    assert resumed == pytest.approx(losses(run(tmp_path, *script, "b")), abs=2e-3)
+    assert resumed == pytest.approx(losses(run_here(*script, "b")), abs=2e-3)
 
 
 def books(folder):
@@ -114,7 +133,7 @@ def test_a_column_from_a_classifier(real, corpus_of, cli):
     assert corpus.column("cheer").tolist() == pytest.approx([1, 0], abs=0.05)
 
 
-def test_stages_stop_and_resume_without_a_document(bpe, cli, tmp_path, monkeypatch, capsys):
+def test_stages_stop_and_resume_without_a_document(bpe, cli, tmp_path, run_here):
     pytest.importorskip("transformers")
     recipe = f'tokenizer = "{bpe}"\noutput = "c"\nschedule.seq_len = 64\n'
     for number, name in enumerate("ab"):
@@ -123,12 +142,10 @@ def test_stages_stop_and_resume_without_a_document(bpe, cli, tmp_path, monkeypat
         recipe += f"[[stages]]\ntokens = 2048\nweights = {{a = 1, b = {number}}}\n"
     (tmp_path / "r.toml").write_text(recipe)
     cli("build", "r.toml")
-    monkeypatch.syspath_prepend(EXAMPLES)
 
     def steps(*arguments):
-        monkeypatch.setattr(sys, "argv", ["", "r.toml", *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / "train_in_stages.py"))
-        lines = re.findall(r"step (.+) loss (.+) trained (.+) ids (.+)", capsys.readouterr().out)
+        output = run_here(EXAMPLES / "train_in_stages.py", "r.toml", *arguments)
+        lines = re.findall(r"step (.+) loss (.+) trained (.+) ids (.+)", output)
         return np.array(lines, float)
 
     whole = steps("whole.pt")
@@ -142,15 +159,14 @@ def test_stages_stop_and_resume_without_a_document(bpe, cli, tmp_path, monkeypat
     assert len(changed) <= 3 and resumed[: changed[0]].tolist() == whole[: changed[0]].tolist()
 
 
-def test_new_embeddings_start_from_the_old(bpe, cli, tmp_path, monkeypatch):
+def test_new_embeddings_start_from_the_old(bpe, cli, tmp_path, run_here):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     config = transformers.LlamaConfig(vocab_size=520, num_hidden_layers=1, **sizes)
     transformers.LlamaForCausalLM(config).save_pretrained("base")
     write_jsonl(tmp_path / "a.jsonl", ["мельница крутится"] * 5)
     cli("tokenizer", "train", "a.jsonl", "-o", "tok", "--extend", bpe, "--add", 9)
-    monkeypatch.setattr(sys, "argv", ["", "base", "tok", "grown"])
-    runpy.run_path(str(EXAMPLES / "grow_embeddings.py"))
+    run_here(EXAMPLES / "grow_embeddings.py", "base", "tok", "grown")
     old, new = map(transformers.AutoModelForCausalLM.from_pretrained, ("base", "grown"))
     parts = json.loads((tmp_path / "tok" / "new_tokens.json").read_bytes())["528"]
     for name in ("model.embed_tokens.weight", "lm_head.weight"):
