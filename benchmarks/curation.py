@@ -34,7 +34,6 @@ def speed(bench: Bench) -> None:
     source = bench.data / "prose.jsonl"
     sample = bench.derived("sample.jsonl", "sample", source, PEER_BYTES)
     command = annotate(bench, built(bench, source))
-    bench.once(command)  # which compiles the kernels, once for each machine
     ours, build = bench.compare(command, bench.build(source, bench.tokenizer("gpt2")))
     theirs = bench.once(
         peer("curate_with_datatrove", sample, questions(bench), bench.out),
@@ -66,5 +65,7 @@ CASES = {"speed": speed, "one-document": one_document, "scale": scale}
 if __name__ == "__main__":
     bench = Bench(__doc__, dict(CASES))
     describe("numba")
+    few = bench.derived("short-1000.jsonl", "short", bench.data / "prose.jsonl", 1000)
+    bench.once(annotate(bench, built(bench, few)))  # compiles the kernels, once for each machine
     for case in bench.cases:
         CASES[case](bench)
