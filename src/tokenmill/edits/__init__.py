@@ -1,0 +1,1 @@
+"""Changes to text before it is tokenized. These modules work on strings, and do no I/O."""
