@@ -72,7 +72,7 @@ def commit(
         raise TokenmillError(accounts.no_documents_message(counts))
     check_after_reading(inputs.sources, inputs.parts, receipts)
     check_ids_have_eos(inputs.parts, receipts)
-    inherit_copies(writer.folder, inputs.parts)
+    inherit_copies(writer.folder, [p for p in inputs.parts if not inputs.sources[p.source].edits])
     tokenizer_files = {task.tokenizer.file: task.tokenizer.data} | summary.side_files
     writer.commit(manifest, tokenizer_files, _ancestor_files(inputs, summary.tokenizer))
     accounts.log_warnings(counts)

@@ -9,6 +9,7 @@ from tokenmill.building.lanes import Lane, assign_lanes, has_every_block, merge_
 from tokenmill.building.task import BuildTask, limits_of
 from tokenmill.inputs.blocks import block_bytes
 from tokenmill.inputs.parts import Part
+from tokenmill.inputs.phrases import EXPECTED_REASONS
 from tokenmill.inputs.streams import find_damage
 from tokenmill.jobs.runner import Job, Receipts, WrittenFile, write_receipt
 from tokenmill.settings.source import Source
@@ -75,7 +76,7 @@ class PartsJob(Job[Lane]):
             return False
         if receipt["fast"] and settings.engine == "reference":
             return False
-        lost_records = bool(receipt["left_out"].keys() - {"empty"})
+        lost_records = bool(receipt["left_out"].keys() - (EXPECTED_REASONS - {"binary"}))
         may_have_chats = lost_records or any(shard["chats"] for shard in receipt["shards"])
         if receipt.get("behaviour", 1) < (CHAT_BEHAVIOUR if may_have_chats else TEXT_BEHAVIOUR):
             return False

@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from tokenmill import fs
+from tokenmill.edits.editor import merge_accounts
 from tokenmill.inputs.blocks import expected_bytes
 from tokenmill.inputs.parts import Part
 from tokenmill.store.manifest import PartReceipt
@@ -103,6 +104,8 @@ def merge_receipts(by_number: Mapping[int, PartReceipt]) -> PartReceipt:
     }
     if "other_columns" in merged:
         merged["other_columns"] = other_columns_in(blocks)
+    if edits := merge_accounts(block.get("edits", {}) for block in blocks):
+        merged["edits"] = edits
     merged.pop("never_kept", None)
     merged.pop("is_last_block", None)
     if never_kept := set.intersection(*(set(block.get("never_kept", ())) for block in blocks)):

@@ -153,6 +153,8 @@ class BuildTask(Task[Lane, Finished]):
             receipt["never_kept"] = sorted(scanner.kept.never_found)
         if scanner.kept and source.prompts_only:
             receipt["other_columns"] = list(scanner.kept.other_columns)
+        if scanner.editor:
+            receipt["edits"] = scanner.editor.accounts
         return receipt
 
     def encoded(self, part: Part, scanner: Scanner) -> Iterator[EncodedBatch]:

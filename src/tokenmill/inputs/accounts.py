@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tokenmill.base.errors import plural
 from tokenmill.fs import first_few_names
-from tokenmill.inputs.phrases import NOTES, REASONS, WARNINGS
+from tokenmill.inputs.phrases import EXPECTED_REASONS, NOTES, REASONS, WARNINGS
 
 _PROBLEMS_SHOWN = 5
 _UNREAD_KEY = "unread_key:"
@@ -150,7 +150,7 @@ def warnings(counts: RecordCounts) -> list[str]:
     notes = +counts.notes
     messages = [f"{plural(n, NOTES[note])}." for note, n in notes.items() if note in WARNINGS]
     messages += _unread_key_warnings(counts.notes)
-    if counts.left_out.keys() - {"empty", "binary"}:
+    if counts.left_out.keys() - EXPECTED_REASONS:
         share = plural(counts.left_out.total(), f"of {plural(counts.records, 'record')} [was|were]")
         messages.append(f"{share} left out: {reasons(counts.left_out)}.")
     if empty := counts.empty_files:

@@ -8,6 +8,9 @@ that are now refused.
 REASONS = {
     "empty": "empty",
     "binary": "binary",
+    "emptied": "emptied by an edit",
+    "mostly_boilerplate": "with over 5% of its words in what dclm-lines removes",
+    "only_repeats": "with nothing but passages that came earlier",
     "invalid_json": "not valid JSON",
     "invalid_csv": "not valid CSV",
     "invalid_text": "not valid Unicode",
@@ -40,6 +43,8 @@ REASONS = {
     "forged_turn": "with a message that spells a turn's marker",
     "turns_not_found": "whose turns cannot be found in the rendering",
 }
+EXPECTED_REASONS = frozenset(("empty", "binary", "emptied", "mostly_boilerplate", "only_repeats"))
+"""The reasons that are no sign of bad data, and so bring no warning."""
 NOTES = {
     "read_as_openai": "record[s] [was|were] read as OpenAI messages",
     "read_as_sharegpt": "record[s] [was|were] read as ShareGPT conversations",

@@ -76,12 +76,36 @@ def needs_function(builds: list[Ancestor]) -> bool:
     return any(_is_function(s, key) for s in settings for key in ("transform", "template"))
 
 
+def is_arranged(settings: dict[str, Any]) -> bool:
+    """Tell whether a build put sentinels into its documents, for infilling or between files."""
+    return bool(settings.get("fim") or settings.get("group_by"))
+
+
+def has_edits(builds: list[Ancestor]) -> bool:
+    return any(build["settings"].get("edits") for build in builds)
+
+
+def is_rewritten(builds: list[Ancestor]) -> bool:
+    """Tell whether a build changed text in a way that one record and the settings cannot repeat.
+
+    The documents' tokens are then the only form of their text.
+    """
+    return any(
+        is_arranged(settings)
+        or settings.get("cut_repeats")
+        or any(map(_FUNCTION.fullmatch, settings.get("edits", ())))
+        for settings in (build["settings"] for build in builds)
+    )
+
+
 def _is_function(settings: dict[str, Any], key: str) -> bool:
     return bool(_FUNCTION.fullmatch(settings.get(key, "")))
 
 
 def sources_of(builds: list[Ancestor], transform: Transform) -> list[Source] | None:
-    """Return each build's settings, or None if one needs a function that was not given."""
+    """Return each build's settings, or None if their documents cannot be made again."""
+    if is_rewritten(builds):
+        return None
     sources = []
     for build in builds:
         settings: dict[str, Any] = pick_settings(Source, build["settings"]) | {"on_error": "skip"}

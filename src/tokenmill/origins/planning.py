@@ -24,7 +24,7 @@ from tokenmill.inputs.files import split_extension
 from tokenmill.inputs.listing import data_beside_corpus
 from tokenmill.inputs.parts import Part
 from tokenmill.inputs.plan import plan_copies, plan_files
-from tokenmill.origins.ancestry import builds_of
+from tokenmill.origins.ancestry import builds_of, is_arranged
 from tokenmill.origins.inheritance import (
     free_name,
     inherit,
@@ -121,26 +121,34 @@ def resolve_filtered(
 ) -> Arguments:
     """Resolve the arguments of a command that reads text but stores no corpus, such as `chunk`.
 
-    Filters choose among stored documents. So a recipe that has any is read through its corpus.
+    Filters choose among stored documents, and only a build cuts repeats. So a recipe that has
+    either is read through its corpus.
     """
     arguments = resolve(inputs, given, also)
     file = arguments.recipe_file
 
     def needs_own_corpus(source: Source) -> bool:
-        if source.sample or not _corpora_in(source, None, quiet=True):
+        if source.sample or source.cut_repeats or not _corpora_in(source, None, quiet=True):
             return True
         is_only_input = len(arguments.sources) == 1
         return bool(file and divide_filters(source, file.own_columns, is_only_input).stored)
 
-    choosing = (s for s in arguments.sources if filters_of(s) or s.sample or s.source is not None)
+    choosing = (
+        source
+        for source in arguments.sources
+        if filters_of(source)
+        or source.sample
+        or source.source is not None
+        or (source.cut_repeats and given.get("filters") is not False)
+    )
     source = next(filter(needs_own_corpus, choosing), None)
     if source is None:
         trained = [source for source in arguments.sources if source.validation != 1]
         return arguments._replace(sources=trained or arguments.sources)
     if arguments.recipe_file is None:
         raise TokenmillError(
-            f"Source {source.name!r} is not a corpus, and filters choose among a corpus's "
-            "documents. Build it with any tokenizer, and give that corpus as the input."
+            f"Source {source.name!r} is not a corpus, and filters and `cut_repeats` work on "
+            "a corpus's documents. Build it with any tokenizer, and give that corpus as the input."
         )
     name = fs.redact_url(arguments.recipe_file.path)
     try:
@@ -252,7 +260,14 @@ def _add_corpus(
             preferred=view.documents.preferred,
             keeps_ids=_can_keep_ids(new_source, member.store, tokenizer),
             accepts_loss=source.decode,
+            drops_sentinels=True,
         )
+        if tokenizer and is_arranged(member.store.manifest["sources"][member.source]["settings"]):
+            raise TokenmillError(
+                f"Source {member.name!r} of {member.store.name} was built with `fim` or "
+                "`group_by`, which do not carry over to a new corpus. Use them only in the last "
+                "build, or name the other sources with --source."
+            )
         providers = member.divider.divide(member.numbers, rules)
         plan.parts += [Part(len(plan.sources), (), provider) for provider in providers]
         plan.sources.append(new_source)

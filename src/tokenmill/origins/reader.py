@@ -6,9 +6,13 @@ gives the stored document's own hash, so a file that was edited can never pass f
 
 Plain text that is not found is decoded from its tokens. If that may have lost characters, it is
 refused unless the user passed --decode. A chat that is not found is always refused.
+
+Some text is in no file: that which `cut_repeats`, `fim`, `group_by` or the user's own edit made. It
+is always decoded, and Unicode normalization does not count as a loss.
 """
 
 import secrets
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +27,9 @@ from tokenmill.base.errors import TokenmillError, plural
 from tokenmill.base.tokens import Encoded, Ints, Kind, Text, without_framing
 from tokenmill.documents.document import Document
 from tokenmill.documents.stored import Documents
+from tokenmill.edits.families import without_sentinels
 from tokenmill.encode.encoders import Encoders
+from tokenmill.inputs.files import is_copy
 from tokenmill.origins import ancestry
 from tokenmill.origins.ancestry import DocumentKey, Replay, Transform
 from tokenmill.origins.stretches import Stretch, parts_to_search, stretch_of_file
@@ -71,6 +77,8 @@ class ParentCorpus:
         return opened[token]
 
     def can_replay(self, source: int) -> bool:
+        if ancestry.is_rewritten(ancestry.builds_of(self.store, source)):
+            return False
         return self._transform is not None or not self.needs_function(source)
 
     def needs_function(self, source: int) -> bool:
@@ -97,6 +105,13 @@ class ParentCorpus:
     def _is_lossless(self) -> bool:
         tokenizer = self.store.shared_tokenizer
         return all(tokenizer.decode(tokenizer.encode(text)) == text for text in PROBES)
+
+    @cached_property
+    def only_normalizes(self) -> bool:
+        """Whether the tokenizer loses nothing but the choice between equivalent Unicode forms."""
+        tokenizer = self.store.shared_tokenizer
+        probes = (unicodedata.normalize("NFC", text) for text in PROBES)
+        return all(tokenizer.decode(tokenizer.encode(text)) == text for text in probes)
 
     def decode(self, document: Document, is_piece: bool) -> tuple[Text, bool]:
         """Return a plain document's text, and whether that is surely what was read."""
@@ -138,6 +153,8 @@ class ReadingRules:
     accepts_loss: bool = False
     always_decodes: bool = False
     """Whether plain text is decoded without a look at its file."""
+    drops_sentinels: bool = False
+    """Whether the sentinels of `fim` and `group_by` become line breaks, to leave only text."""
     function_advice: str = "Export it as jsonl with the same --transform, and build from that."
 
 
@@ -298,6 +315,10 @@ class StoredRecords:
         text, is_exact = self.parent.decode(
             document, len(builds) > 1 or ancestry.chunks_text(builds)
         )
+        is_only_form = self._has_no_file(document)
+        is_exact = is_exact or (is_only_form and self.parent.only_normalizes)
+        if self.rules.drops_sentinels and ancestry.is_arranged(builds[-1]["settings"]):
+            text = Text(without_sentinels(text.string))
         if not (is_exact or self.rules.accepts_loss):
             why, advice = self._why_not_found(document)
             raise TokenmillError(
@@ -305,9 +326,15 @@ class StoredRecords:
                 "tokens would lose characters, such as case, accents or spaces. "
                 f"{advice} Or pass --decode, to accept the decoded text."
             )
-        notes["decoded"] += 1
+        notes["decoded"] += not is_only_form
         notes["decoded_with_loss"] += not is_exact
         return text
+
+    def _has_no_file(self, document: Document) -> bool:
+        """Tell whether no file was ever meant to give this document's text again."""
+        builds = ancestry.builds_of(self.parent.store, self.source)
+        was_in_memory = is_copy(document.origin.file)
+        return ancestry.is_rewritten(builds) or (was_in_memory and ancestry.has_edits(builds))
 
     def check_chats_are_readable(self) -> None:
         """Refuse now, without reading anything, chats whose files have gone."""
@@ -329,10 +356,20 @@ class StoredRecords:
         origin = document.origin
         file = fs.first_few_names([origin.file])
         why = f"{file} has gone or changed (line {origin.line} is not as it was)"
+        if self._has_no_file(document):
+            return "it was edited, and the corpus keeps only its tokens", _advice_on_edited(
+                document
+            )
         if self.parent.needs_function(self.source):
             why = f"the build's --transform is needed, and a corpus does not hold it; or {why}"
             return why, self.rules.function_advice
         return why, "Put it back, or build again."
+
+
+def _advice_on_edited(document: Document) -> str:
+    if document.kind == "text":
+        return "Build it with a byte-level tokenizer, which loses nothing."
+    return "Build from a file, and do any edit of your own with --transform, which an export takes."
 
 
 def _was_ids(document: Document) -> bool:

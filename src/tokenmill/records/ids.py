@@ -39,6 +39,7 @@ _OF_TEXT = frozenset(("chosen", *dialects.COLUMNS))
 _NEED_TEXT = (
     "template", "transform", "user", "system", "chunk_tokens", "train_on", "per_turn",
     "mask_reasoning", "chat_tokens", "tool_result_tokens", "prompts_only", "label_field",
+    "edits", "cut_repeats", "group_by", "fim",
 )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 Every command that reads inputs does so with this loop:
 
     scanner = Scanner(part, source, advance)
-    for record in scanner:              # never a broken or empty one
+    for record in scanner:              # edited, and never a broken or empty one
         try:
             ...                         # use record.content
         except REJECTIONS as problem:
@@ -11,6 +11,7 @@ Every command that reads inputs does so with this loop:
     scanner.counts                      # records = those used + those left out, by reason
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,6 +19,8 @@ from typing import Any
 from tokenmill import fs
 from tokenmill.base.errors import BadRecord, LeftOut, TokenmillError
 from tokenmill.base.tokens import Encoded, Text
+from tokenmill.edits.editor import Editor
+from tokenmill.edits.pii import masked
 from tokenmill.inputs.accounts import PartCounts
 from tokenmill.inputs.json_files import SharedLine
 from tokenmill.inputs.parts import Part
@@ -25,6 +28,13 @@ from tokenmill.inputs.reader import PartReader, WantedFields
 from tokenmill.inputs.token_files import Vocabulary
 from tokenmill.records.content import ContentReader, reshapes_records
 from tokenmill.records.conversation import Content
+from tokenmill.records.editing import (
+    edit_content,
+    is_plain,
+    needs_plain_text,
+    not_plain_error,
+    redact_kept,
+)
 from tokenmill.records.ids import IdsReader
 from tokenmill.records.kept import KeptFields
 from tokenmill.records.parsed import ParsedRecord, RecordGroup
@@ -32,6 +42,7 @@ from tokenmill.settings.source import Source
 
 REJECTIONS = (LeftOut, BadRecord, RecursionError)
 _NO_TEXT = Text("")
+_QUOTED_TEXT = re.compile(r"""(?:(?<=after)|(?<=follows)) (['"]).*\1""")  # by `encode_utf8`
 _CHARACTERS_AT_ONCE = 1 << 20  # in a run, and between reports of progress
 _CHARACTERS_A_RECORD = 256  # what one counts for beside its text, so that any kind is reported
 
@@ -51,6 +62,10 @@ class Record:
     """What `--keep` stores of its fields, if the scanner was asked for that."""
     group: RecordGroup | None = None
     """The hashes that it inherits, if it comes from a corpus."""
+    unedited: str | None = None
+    """Its text before the line edits, if the source measures that."""
+    signals: bytes = b""
+    """The quality signals of that text, once they are measured."""
 
 
 @dataclass(slots=True)
@@ -95,6 +110,8 @@ class Scanner:
         self._reader = reader or PartReader(part, source, wanted, vocabulary, is_preview)
         self._ids = IdsReader(source, vocabulary, self._reader.notes)
         self.contents.notes = self._reader.notes
+        self.editor = Editor(source.edits) if source.edits else None
+        self._needs_plain_text = needs_plain_text(source)
         self.counts = PartCounts(part.file_names, part.size, notes=self._reader.notes)
         if part.pieces and (first := part.pieces[0]).is_byte_range:
             self.counts.starts_at = (first.file.url, first.start)
@@ -117,6 +134,14 @@ class Scanner:
         for file, line, fields in self._reader:
             string = plain_text(fields) if is_wanted else None
             kept = self._kept_of(fields) if string and self.kept else b""
+            if string and kept is not None and self.editor:
+                try:
+                    (string,), _, redactor = self.editor.edit([string], file, line)
+                except REJECTIONS as problem:
+                    self.counts.records += 1
+                    self._reject(file, line, problem)
+                    continue
+                kept = redact_kept(kept, redactor) if kept and redactor else kept
             if string and kept is not None:
                 run.items.append((file, line, kept))
                 run.strings.append(string)
@@ -163,10 +188,22 @@ class Scanner:
                 record = Record(file, line, *self.contents.of(fields))
             if self.kept:
                 record.kept = self.kept.json_line(_fields_to_keep(fields))
+            if self._needs_plain_text and not is_plain(record.content):
+                raise not_plain_error(self._reader.place(file, line), self._needs_plain_text)
+            if self.editor:
+                self._edit(record, self.editor)
             return record
         except REJECTIONS as problem:
             self._reject(file, line, problem)
             return None
+
+    def _edit(self, record: Record, editor: Editor) -> None:
+        record.content, before, redactor = edit_content(
+            editor, record.content, record.file, record.line
+        )
+        record.unedited = before if self._source.measure_unedited else None
+        if record.kept and redactor:
+            record.kept = redact_kept(record.kept, redactor)
 
     def _from_corpus(self, file: int, line: int, parsed: ParsedRecord) -> Record:
         if parsed.encoded:
@@ -201,6 +238,8 @@ class Scanner:
         self.counts.left_out[reason] += 1
         if why and self.counts.left_out[reason] == 1:
             printable = (which[:300] + why[:300]).encode(errors="backslashreplace").decode()
+            if self.editor:  # the example is stored, and may quote what the edits are to remove
+                printable = masked(_QUOTED_TEXT.sub(" some text", printable))
             self.counts.problems.append((file, int(line), printable))
 
     def _report(self, done: int) -> None:

@@ -163,7 +163,7 @@ def read_recipe(path: str) -> RecipeFile:
     for number, source in enumerate(sources, 1):
         where = f"source {source.get('name', number)!r} of {name}"
         check_keys(source, [*(key.rstrip("_") for key in KEYS), "max_epochs"], where)
-        for key in ("near", "unique_by", "sample"):
+        for key in ("near", "unique_by", "sample", "cut_repeats", "group_by"):
             if source.get(key) is False:  # TOML has no None to overrule the top level with
                 source[key] = None
     annotate = _read_annotate(options.pop("annotate", {}), path)
@@ -196,6 +196,9 @@ def _resolve_paths(folder: str, options: Options, sources: list[Options]) -> Non
     for table in (options, *sources):
         if isinstance(table.get("transform"), str):
             table["transform"] = _beside(folder, table["transform"])
+        if isinstance(edits := table.get("edits"), str | list):
+            edits = [edits] if isinstance(edits, str) else edits
+            table["edits"] = [_beside(folder, e) if ".py" in str(e) else e for e in edits]
         _resolve_lists(folder, table)
     if isinstance(options.get("output"), str):
         options["output"] = _beside(folder, options["output"])

@@ -14,6 +14,7 @@ from tokenmill.settings.amounts import AmountSettings, check_amounts
 from tokenmill.settings.chat_settings import DROPPABLE
 from tokenmill.settings.checks import check_type, check_types, check_values
 from tokenmill.settings.conditions import with_absolute_lists
+from tokenmill.settings.edit_settings import check_build_edits, has_line_edit, loaded_edits
 from tokenmill.settings.filters import SourceFilters, check_filters, check_no_function
 from tokenmill.settings.functions import load_function
 from tokenmill.settings.in_memory import InMemory, wrap_data
@@ -81,7 +82,10 @@ class Source(SourceSettings):
         check_values(self, spelling=str)
         check_filters(self)
         check_amounts(self)
+        check_build_edits(self)
+        object.__setattr__(self, "edits", loaded_edits(self.edits))
         self._check_combinations()
+        self._check_edit_combinations()
         self._check_ranges()
         self._normalize()
 
@@ -109,6 +113,23 @@ class Source(SourceSettings):
         if self.prompts_only and (self.per_turn or self.train_on != "assistant"):
             raise TokenmillError(
                 "--prompts-only trains nothing, so it excludes --per-turn and --train-on."
+            )
+
+    def _check_edit_combinations(self) -> None:
+        if (self.fim or self.group_by) and self.control_tokens == "parse":
+            raise TokenmillError(
+                "`fim` and `group_by` keep a control token that the code spells as text, so they "
+                "exclude --control-tokens parse."
+            )
+        if self.group_by and has_line_edit(self.edits):
+            raise TokenmillError(
+                "The line edits are for web pages, and would ruin code, so they exclude `group_by`."
+                " Give the source edits = []."
+            )
+        if self.group_by and (self.overlap or self.close_early or self.min_tokens is not None):
+            raise TokenmillError(
+                "`group_by` divides at files and lines, so it excludes --overlap, --close-early "
+                "and --min-tokens."
             )
 
     def _check_ranges(self) -> None:

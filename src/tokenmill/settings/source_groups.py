@@ -11,6 +11,7 @@ from tokenmill.settings.amounts import AmountSettings
 from tokenmill.settings.chat_settings import ChatSettings
 from tokenmill.settings.chunk_settings import ChunkLimit, ChunkSettings
 from tokenmill.settings.dialect_settings import DialectSettings
+from tokenmill.settings.edit_settings import BuildEditSettings, EditSettings
 from tokenmill.settings.filters import CorpusInputSettings, SourceFilters
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES
 from tokenmill.settings.setting import Changes, group, setting
@@ -191,10 +192,11 @@ class DocumentSettings:
     )
 
 
-READING_GROUPS = (FileSettings, DatasetSettings, TextSettings)
+READING_GROUPS = (FileSettings, DatasetSettings, TextSettings, EditSettings)
 """The groups that every command which reads inputs offers."""
 SOURCE_GROUPS = (
     *READING_GROUPS,
+    BuildEditSettings,
     DocumentSettings,
     DialectSettings,
     ChatSettings,
@@ -211,6 +213,8 @@ class SourceSettings(
     AmountSettings,
     CorpusInputSettings,
     SourceFilters,
+    BuildEditSettings,
+    EditSettings,
     ChunkSettings,
     ChunkLimit,
     ChatSettings,

@@ -8,6 +8,7 @@ from tokenmill import fs
 from tokenmill.base import sealed
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.gc_pause import gc_paused
+from tokenmill.edits.editor import EditAccounts
 from tokenmill.inputs.accounts import RecordCounts
 from tokenmill.inputs.files import COPIES, is_copy
 
@@ -92,6 +93,7 @@ class PartReceipt(TypedDict):
     """The `--keep` fields that none of its records had."""
     other_columns: NotRequired[list[str]]
     """With `--prompts-only`, the columns that its records had beside their prompts."""
+    edits: NotRequired[EditAccounts]
     shards: list[ShardInfo]
 
 

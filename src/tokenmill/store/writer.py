@@ -199,8 +199,10 @@ class CorpusWriter:
             wanted.add(f"{RECEIPTS}/{part['key']}.json")
             wanted.update(f"{SHARDS}/{shard['name']}" for shard in part["shards"])
             wanted.update(f"{PROMPTS}/{prompts_name(shard)}" for shard in part["shards"])
-            tables = (name for name in part["files"] if name.endswith(".parquet"))
-            wanted.update(f"{INPUTS}/{name.rpartition('/')[2]}" for name in tables)
+            if not manifest["sources"][part["source"]]["settings"].get("edits"):
+                # A copy of data from memory holds all that an edit has removed, so it cannot stay.
+                tables = (name for name in part["files"] if name.endswith(".parquet"))
+                wanted.update(f"{INPUTS}/{name.rpartition('/')[2]}" for name in tables)
         # Another tokenizer's files must go first, or they would be loaded in place of this one's.
         self._sweep([TOKENIZER], wanted)
         fs.write(f"{self.folder}/{MANIFEST}", sealed.dumps(manifest))
