@@ -12,6 +12,11 @@ from tokenmill.settings.source import Source
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 """The start of the small file that git leaves in place of a large one that it has not fetched."""
 IS_LFS_POINTER = "is a Git LFS pointer. Run `git lfs pull`"
+IS_WARC = (
+    "is a WARC file, which holds pages as they were fetched, in HTML. Use the crawl's WET files, "
+    "which hold their text, or extract the text with a tool such as trafilatura"
+)
+_WARC_NAME = re.compile(r"(?i)\.warc(\.(gz|zst))?$")
 COPIES = "inputs"
 """The folder of a corpus that holds its copies of data from memory."""
 _COPY = re.compile(rf"{COPIES}/[0-9a-f]{{32}}\.parquet")
@@ -69,6 +74,12 @@ def name_in_memory(source_name: str) -> str:
     return f"memory:{fs.printable(source_name)}"
 
 
+def check_not_warc(name: str) -> None:
+    """Say why a file cannot be read, if its name is that of a crawl's raw responses."""
+    if _WARC_NAME.search(name):
+        raise TokenmillError(f"{name} {IS_WARC}.")
+
+
 def split_extension(path: str) -> tuple[str | None, str | None]:
     """Return the format and the compression that a file's name implies, each None if unknown.
 
@@ -101,6 +112,7 @@ def describe_file(entry: fs.Entry, relative: str, forced: str | None, unpacks: b
         raise fs.StorageError(f"Cannot read {name}: {entry.problem}.")
     format_ = INPUT_FORMAT_NAMES[forced] if forced else claimed
     if format_ is None:
+        check_not_warc(name)
         if name.lower().endswith((".yaml", ".yml")):
             raise TokenmillError(f"Cannot read {name}. A recipe is a .toml file.")
         raise TokenmillError(

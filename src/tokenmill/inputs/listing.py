@@ -11,7 +11,7 @@ from tokenmill import fs
 from tokenmill.base.errors import TokenmillError, plural
 from tokenmill.fs import EXPORT_RECORD, EXPORTED, EXPORTED_TOKENIZER, Entry, first_few_names
 from tokenmill.inputs import splits
-from tokenmill.inputs.files import File, file_for_source, split_extension
+from tokenmill.inputs.files import File, check_not_warc, file_for_source, split_extension
 from tokenmill.inputs.source_trees import source_files
 from tokenmill.inputs.token_files import with_companions
 from tokenmill.settings.formats import INPUT_FORMAT_NAMES, INPUT_FORMATS
@@ -27,7 +27,7 @@ _METADATA = re.compile(
 _WORK_FOLDER = re.compile(r"(^|/)_(temporary|delta_log|spark_metadata)/")
 _ABOUT = re.compile(r"(?i)(readme|licen[cs]e|notice|changelog|citation)(\.\w+)?")
 _UNREADABLE_DATA = re.compile(
-    r"(?i)\.(zip|tar|tgz|7z|rar|gz|zst|bz2|xz|lz4|br|snappy|xlsx?|ods|orc|avro|warc|wet"
+    r"(?i)\.(zip|tar|tgz|7z|rar|gz|zst|bz2|xz|lz4|br|snappy|xlsx?|ods|orc|avro|warc"
     r"|(jsonl?|csv|tsv|txt)\.\d+)$"
 )
 _NOT_DATA = re.compile(
@@ -235,6 +235,8 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
     else:
         data = _with_known_formats([name for name in readable if name not in metadata], forced)
     if not data:
+        for name in readable:
+            check_not_warc(fs.printable(fs.redact_url(found[name].path)))
         raise TokenmillError(
             f"Input {fs.redact_url(path)} holds no file of a known format "
             f"({', '.join(INPUT_FORMAT_NAMES)}). To read files whatever their names, pass "

@@ -13,6 +13,7 @@ REASONS = {
     "only_repeats": "with nothing but passages that came earlier",
     "invalid_json": "not valid JSON",
     "invalid_csv": "not valid CSV",
+    "invalid_warc": "cut or damaged in a WET file",
     "invalid_text": "not valid Unicode",
     "missing_field": "missing a field",
     "wrong_type": "with a field of the wrong type",

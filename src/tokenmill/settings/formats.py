@@ -40,6 +40,7 @@ INPUT_FORMATS = {
     "csv": InputFormat(("csv",), "csv_files"),
     "tsv": InputFormat(("tsv", "tab"), "csv_files"),
     "text": InputFormat(("txt", "text", "md", "markdown", "rst"), "text_files"),
+    "wet": InputFormat(("wet",), "wet_files"),
     "megatron": InputFormat(("idx",), "indexed_tokens", is_table=True, holds_tokens=True),
     "datatrove": InputFormat(("ds",), "indexed_tokens", is_table=True, holds_tokens=True),
     "nanogpt": InputFormat(("bin",), "raw_tokens", is_table=True, holds_tokens=True),
