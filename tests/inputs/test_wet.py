@@ -1,14 +1,19 @@
 """Common Crawl's WET files."""
 
+import base64
 import gzip
+import hashlib
+import io
 import json
 from collections import Counter
 
 import pytest
-from support import texts_of
+from support import prose, texts_of
+from warcio import ArchiveIterator, WARCWriter
 
 import tokenmill
 from tokenmill import TokenmillError
+from tokenmill.inputs import wet_files
 
 
 def record(text, kind="conversion", url="http://example.org/", more=""):
@@ -19,6 +24,11 @@ def record(text, kind="conversion", url="http://example.org/", more=""):
         f"{more}Content-Length: {len(body)}\r\n\r\n"
     )
     return header.encode() + body + b"\r\n\r\n"
+
+
+def digest_of(text):
+    digest = base64.b32encode(hashlib.sha1(text.encode()).digest()).decode()
+    return f"WARC-Block-Digest: sha1:{digest}\r\n"
 
 
 INFO = record("description: invented pages\r\n", "warcinfo")
@@ -38,7 +48,7 @@ def test_pages_have_their_fields_and_are_found_again(name, read, tmp_path, caplo
         INFO,
         record(TEXTS[0], url="https://me@WWW.Example.org:8080/WARC/1.0"),
         record(TEXTS[1], url="<http://fähre.example/>", more=language),
-        record(quoting, url="http://[broken"),
+        record(quoting, url="http://[broken", more=digest_of(quoting)),
     ]
     content = b"".join(map(gzip.compress, records) if name.endswith("gz") else records)
     corpus = read(name, content, keep=["url", "domain", "id", "date", "language"])
@@ -70,8 +80,10 @@ def test_pages_have_their_fields_and_are_found_again(name, read, tmp_path, caplo
         SECOND.replace(b"Length: 28", b"Length: 9000"),
         SECOND.replace(b"Length: 28", b"Length: -8"),
         SECOND.replace(b"conversion", b"convers1on"),
+        record("Short\r\n\r\nof its end.").replace(b"Length: 20", b"Length: 5"),
+        SECOND.replace(b"Length: 28", b"Length: %d" % (28 + len(THIRD))),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_damaged_record_loses_only_itself(damaged, read):
     content = FIRST + damaged + THIRD
@@ -94,6 +106,17 @@ def test_a_cut_record_whose_length_ends_at_a_later_blank_line(swallowed, digest,
     assert texts_of(corpus) == [TEXTS[2], TEXTS[0]] and left_out(corpus) == {"invalid_warc": 1}
 
 
+def test_a_length_that_takes_in_the_last_line_ends_of_the_file(read):
+    with pytest.raises(TokenmillError, match="Content-Length of 32 bytes"):
+        read("a.wet", SECOND.replace(b"Length: 28", b"Length: 32"))
+
+
+def test_a_digest_keeps_the_page_before_damage(read):
+    content = record(TEXTS[0], more=digest_of(TEXTS[0])) + b"\0" * 99 + THIRD
+    corpus = read("a.wet", content, on_error="skip")
+    assert texts_of(corpus) == [TEXTS[0], TEXTS[2]] and left_out(corpus) == {"invalid_warc": 1}
+
+
 def test_other_bad_pages_are_counted(read):
     content = b"".join([INFO, record("x\n" * 600), record(b"\xff"), record(""), FIRST, THIRD[:-9]])
     corpus = read("a.wet", content, on_error="skip", max_record_bytes=1000)
@@ -112,9 +135,36 @@ def test_a_bom_and_other_line_ends_in_headers_do_no_harm(read):
     assert texts_of(read("a.wet", content)) == [TEXTS[0], TEXTS[2]]
 
 
-def test_a_large_file_is_the_same_in_blocks(read):
-    texts = [f"Page {number}" for number in range(200)]
-    assert texts_of(read("a.wet", b"".join(map(record, texts)), part_bytes=5000)) == texts
+def test_a_large_file_is_the_same_in_blocks(read, monkeypatch):
+    monkeypatch.setattr(wet_files, "_BLOCK", 200)
+    monkeypatch.setattr(wet_files, "_HEADER_BYTES", 300)
+    texts = [f"Page {number}" + " of text" * number for number in range(100)]
+    content = b"".join(record(text) + record(text + "cut")[:-6] for text in texts)
+    corpus = read("a.wet", content, part_bytes=20000, on_error="skip")
+    assert texts_of(corpus) == texts and left_out(corpus) == {"invalid_warc": 100}
+
+
+def test_a_folder_gives_what_warcio_reads_and_is_selected_by_site(build, tmp_path, caplog):
+    (crawl := tmp_path / "crawl").mkdir()
+    (crawl / "wet.paths.gz").write_bytes(gzip.compress(b"0.warc.wet.gz\n1.warc.wet.gz\n"))
+    expected = []
+    for number in range(2):
+        with open(crawl / f"{number}.warc.wet.gz", "w+b") as file:
+            writer = WARCWriter(file, warc_version=f"1.{number}")
+            writer.write_record(writer.create_warcinfo_record("a", {"description": "invented"}))
+            for index, text in enumerate([*TEXTS, "Two\r\n\r\nparts", *prose(3, number)]):
+                url, payload = f"https://s{index}.example/{number}", io.BytesIO(text.encode())
+                writer.write_record(writer.create_warc_record(url, "conversion", payload))
+            file.seek(0)
+            for page in (each for each in ArchiveIterator(file) if each.rec_type == "conversion"):
+                fields = map(page.rec_headers.get, ["WARC-Target-URI", "WARC-Record-ID"])
+                expected.append((page.content_stream().read().decode(), *fields))
+    for name, given in {"folder": crawl, "glob": f"{crawl}/*.warc.wet.gz"}.items():
+        corpus = build(given, name, keep=["url", "domain", "id"])
+        found = zip(texts_of(corpus), corpus.column("url"), corpus.column("id"), strict=True)
+        assert list(found) == expected
+    assert texts_of(corpus.select(where="domain=s1.example")) == [TEXTS[1]] * 2
+    assert not caplog.text
 
 
 def test_the_other_files_of_a_crawl_are_refused(build, tmp_path):
@@ -129,3 +179,5 @@ def test_the_other_files_of_a_crawl_are_refused(build, tmp_path):
     )
     with pytest.raises(TokenmillError, match="is a WAT file"):
         build(path, input_format="wet")
+    with pytest.raises(TokenmillError, match="is a WAT file"):
+        build(path.rename(tmp_path / "a.warc.wat.gz"))

@@ -16,7 +16,10 @@ IS_WARC = (
     "is a WARC file, which holds pages as they were fetched, in HTML. Use the crawl's WET files, "
     "which hold their text, or extract the text with a tool such as trafilatura"
 )
-_WARC_NAME = re.compile(r"(?i)\.warc(\.(gz|zst))?$")
+IS_WAT = (
+    "is a WAT file, which holds facts about pages and not their text. Use the crawl's WET files"
+)
+_CRAWL_NAME = re.compile(r"(?i)\.(warc|wat)(\.(gz|zst))?$")
 COPIES = "inputs"
 """The folder of a corpus that holds its copies of data from memory."""
 _COPY = re.compile(rf"{COPIES}/[0-9a-f]{{32}}\.parquet")
@@ -75,9 +78,9 @@ def name_in_memory(source_name: str) -> str:
 
 
 def check_not_warc(name: str) -> None:
-    """Say why a file cannot be read, if its name is that of a crawl's raw responses."""
-    if _WARC_NAME.search(name):
-        raise TokenmillError(f"{name} {IS_WARC}.")
+    """Say why a file cannot be read, if its name is that of a crawl's WARC or WAT file."""
+    if match := _CRAWL_NAME.search(name):
+        raise TokenmillError(f"{name} {IS_WAT if match[1].lower() == 'wat' else IS_WARC}.")
 
 
 def split_extension(path: str) -> tuple[str | None, str | None]:

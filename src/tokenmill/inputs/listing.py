@@ -21,7 +21,7 @@ log = logging.getLogger("tokenmill")
 
 _METADATA = re.compile(
     r"(dataset_infos?|dataset_dict)\.json|cache-\w+\.arrow|_SUCCESS|_\w*metadata"
-    r"|.*\.ds\.(index|metadata|loss)|meta\.pkl|\w+\.blend"
+    r"|.*\.ds\.(index|metadata|loss)|meta\.pkl|\w+\.blend|wet\.paths(\.gz)?"
 )
 # Spark's unfinished output, and the logs of Delta Lake and of Spark's streams.
 _WORK_FOLDER = re.compile(r"(^|/)_(temporary|delta_log|spark_metadata)/")

@@ -9,62 +9,85 @@
                                              two line ends, and then the next record
 
 A record that does not end where its length says is a bad record. Its length cannot be trusted, so
-the next record is looked for from its second line on, and no sound page is lost with it. warcio is
-not used because it gives such a record as if it were whole, and cannot go on after a broken header.
+the next record is looked for from its start on, and no sound page is lost with it. warcio is not
+used because it gives such a record as if it were whole, and cannot go on after a broken header.
 """
 
 import base64
 import codecs
 import hashlib
-import io
 import re
 from collections.abc import Iterator
 from typing import IO, Any
 from urllib.parse import urlsplit
 
 from tokenmill.base.errors import BadRecord, TokenmillError
-from tokenmill.inputs.files import IS_WARC, File
-from tokenmill.inputs.streams import InputStream, Item, too_large
+from tokenmill.inputs.files import IS_WARC, IS_WAT, File
+from tokenmill.inputs.streams import DAMAGE, InputStream, Item, too_large
 from tokenmill.settings.source import Source
 
-_FIRST_LINE = re.compile(rb"WARC/1\.[01]\r?\n\Z")
+_FIRST_LINE = re.compile(rb"WARC/1\.[01](\r?\n)(?=[\w-]{1,64}:)")
+_NOT_BLANK = re.compile(rb"\S")
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 _LENGTH = re.compile(r"[0-9]{1,18}")
-_HEADER_BYTES = 1 << 18
+_DIGEST = re.compile(r"sha1:([A-Z2-7]{32})")
+_HEADER_BYTES = 1 << 16
+_LOOK_AHEAD = 128  # bytes, which hold a record's first line and the name of its first field
+_BLOCK = 1 << 18
 _FIELDS = {
     "url": "warc-target-uri",
     "id": "warc-record-id",
     "date": "warc-date",
     "language": "warc-identified-content-language",
 }
-_OF_A_CRAWL = ("request", "response", "resource", "revisit")
+_CRAWLER_TYPES = ("request", "response", "resource", "revisit")
 """The types of record that hold what a crawler sent and received."""
 
 
-class _Cursor:
-    """Reads bytes, counts their lines, and can take back what was read too soon."""
+class _Window:
+    """Holds the part of a stream that is being parsed, which is `data[start:]`."""
 
-    def __init__(self, data: IO[bytes]) -> None:
-        self._data = data
-        self._given_back = io.BytesIO()
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self._has_ended = False
+        self.data = b""
+        self.start = 0
         self.line = 1
+        """The number of the line that `start` is in."""
+        self.damage: Exception | None = None
+        """The error that ended the stream. It waits until the pages before it have been read."""
 
-    def readline(self) -> bytes:
-        """Return the next line, or a piece of a very long one."""
-        line = self._given_back.readline(_HEADER_BYTES)
-        if not line.endswith(b"\n"):
-            line += self._data.readline(_HEADER_BYTES - len(line))
-        self.line += line.endswith(b"\n")
-        return line
+    def fill(self, size: int) -> None:
+        """Read until the window holds `size` bytes or the stream ends. This may move `start`."""
+        held = len(self.data) - self.start
+        if held >= size or self._has_ended:
+            return
+        blocks = [self.data[self.start :]]
+        while held < size + _BLOCK and not self._has_ended:
+            try:
+                block = self._stream.read1(_BLOCK)  # type: ignore[attr-defined]
+            except DAMAGE as error:
+                block, self.damage = b"", error
+            self._has_ended = not block
+            held += len(block)
+            blocks.append(block)
+        self.data = b"".join(blocks)
+        self.start = 0
 
-    def read(self, size: int) -> bytes:
-        data = self._given_back.read(size)
-        data += self._data.read(size - len(data))
-        self.line += data.count(b"\n")
-        return data
+    def advance(self, size: int) -> None:
+        self.line += self.data.count(b"\n", self.start, self.start + size)
+        self.start += size
 
-    def give_back(self, data: bytes) -> None:
-        self.line -= data.count(b"\n")
-        self._given_back = io.BytesIO(data + self._given_back.read())
+    def advance_to(self, pattern: re.Pattern[bytes]) -> bool:
+        """Move to the next match of a short pattern, or to the end. Return whether it was found."""
+        while not (match := pattern.search(self.data, self.start)):
+            if self._has_ended:
+                self.advance(len(self.data) - self.start)
+                return False
+            self.advance(max(0, len(self.data) - self.start - _LOOK_AHEAD))
+            self.fill(_BLOCK)
+        self.advance(match.start() - self.start)
+        return True
 
 
 def has_a_record_a_line(file: File, source: Source) -> bool:
@@ -78,74 +101,64 @@ def read(stream: InputStream) -> Iterator[Item]:
             f"{stream.file.name} was saved as {stream.encoding.upper()}, so the lengths of its "
             "records are wrong. Use the file as it was downloaded."
         )
-    cursor = _Cursor(stream.data)
-    cursor.give_back(cursor.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8))
-    is_in_damage = False
-    while True:
-        number = cursor.line
-        if not (line := cursor.readline()):
-            return
-        start = _FIRST_LINE.search(line[-10:])
-        is_stray = bool(line[: -len(start[0])].strip() if start else line.strip())
-        if is_stray and not is_in_damage:
-            is_in_damage = True
-            yield number, _bad(f"a record should start here with WARC/1.0, not {line[:30]!r}")
-        if start:
-            record = _next_record(cursor, stream, b"\r\n" if b"\r" in start[0] else b"\n")
-            is_in_damage = isinstance(record, BadRecord)
-            if record is not None:
-                yield number, record
+    window = _Window(stream.data)
+    window.fill(_HEADER_BYTES)
+    if window.data.startswith(codecs.BOM_UTF8):
+        window.advance(len(codecs.BOM_UTF8))
+    while window.advance_to(_NOT_BLANK):
+        line = window.line
+        try:
+            header, body = _take_record(window, stream)
+        except BadRecord as problem:
+            window.advance(1)
+            # A record that was cut with its compressed file is counted once, as that damage.
+            if window.advance_to(_FIRST_LINE) or not window.damage:
+                yield line, problem
+            continue
+        if header["warc-type"] == "conversion":
+            yield line, _page(header, body.decode(stream.encoding, "tokenmill"))
+    if window.damage:
+        raise window.damage
 
 
-def _next_record(
-    cursor: _Cursor, stream: InputStream, line_end: bytes
-) -> dict[str, Any] | BadRecord | None:
-    """Read a record from its second line on. Return None for one that is about the file."""
-    taken: list[bytes] = []
-    try:
-        header = _read_header(cursor, taken)
-        kind = header["warc-type"]
-        _check_holds_text(header, stream.file)
-        if kind not in ("conversion", "warcinfo", "metadata"):
-            raise _bad(f"the record has the unknown WARC-Type {kind[:30]!r}")
-        length = int(header["content-length"])
-        if length > stream.source.max_record_bytes and kind == "conversion":
-            raise too_large(stream.source.max_record_bytes)
-        body = cursor.read(min(length, max(stream.source.max_record_bytes, _HEADER_BYTES)))
-        end = cursor.read(2 * len(line_end))
-        taken += body, end
-        is_whole = len(body) == length and (2 * line_end).startswith(end)
-        if not is_whole or _runs_into_another(body, header, cursor):
-            raise _bad(
-                f"the record does not end after its Content-Length of {length:,} bytes. It was "
-                "cut, or the file was saved again with other line ends or another encoding"
-            )
-    except BadRecord as problem:
-        cursor.give_back(b"".join(taken))
-        return problem
-    return (
-        _page(header, body.decode(stream.encoding, "tokenmill")) if kind == "conversion" else None
-    )
+def _take_record(window: _Window, stream: InputStream) -> tuple[dict[str, str], bytes]:
+    """Return the next record's header and body, and move past it. A BadRecord leaves it unread."""
+    window.fill(_HEADER_BYTES)
+    if not (first := _FIRST_LINE.match(window.data, window.start)):
+        found = window.data[window.start : window.start + 30]
+        raise _bad(f"a record should start here with WARC/1.0 and its header, not {found!r}")
+    if not (blank := _BLANK_LINE.search(window.data, first.end(), window.start + _HEADER_BYTES)):
+        raise _bad("the record's header does not end")
+    header = _parse_header(window.data[first.end() : blank.start()].decode(errors="replace"))
+    _check_type(header, stream.file)
+
+    length = int(header["content-length"])
+    limit = stream.source.max_record_bytes
+    if length > (limit if header["warc-type"] == "conversion" else max(limit, _HEADER_BYTES)):
+        raise too_large(limit)
+    size = blank.end() - window.start + length
+    window.fill(size + _LOOK_AHEAD)
+    end = window.start + size
+    body = window.data[end - length : end]
+    following = window.data[end : end + _LOOK_AHEAD]
+    if len(body) < length or not _is_whole(header, body, following, 2 * first[1]):
+        raise _bad(
+            f"the record does not end after its Content-Length of {length:,} bytes. It was "
+            "cut, or the file was saved again with other line ends or another encoding"
+        )
+    window.advance(size)
+    return header, body
 
 
-def _read_header(cursor: _Cursor, taken: list[bytes]) -> dict[str, str]:
-    """Return a header's values by their names in lower case, and add its lines to `taken`."""
+def _parse_header(text: str) -> dict[str, str]:
+    """Return a header's values by their names in lower case."""
     header: dict[str, str] = {}
     name = ""
-    size = 0
-    while True:
-        line = cursor.readline()
-        taken.append(line)
-        size += len(line)
-        if size > _HEADER_BYTES or not line.endswith(b"\n"):
-            raise _bad("the record's header does not end")
-        if line in (b"\r\n", b"\n"):
-            break
-        text = line.decode(errors="replace")
-        if name and text[0] in " \t":  # a value may go on in an indented line
-            header[name] = f"{header[name]} {text.strip()}".strip()
+    for line in text.split("\n"):
+        if line[0] in " \t":  # a value may go on in an indented line
+            header[name] = f"{header[name]} {line.strip()}".strip()
             continue
-        name, colon, value = text.partition(":")
+        name, colon, value = line.partition(":")
         name = name.lower()
         # A header that was cut runs into the next one, whose names then come a second time.
         if not colon or (name in header and name != "warc-concurrent-to"):
@@ -156,29 +169,34 @@ def _read_header(cursor: _Cursor, taken: list[bytes]) -> dict[str, str]:
     return header
 
 
-def _runs_into_another(body: bytes, header: dict[str, str], cursor: _Cursor) -> bool:
-    """Tell whether a cut record's length happens to end at a blank line of a later record.
+def _is_whole(header: dict[str, str], body: bytes, following: bytes, ending: bytes) -> bool:
+    """Tell whether a record really ends where its length says, given the bytes that follow.
 
-    A page may also quote a record. Then its digest is right, and the next record follows it.
+    A wrong length can happen to end at a blank line. If it is too short, more text follows where a
+    header should. If it is too long, the body holds a header or the file's last line ends. A sound
+    page may also quote a header, or come before damage, so the record's digest then decides.
     """
-    if b"\r\nWARC-Type:" not in body:
+    if not ending.startswith(following[: len(ending)]):
         return False
-    if re.fullmatch("sha1:[A-Z2-7]{32}", digest := header.get("warc-block-digest", "")):
-        return hashlib.sha1(body, usedforsecurity=False).digest() != base64.b32decode(digest[5:])
-    cursor.give_back(following := cursor.read(16))
-    return not b"WARC/".startswith(following.lstrip()[:5])
+    holds_ending = len(following) < len(ending) and (body + following).endswith(ending)
+    following = following.lstrip()
+    is_header_next = b"WARC/".startswith(following[:5]) or b"WARC-Type:" in following[:32]
+    if is_header_next and not holds_ending and b"\nWARC-Type:" not in body:
+        return True
+    if not (digest := _DIGEST.fullmatch(header.get("warc-block-digest", ""))):
+        return False
+    return hashlib.sha1(body, usedforsecurity=False).digest() == base64.b32decode(digest[1])
 
 
-def _check_holds_text(header: dict[str, str], file: File) -> None:
-    """Refuse the other two kinds of file that Common Crawl has for each crawl."""
+def _check_type(header: dict[str, str], file: File) -> None:
+    """Refuse a record of unknown type, and the other two kinds of file that a crawl has."""
     kind = header["warc-type"]
-    if kind in _OF_A_CRAWL:
+    if kind in _CRAWLER_TYPES:
         raise TokenmillError(f"{file.name} {IS_WARC}.")
-    if kind == "metadata" and header.get("content-type") == "application/json":
-        raise TokenmillError(
-            f"{file.name} is a WAT file, which holds facts about pages and not their text. Use "
-            "the crawl's WET files."
-        )
+    if kind == "metadata" and header.get("content-type", "").startswith("application/json"):
+        raise TokenmillError(f"{file.name} {IS_WAT}.")
+    if kind not in ("conversion", "warcinfo", "metadata"):
+        raise _bad(f"the record has the unknown WARC-Type {kind[:30]!r}")
 
 
 def _page(header: dict[str, str], text: str) -> dict[str, Any]:
