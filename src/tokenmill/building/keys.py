@@ -51,12 +51,12 @@ class PartKeys:
     def may_use_paths(self, part: Part) -> bool:
         """Tell whether a part's text could depend on the `path` field of its text files."""
         may = self._may_use_paths[part.source]
-        return may and any(piece.file.format == "text" for piece in part.pieces)
+        return may and any(piece.file.is_text for piece in part.pieces)
 
     def _hash(self, settings: str, part: Part) -> str:
         if self.may_use_paths(part):  # which depend on the folder that was named
             files = (piece.file for piece in part.pieces)
-            settings += "".join(f" {file.relative!a}" for file in files if file.format == "text")
+            settings += "".join(f" {file.relative!a}" for file in files if file.is_text)
         return _hash(settings, part)
 
 

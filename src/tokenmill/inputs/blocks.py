@@ -41,7 +41,7 @@ def block_bytes(part: Part, source: Source) -> int | None:
     if len(part.pieces) != 1:
         return None
     (piece,) = part.pieces
-    is_one_text = piece.file.format == "text" and not (source.split_on or source.separator)
+    is_one_text = piece.file.is_text and not (source.split_on or source.separator)
     if piece.stop is not None or piece.file.is_table or is_one_text:
         return None
     count = count_of_parts(expected_bytes(part), source)

@@ -62,6 +62,10 @@ class File(NamedTuple):
         return INPUT_FORMATS[self.format].is_table
 
     @property
+    def is_text(self) -> bool:
+        return INPUT_FORMATS[self.format].is_text
+
+    @property
     def reader(self) -> Any:
         """The module that reads the file's format."""
         return INPUT_FORMATS[self.format].reader
@@ -102,7 +106,8 @@ def _parse_extensions(extensions: str) -> tuple[str | None, str | None]:
 def file_for_source(source: Source, entry: fs.Entry, relative: str) -> File:
     """Return the File for a listed entry, in the format that the source's settings call for."""
     if source.source_files:  # in a source tree, an archive is a binary file and is not unpacked
-        return describe_file(entry, relative, "text", unpacks=False)
+        is_notebook = entry.path.lower().endswith(".ipynb")
+        return describe_file(entry, relative, "notebook" if is_notebook else "text", unpacks=False)
     return describe_file(entry, relative, source.input_format)
 
 

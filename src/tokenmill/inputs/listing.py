@@ -108,11 +108,17 @@ def _is_tokens(format_: str | None) -> bool:
     return format_ is not None and INPUT_FORMATS[INPUT_FORMAT_NAMES[format_]].holds_tokens
 
 
+def _data_format(name: str) -> str | None:
+    """Return the format of a file that was found in a folder, where a notebook is code."""
+    format_ = split_extension(name)[0]
+    return None if format_ == "notebook" else format_
+
+
 def data_beside_corpus(folder: str) -> list[str]:
     """Return the files in a corpus's folder that could be read as data."""
     names = (entry.path.removeprefix(f"{folder}/") for entry in fs.walk(folder))
     others = [name for name in names if not _OUTPUT.fullmatch(name) and "/." not in f"/{name}"]
-    formats = {name: split_extension(name)[0] for name in others if not _is_about(name)}
+    formats = {name: _data_format(name) for name in others if not _is_about(name)}
     return [name for name, format_ in formats.items() if format_ and not _is_tokens(format_)]
 
 
@@ -234,6 +240,8 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
         data = set(readable)
     else:
         data = _with_known_formats([name for name in readable if name not in metadata], forced)
+        if not forced and all(map(_is_about, data)):
+            data = _notebooks_among(set(readable) - metadata, path) or data
     if not data:
         for name in readable:
             check_not_warc(fs.printable(fs.redact_url(found[name].path)))
@@ -250,6 +258,18 @@ def _data_among(found: dict[str, Entry], forced: str | None, path: str) -> set[s
             *("is" if len(doubtful) == 1 else "are", first_few_names(doubtful)),
         )
     return data
+
+
+def _notebooks_among(names: set[str], path: str) -> set[str]:
+    """Return the notebooks of a folder that has no other data. Refuse them if code lies there."""
+    notebooks = {name for name in names if split_extension(name)[0] == "notebook"}
+    if notebooks and not all(map(_is_about, names - notebooks)):
+        raise TokenmillError(
+            f"Input {fs.redact_url(path)} holds notebooks among files that are not data. To read "
+            "them all as source code, pass --source-files. To read only the notebooks, name them "
+            "with a glob, as in 'FOLDER/**/*.ipynb'."
+        )
+    return notebooks
 
 
 def _check_no_data_is_lost(
@@ -316,7 +336,7 @@ def _files_of_exports(found: dict[str, Entry], visible: list[str]) -> set[str]:
 
 
 def _with_known_formats(names: Collection[str], forced: str | None) -> set[str]:
-    formats = {name: forced or split_extension(name)[0] for name in names}
+    formats = {name: forced or _data_format(name) for name in names}
     data = {name for name in names if formats[name]}
     # Many things are named .bin, so token files are data only where nothing else is.
     tokens = {name for name in data if _is_tokens(formats[name])}

@@ -109,7 +109,7 @@ class PartReader:
         if source.source_files and is_binary(file.url, source.encoding):
             return [] if piece.start else [(1, LeftOut("binary"))]
         items = self._stream_or_small_text(piece)
-        if file.format == "text" and (self._wanted.everything or "path" in self._wanted.names):
+        if file.is_text and (self._wanted.everything or "path" in self._wanted.names):
             return ((line, _with_path(record, file)) for line, record in items)
         return items
 

@@ -144,7 +144,7 @@ def _is_disputed(name: str) -> bool:
 def _is_document(name: str) -> bool:
     """Tell whether a file is a text whose name may be a title, which `test.txt` is not."""
     is_split = name.lower().endswith(".txt") and _BARE.fullmatch(stem_of(name))
-    return split_extension(name)[0] == "text" and not is_split
+    return split_extension(name)[0] in ("text", "notebook") and not is_split
 
 
 def stem_of(name: str) -> str:

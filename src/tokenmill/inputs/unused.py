@@ -56,7 +56,8 @@ def check_before_reading(
 ) -> None:
     contents = [_Contents(source) for source in sources]
     for part in parts:
-        contents[part.source].formats.update(piece.file.format for piece in part.pieces)
+        files = (piece.file for piece in part.pieces)
+        contents[part.source].formats.update("text" if f.is_text else f.format for f in files)
     _check(contents, {**_OF_FILES, **(_OF_SETTINGS if is_build else {})})
 
 

@@ -25,6 +25,8 @@ class InputFormat(NamedTuple):
 
     Such a file is divided as a table is, and its module offers `groups` and `read_tokens`.
     """
+    is_text: bool = False
+    """Whether a file is one text unless it is split, with no field but `text` and `path`."""
 
     @property
     def reader(self) -> ModuleType:
@@ -39,7 +41,8 @@ INPUT_FORMATS = {
     "arrow": InputFormat(("arrow", "feather", "ipc"), "tables", is_table=True),
     "csv": InputFormat(("csv",), "csv_files"),
     "tsv": InputFormat(("tsv", "tab"), "csv_files"),
-    "text": InputFormat(("txt", "text", "md", "markdown", "rst"), "text_files"),
+    "text": InputFormat(("txt", "text", "md", "markdown", "rst"), "text_files", is_text=True),
+    "notebook": InputFormat(("ipynb",), "notebooks", is_text=True),
     "wet": InputFormat(("wet",), "wet_files"),
     "megatron": InputFormat(("idx",), "indexed_tokens", is_table=True, holds_tokens=True),
     "datatrove": InputFormat(("ds",), "indexed_tokens", is_table=True, holds_tokens=True),
