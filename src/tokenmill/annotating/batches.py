@@ -131,6 +131,7 @@ class DocumentBatch:
         decoder: Decoder,
         read_beyond: Callable[[], tuple[Ints, Ints]],
         prompts: Prompts | None = None,
+        unedited: Table | None = None,
     ) -> None:
         """`table` and `prompts` have the documents' rows of the shard's table and prompt hashes.
 
@@ -143,6 +144,8 @@ class DocumentBatch:
         """For each document, whether it is the next chunk of the same record as the one before."""
         self._read_beyond = read_beyond
         self._prompts = prompts
+        self.unedited = unedited
+        """The signals that the build measured. Each `document` is an index into this batch."""
         self._decoder = decoder
         self.has_chats = bool(kinds.any())
 
@@ -158,7 +161,7 @@ class DocumentBatch:
             yield Window(self._utf8(with_system_prompts), continues=self.continues)
             return
         window = Window([])
-        for text in _cut_between_lines(self._decode_in_pieces(with_system_prompts)):
+        for text in cut_between_lines(self._decode_in_pieces(with_system_prompts)):
             window = window.next(text)
             yield window
 
@@ -228,15 +231,19 @@ def shard_batches(decoder: Decoder, index: int) -> Iterator[DocumentBatch]:
     folder, info = decoder.store.folder, decoder.store.shards[index]
     has_prompts = info["chats"] and has_stored_prompts(folder, info)
     prompts = read_prompts(folder, info) if has_prompts else None
+    measured = shard.unedited["document"].astype(np.int64)
     for first, last in pairwise(sorted(cuts)):
         ids = shard.ids[offsets[first] : offsets[last]]
         beyond = partial(ids_beyond, shard, decoder.store, index, first, last)
         bounds = offsets[first : last + 1] - offsets[first]
         own_prompts = None if prompts is None else prompts[first:last]
-        yield DocumentBatch(ids, bounds, shard.table[first:last], decoder, beyond, own_prompts)
+        unedited = shard.unedited[slice(*measured.searchsorted([first, last]))].copy()
+        unedited["document"] -= first
+        table = shard.table[first:last]
+        yield DocumentBatch(ids, bounds, table, decoder, beyond, own_prompts, unedited)
 
 
-def _cut_between_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+def cut_between_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Regroup the bytes into windows of at most WINDOW_BYTES, cutting after a line break.
 
     A line that is longer than a window is cut after a space or, failing that, between characters.

@@ -19,7 +19,8 @@ from tokenmill.annotating.repeats import (
     repeated_lines,
 )
 from tokenmill.base.errors import TokenmillError
-from tokenmill.settings.rules import SIGNALS
+from tokenmill.settings.edit_settings import has_line_edit
+from tokenmill.settings.rules import SIGNALS, UNEDITED_SIGNALS
 
 
 class QualityTotals(NamedTuple):
@@ -43,14 +44,30 @@ class Quality(Annotator[QualityTotals]):
                 "Build with a byte-level tokenizer, annotate and select from that corpus, and then "
                 "build the selection with this tokenizer."
             )
+        for source in decoder.store.manifest["sources"]:
+            settings = source["settings"]
+            if has_line_edit(settings.get("edits", ())) and not settings.get("measure_unedited"):
+                raise TokenmillError(
+                    "Gopher's and C4's rules judge a page as it was before its lines were edited, "
+                    f"and the build of source {source['name']!r} did not measure that. Build again "
+                    "with the rules in the recipe, or with --measure-unedited."
+                )
 
     def measure(self, window: Window, earlier: QualityTotals | None) -> QualityTotals:
-        counted = count_texts(window.code_points)
-        totals = QualityTotals(counted.counts, repeated_lines(counted), repeated_grams(counted))
+        totals = quality_totals(window)
         return QualityTotals(*map(np.add, earlier, totals)) if earlier else totals
 
     def values(self, batch: DocumentBatch, measure: QualityTotals) -> dict[str, NDArray[Any]]:
-        return {f"quality.{name}": values for name, values in compute_signals(measure).items()}
+        signals = compute_signals(measure)
+        if batch.unedited is not None:  # see `unedited.py`
+            for name in UNEDITED_SIGNALS:
+                signals[name][batch.unedited["document"]] = batch.unedited[name]
+        return {f"quality.{name}": values for name, values in signals.items()}
+
+
+def quality_totals(window: Window) -> QualityTotals:
+    counted = count_texts(window.code_points)
+    return QualityTotals(counted.counts, repeated_lines(counted), repeated_grams(counted))
 
 
 def compute_signals(totals: QualityTotals) -> dict[str, NDArray[Any]]:

@@ -125,7 +125,7 @@ def _sample_part(task: BuildTask, part: Part, result: Estimate) -> EstimatedTota
     totals = EstimatedTotals(input_bytes=part.size)
     started = time.monotonic()
     scanner = Scanner(part, source, vocabulary=task.vocabulary, keep=True, is_preview=True)
-    for tokens, table, kept, _ in task.encoded(part, scanner):
+    for tokens, table, kept, *_ in task.encoded(part, scanner):
         mask_bytes = 0 if tokens.mask is None else len(tokens.ids)
         totals.documents += len(table)
         totals.tokens += len(tokens.ids)

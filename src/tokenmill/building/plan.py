@@ -4,12 +4,14 @@ import logging
 from dataclasses import dataclass, replace
 
 from tokenmill import fs
+from tokenmill.annotating.requests import groups_needed_by
 from tokenmill.base.errors import TokenmillError
 from tokenmill.building.tokenizer_setup import load_build_tokenizer, template_date
 from tokenmill.inputs.copies import Copies
 from tokenmill.inputs.unused import check_before_reading
 from tokenmill.origins.planning import InputPlan, plan_inputs
 from tokenmill.settings.build import BuildSettings
+from tokenmill.settings.edit_settings import has_line_edit
 from tokenmill.settings.recipe import Recipe, RecipeSource
 from tokenmill.settings.recipe_file import Arguments, RecipeFile
 from tokenmill.settings.source import Source
@@ -50,7 +52,13 @@ def plan_build(arguments: Arguments, copies: Copies | None = None) -> BuildPlan:
     if inputs.lost_mixes and recipe.schedule is None:
         raise TokenmillError(inputs.lost_mixes[0])
     recipe = replace(recipe, schedule=recipe.schedule or inputs.schedule)
-    inputs.sources[:] = [_with_windows(source, recipe) for source in inputs.sources]
+    kept = {name for source in inputs.sources for name in source.keep}
+    needs_quality = "quality" in groups_needed_by(recipe, kept) or bool(
+        recipe_file and recipe_file.annotate.get("quality")
+    )
+    inputs.sources[:] = [
+        _with_measuring(_with_windows(source, recipe), needs_quality) for source in inputs.sources
+    ]
     unweighted = [s.name for s in recipe.stored_sources if s.weight is None and s.validation < 1]
     if unweighted and recipe.weights() and not recipe.schedule:
         logging.getLogger("tokenmill").warning(
@@ -62,8 +70,20 @@ def plan_build(arguments: Arguments, copies: Copies | None = None) -> BuildPlan:
 
 
 def _with_windows(source: Source, recipe: Recipe) -> Source:
-    """Return the source with its chats limited to a row's length, unless it says otherwise."""
+    """Return the source with its chats and middles limited to a row, unless it says otherwise."""
     limit = recipe.window_tokens(source.name or "")
+    if limit and source.fim and not source.fim_tokens:
+        source = replace(source, fim_tokens=limit)
     if not limit or source.chat_tokens or source.train_on == "all":
         return source
     return replace(source, chat_tokens=limit)
+
+
+def _with_measuring(source: Source, needs_quality: bool) -> Source:
+    """Return the source with `measure_unedited` on if that is wanted and has an effect."""
+    measures = has_line_edit(source.edits) and (needs_quality or source.measure_unedited)
+    return (
+        source
+        if measures == source.measure_unedited
+        else replace(source, measure_unedited=measures)
+    )

@@ -11,6 +11,7 @@ from typing import Any
 
 from tokenmill.base.errors import TokenmillError
 from tokenmill.inputs.parts import Part
+from tokenmill.settings.edit_settings import has_line_edit
 from tokenmill.settings.setting import settings_in
 from tokenmill.settings.source import CAME_FROM, Source, was_given
 
@@ -40,6 +41,15 @@ _OF_SETTINGS: _Needs = {
     "chunks": (
         lambda found: found.source.chunk_tokens is not None,
         "it is for --chunk-tokens, which was not given",
+    ),
+    "infilling": (lambda found: found.source.fim > 0, "it is for `fim`, which was not given"),
+    "groups": (
+        lambda found: found.source.group_by is not None,
+        "it is for `group_by`, which was not given",
+    ),
+    "line edits": (
+        lambda found: has_line_edit(found.source.edits),
+        "it is for --edit c4-lines or dclm-lines, and neither was given",
     ),
 }
 _OF_RECORDS: _Needs = {

@@ -4,6 +4,7 @@ The thresholds are those of Gopher (Rae et al. 2021, appendix A.1), C4 (Raffel e
 2.2) and FineWeb (Penedo et al. 2024, section 3.6). All were made for English web pages.
 """
 
+import re
 from typing import NamedTuple
 
 from tokenmill.base.errors import TokenmillError, did_you_mean
@@ -50,6 +51,10 @@ RULES = {
     "c4": "lorem_ipsum<=0 curly_brackets<=0 sentences>=5",
     "fineweb": "punctuated_lines>=0.12 short_lines<=0.67 repeated_line_text<=0.01 line_breaks<=0.3",
 }
+UNEDITED_SIGNALS = tuple(
+    dict.fromkeys(re.findall(r"(\w+)[<>]=", f"{RULES['gopher']} {RULES['c4']}"))
+)
+"""The signals that describe a text as it was before its line edits. Shards store them in order."""
 
 
 class RuleSet(NamedTuple):

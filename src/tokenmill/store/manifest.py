@@ -34,8 +34,17 @@ TOKENIZER = "tokenizer"
 COLUMNS = "columns"
 PROMPTS = "prompts"
 ANCESTORS = "ancestors"
+SCRATCH = ".tokenmill-scratch"
 INPUTS = COPIES
 """Copies of data from memory. Version 0.2 copied the records of a corpus that was an input here."""
+
+
+class Infilled(TypedDict):
+    """What packing needs to know of a shard's documents that have a middle."""
+
+    middle: int
+    """The id of the sentinel before a middle."""
+    longest: int
 
 
 class ShardInfo(TypedDict):
@@ -54,6 +63,9 @@ class ShardInfo(TypedDict):
     """This count and the next two are included in `chats`."""
     good_answers: NotRequired[int]
     bad_answers: NotRequired[int]
+    unedited: NotRequired[int]
+    """How many documents have the quality signals of their text before the line edits."""
+    infilled: NotRequired[Infilled]
 
 
 def has_preferences(shard: ShardInfo) -> bool:

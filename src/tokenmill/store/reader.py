@@ -31,7 +31,7 @@ from tokenmill.store.manifest import (
     read_manifest,
 )
 from tokenmill.store.prompts import prompts_name, read_prompts
-from tokenmill.store.shard import TABLE, Shard, Table, kept_start, parse_kept, table_start
+from tokenmill.store.shard import TABLE, Shard, Table, kept_end, kept_start, parse_kept, table_start
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer.spec import TokenizerSpec
@@ -283,7 +283,7 @@ class CorpusReader:
         info = self.shards[index]
         start = kept_start(info, self.manifest["dtype"])
         if "kept_checksum" in info:
-            lines = fs.read(self._path(info), start, table_start(info)).rstrip(b"\0")
+            lines = fs.read(self._path(info), start, kept_end(info)).rstrip(b"\0")
             if xxhash.xxh3_64_hexdigest(lines) != info["kept_checksum"]:
                 raise self._damaged(info)
         else:  # before 0.3, only the shard's checksum covered them

@@ -6,6 +6,7 @@ A shard holds these sections, in order:
     mask     a byte for each token that says whether it is trained; absent if all are plain text
     kept     a line of JSON for each document; absent if no field is kept
     padding  zeros up to a multiple of 8 bytes
+    signals  a row of UNEDITED for some of the documents; absent unless the build measured them
     table    a row of TABLE for each document
 
 The file has no header. The manifest's `ShardInfo` gives the counts that locate each section.
@@ -26,7 +27,8 @@ from tokenmill import fs
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.tokens import Ints, Kind, Mask, Tokens
 from tokenmill.inputs.json_files import has_long_number
-from tokenmill.store.manifest import SHARDS, ShardInfo
+from tokenmill.settings.rules import UNEDITED_SIGNALS
+from tokenmill.store.manifest import SHARDS, Infilled, ShardInfo
 from tokenmill.store.prompts import Prompts, write_prompts
 
 TABLE = np.dtype(
@@ -40,6 +42,7 @@ TABLE = np.dtype(
         ("kind", "<u4"),  # see `kind_code`
     ]
 )
+UNEDITED = np.dtype([("document", "<u8"), *((name, "<f8") for name in UNEDITED_SIGNALS)])
 Table = NDArray[np.void]
 _KIND_BITS = 4
 _SHARD_DOCUMENTS = 1 << 20  # a limit, as the table stays in memory until the shard ends
@@ -119,12 +122,14 @@ class EncodedBatch(NamedTuple):
     kept: list[bytes]
     """A line of JSON for each document, or an empty list if no field is kept."""
     prompts: Prompts
+    signals: Sequence[bytes] = ()
+    """For each document, its `UNEDITED` signals or nothing. It is empty if none has them."""
 
 
 class _OpenShard:
     """A shard that is being written. Ids go straight to the file, and the rest waits in memory."""
 
-    def __init__(self, folder: str, name: str) -> None:
+    def __init__(self, folder: str, name: str, middle_id: int | None) -> None:
         self.file = fs.NewFile(f"{folder}/{SHARDS}/{name}")
         self._folder = folder
         self._name = name
@@ -135,6 +140,9 @@ class _OpenShard:
         self._tables: list[Table] = []
         self._masks: list[tuple[int, Mask]] = []
         self._kept: list[bytes] = []
+        self._unedited: list[bytes] = []
+        self._middle_id = middle_id
+        self._longest_infilled = 0
 
     def _write(self, data: bytes | memoryview) -> None:
         data = memoryview(data).cast("B") if len(data) else b""
@@ -150,8 +158,15 @@ class _OpenShard:
         table: Table,
         kept: Sequence[bytes],
         prompts: Prompts,
+        signals: Sequence[bytes],
     ) -> None:
         self._prompts.append(prompts)
+        numbered = enumerate(signals, self.documents)
+        self._unedited += [number.to_bytes(8, "little") + row for number, row in numbered if row]
+        if self._middle_id is not None:
+            infilled = ends.searchsorted(np.flatnonzero(ids == self._middle_id), "right")
+            longest = np.diff(ends, prepend=0)[infilled].max(initial=self._longest_infilled)
+            self._longest_infilled = int(longest)
         self._write(ids.data)
         table["end"] = ends + self.tokens
         if kept:
@@ -176,6 +191,7 @@ class _OpenShard:
         kept = b"".join(self._kept)
         self._write(kept)
         self._write(bytes(-self._size % 8))
+        self._write(b"".join(self._unedited))
         table = np.concatenate(self._tables)
         table_bytes = table.tobytes()
         self._write(table_bytes)
@@ -193,6 +209,10 @@ class _OpenShard:
         )
         if kept:
             info["kept_checksum"] = xxhash.xxh3_64_hexdigest(kept)
+        if self._unedited:
+            info["unedited"] = len(self._unedited)
+        if self._longest_infilled and self._middle_id is not None:
+            info["infilled"] = Infilled(middle=self._middle_id, longest=self._longest_infilled)
         counts = np.bincount(kinds_in(table["kind"]), minlength=len(Kind)).tolist()
         if any(counts[Kind.PAIR :]):
             info["pairs"] = counts[Kind.PAIR]
@@ -209,7 +229,11 @@ class ShardWriter:
     A shard ends with the document that fills it, so no document is split between shards.
     """
 
-    def __init__(self, folder: str, key: str, shard_tokens: int) -> None:
+    def __init__(
+        self, folder: str, key: str, shard_tokens: int, middle_id: int | None = None
+    ) -> None:
+        """`middle_id` is the sentinel before a middle, if the source has `fim`."""
+        self._middle_id = middle_id
         self._folder = folder
         self._key = key
         self._limit = shard_tokens
@@ -217,12 +241,12 @@ class ShardWriter:
         self._finished: list[ShardInfo] = []
 
     def add(self, batch: EncodedBatch) -> None:
-        tokens, table, kept, prompts = batch
+        tokens, table, kept, prompts, signals = batch
         first = 0
         offsets = tokens.offsets
         while first < len(table):
             shard = self._shard or _OpenShard(
-                self._folder, f"{self._key}-{len(self._finished)}.bin"
+                self._folder, f"{self._key}-{len(self._finished)}.bin", self._middle_id
             )
             self._shard = shard
             full_at = int(np.searchsorted(offsets, offsets[first] + self._limit - shard.tokens))
@@ -238,6 +262,7 @@ class ShardWriter:
                 table[first:last],
                 kept[first:last],
                 prompts[first:last],
+                signals[first:last],
             )
             if shard.tokens >= self._limit or shard.documents >= _SHARD_DOCUMENTS:
                 self.finish()
@@ -267,6 +292,7 @@ class Shard:
     mask: Mask | None
     kept_bytes: NDArray[np.uint8]
     table: Table
+    unedited: Table
 
     @staticmethod
     def of(buffer: Any, info: ShardInfo, dtype: str) -> "Shard":
@@ -275,7 +301,8 @@ class Shard:
         mask = np.frombuffer(buffer, bool, len(ids), ids.nbytes) if info["masked"] else None
         table = np.frombuffer(buffer, TABLE, info["documents"], table_start(info))
         kept = np.frombuffer(buffer, np.uint8, -1, kept_start(info, dtype))
-        return Shard(memoryview(buffer), ids, mask, kept, table)
+        unedited = np.frombuffer(buffer, UNEDITED, info.get("unedited", 0), kept_end(info))
+        return Shard(memoryview(buffer), ids, mask, kept, table, unedited)
 
     def kept_fields(self, index: int) -> dict[str, Any]:
         ends = self.table["columns_end"]
@@ -293,6 +320,11 @@ def kept_start(info: ShardInfo, dtype: str) -> int:
     """Return the byte offset of a shard's kept fields."""
     mask_bytes = info["tokens"] if info["masked"] else 0
     return info["tokens"] * np.dtype(dtype).itemsize + mask_bytes
+
+
+def kept_end(info: ShardInfo) -> int:
+    """Return the byte offset at which a shard's kept fields and their padding end."""
+    return table_start(info) - info.get("unedited", 0) * UNEDITED.itemsize
 
 
 def table_start(info: ShardInfo) -> int:
