@@ -158,6 +158,11 @@ class Documents:
         return np.cumsum(is_first)
 
     @cached_property
+    def longest_infilled(self) -> NDArray[np.int64]:
+        """For each shard, the length of its longest document that has a middle, or 0."""
+        return np.array([i["infilled"]["longest"] if "infilled" in i else 0 for i in self.infos])
+
+    @cached_property
     def kinds(self) -> NDArray[np.uint8]:
         if not self.has_preferences:
             return self.is_chat.view(np.uint8)

@@ -79,6 +79,8 @@ class Edited(NamedTuple):
     strings: list[str]
     before_line_edits: str | None
     """The text as the first line edit got it, which is what Gopher's and C4's rules judge."""
+    text_hash: int | None
+    """The hash of the original strings, if they have changed."""
     redactor: Redactor | None
     """What replaced the record's addresses, if it had any."""
 
@@ -97,7 +99,7 @@ class Editor:
         """
         strings = original
         size = _size_of(strings)
-        before_line_edits = redactor = None
+        before_line_edits = original_hash = redactor = None
         for name, edit in self._edits.items():
             account = self.accounts[name]
             added = 0
@@ -125,10 +127,11 @@ class Editor:
             account["changed"] += 1
             account["added"] += added
             account["removed"] += size + added - new_size
+            original_hash = original_hash or text_hash(original)
             if len(account["samples"]) < SAMPLES:
-                account["samples"].append(list(EditSample(file, int(line), text_hash(original))))
+                account["samples"].append(list(EditSample(file, int(line), original_hash)))
             strings, size = edited, new_size
-        return Edited(strings, before_line_edits, redactor)
+        return Edited(strings, before_line_edits, original_hash, redactor)
 
 
 def _size_of(strings: list[str]) -> int:

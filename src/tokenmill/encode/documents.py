@@ -1,8 +1,9 @@
 """From a part's records to encoded documents: the loop at the heart of a build.
 
-    read and parse      Scanner        a line of JSON    -> a Text, a Conversation or a Pair
+    read, parse, edit   Scanner        a line of JSON    -> a Text, a Conversation or a Pair
     render              Renderer       those             -> Texts, with their trained spans
     chunk               _chunks        a long Text       -> shorter ones
+    arrange             Arranger       files of code     -> ids with sentinels (`fim`, `group_by`)
     encode              Encoder        PendingDocuments  -> ids, a mask and table rows
 
 Short texts that need none of the middle steps skip them, thousands at a time (`plain.py`).
@@ -16,10 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from tokenmill.base.errors import check_at_least
+from tokenmill.base.errors import check_at_least, encode_utf8
 from tokenmill.base.tokens import Kind, Text, Tokens
 from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.encode import imported
+from tokenmill.encode.arranging import INFILL_TOKENS, Arranger
 from tokenmill.encode.encoders import Encoders
 from tokenmill.encode.pending import PendingDocument, in_batches
 from tokenmill.encode.plain import PlainTexts
@@ -33,6 +35,8 @@ from tokenmill.store.shard import EncodedBatch, kind_code, make_table_rows
 from tokenmill.tokenizer.encoder import Encoder, Framing, id_type
 from tokenmill.tokenizer.engines.crosscheck import CheckSample
 
+Reject = Callable[[Record, Exception], None]
+
 
 class DocumentMaker:
     """Turns the records of one source into documents."""
@@ -44,9 +48,11 @@ class DocumentMaker:
         self._encoders = encoders
         self._framing = framing
         self._renderer = Renderer(source, encoders, date or NO_DATE)
+        is_arranged = source.fim or source.group_by
+        self.arranger = Arranger(source, encoders, framing) if is_arranged else None
         self._budget = None
-        if source.chunk_tokens is not None:
-            room = len(framing.prefix) + len(framing.suffix)
+        if source.chunk_tokens is not None and not source.group_by:
+            room = len(framing.prefix) + len(framing.suffix) + INFILL_TOKENS * bool(source.fim)
             check_at_least(
                 "--chunk-tokens, with room for BOS and EOS,", source.chunk_tokens, room + 1
             )
@@ -55,6 +61,9 @@ class DocumentMaker:
     def batches(self, scanner: Scanner, sample: CheckSample) -> Iterator[EncodedBatch]:
         """Encode a whole part. Raises EngineMismatch if the fast engine is wrong on the sample."""
         notes = scanner.counts.notes
+        if self.arranger:
+            yield from self.batches_of(scanner, notes, scanner.reject, sample)
+            return
         items = scanner.with_runs(self._budget is None)
         steps = (step for item in items for step in self._prepared(item))
         for is_plain, group in groupby(steps, lambda step: type(step) is PlainTexts):
@@ -63,8 +72,21 @@ class DocumentMaker:
                 encoder = self._encoders.of()
                 yield from (each.encode(encoder, self._framing, notes, sample) for each in same)
             else:
-                for batch in in_batches(self._documents(same, scanner)):
-                    yield self.encode(batch, notes, sample)
+                yield from self.batches_of(same, notes, scanner.reject, sample)
+
+    def batches_of(
+        self, records: Iterable[Record], notes: Counter[str], reject: Reject, sample: CheckSample
+    ) -> Iterator[EncodedBatch]:
+        """Encode some records, each by the general path."""
+        documents = self._documents(records, notes, reject)
+        if self.arranger:
+            documents = self.arranger.arrange(documents, notes, sample)
+        return (self.encode(batch, notes, sample) for batch in in_batches(documents))
+
+    def check_text(self, text: Text) -> None:
+        """Raise now whatever BadRecord a plain text would bring when it is encoded."""
+        encode_utf8(text.string)
+        self._renderer.check_is_not_rendered(text)
 
     def _prepared(self, item: Record | TextRun) -> Iterable[Record | PlainTexts]:
         """Return a run of texts whole if it can skip the middle steps, or else as its records."""
@@ -77,10 +99,11 @@ class DocumentMaker:
         self, scanner: Scanner, wanted: Callable[[Record], bool]
     ) -> Iterator[PendingDocument]:
         """Yield the documents of the wanted records, without encoding them."""
-        return self._documents(filter(wanted, scanner), scanner)
+        return self._documents(filter(wanted, scanner), scanner.counts.notes, scanner.reject)
 
-    def _documents(self, records: Iterable[Record], scanner: Scanner) -> Iterator[PendingDocument]:
-        notes = scanner.counts.notes
+    def _documents(
+        self, records: Iterable[Record], notes: Counter[str], reject: Reject
+    ) -> Iterator[PendingDocument]:
         for record in records:
             try:
                 if record.encoded:
@@ -91,7 +114,7 @@ class DocumentMaker:
                     record.content, record.dialect, notes
                 )
             except REJECTIONS as problem:
-                scanner.reject(record, problem)
+                reject(record, problem)
                 continue
             group = record.group
             record_hash = group.record_hash if group else record_hash
@@ -101,7 +124,7 @@ class DocumentMaker:
                 prompts = (group and group.prompts) or prompt_hashes(record.content)
             # The end of a chunk is not the end of a record, where an end marker stands for EOS.
             is_chunk = bool(group and group.is_piece and kind == Kind.TEXT)
-            encoder = self._encoders.of(markers)
+            encoder = self._encoders.of(self.arranger.markers if self.arranger else markers)
             for content, text, rejected in renderings:
                 if not is_chunk:
                     text = encoder.without_end_marker(text, self._framing, notes)
@@ -122,6 +145,8 @@ class DocumentMaker:
                         record.file,
                         record.line,
                         record.kept,
+                        signals=record.signals,
+                        member=record.member,
                     )
 
     def encode(
@@ -149,7 +174,9 @@ class DocumentMaker:
             lines=[document.line for document in batch],
         )
         prompts = np.array([document.prompts for document in batch], PROMPT_ROW)
-        return EncodedBatch(tokens, table, [each.kept for each in batch if each.kept], prompts)
+        kept = [document.kept for document in batch if document.kept]
+        signals = [document.signals for document in batch] if self._source.measure_unedited else ()
+        return EncodedBatch(tokens, table, kept, prompts, signals)
 
 
 def _with_sides_joined(tokens: Tokens, batch: list[PendingDocument]) -> tuple[Tokens, list[int]]:

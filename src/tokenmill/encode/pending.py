@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tokenmill.base.tokens import Encoded, Kind, Text
 from tokenmill.records.conversation import Content
+from tokenmill.records.members import Member
 
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_DOCUMENTS = 4096
@@ -31,6 +32,9 @@ class PendingDocument:
     """The record's kept fields as a line of JSON, or empty if no fields are kept."""
     encoded: Encoded | None = None
     """The tokens, if the record already held ids. `text` is then empty."""
+    signals: bytes = b""
+    member: Member | None = None
+    """These two are as in `Record`."""
 
 
 def in_batches(documents: Iterable[PendingDocument]) -> Iterator[list[PendingDocument]]:

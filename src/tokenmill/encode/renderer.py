@@ -110,7 +110,7 @@ class Renderer:
         """
         if isinstance(content, Text) and content.trained is None:
             record_hash = xxhash.xxh3_64_intdigest(encode_utf8(content.string))
-            self._check_is_not_rendered(content)
+            self.check_is_not_rendered(content)
             return Rendered(
                 [Rendering(content, self._apply_control_setting(content))], Kind.TEXT, record_hash
             )
@@ -137,7 +137,7 @@ class Renderer:
         notes[f"read_as_{dialect}"] += 1
         return rendered
 
-    def _check_is_not_rendered(self, text: Text) -> None:
+    def check_is_not_rendered(self, text: Text) -> None:
         """Refuse a text that the chat template has already rendered, as its markers would be text.
 
         Nothing shows which of its markers the template printed and which a message spelled, so only
@@ -231,7 +231,7 @@ class Renderer:
             if isinstance(side, Text):
                 if not side.string.strip():
                     raise LeftOut("empty")
-                self._check_is_not_rendered(side)
+                self.check_is_not_rendered(side)
                 text = side
             else:
                 side, chat_format = self._prepare_chat(side, notes)

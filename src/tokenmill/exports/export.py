@@ -19,6 +19,7 @@ from tokenmill.exports.provenance import record_of, write_provenance
 from tokenmill.exports.request import ExportRequest
 from tokenmill.exports.staging import staged
 from tokenmill.packing.plan import Account
+from tokenmill.rows.middles import has_middles
 from tokenmill.rows.mixing import Share, log_repeats
 from tokenmill.rows.packed import check_trainable
 from tokenmill.rows.runs import with_arguments
@@ -89,6 +90,13 @@ def run_export(
     masked = not settings.drop_mask and any(view.is_chat.any() for view in views)
     holds_pairs = _check_kinds(views, settings)
     _check_fit(format, chosen.train, masked)
+    spec = EXPORT_FORMATS[format]
+    if not (spec.holds_rows or spec.holds_records) and has_middles(chosen.train):
+        logging.getLogger("tokenmill").warning(
+            "A trainer that reads %s cuts its own rows, so a middle near the start of a row lacks "
+            "its prefix or suffix. A parquet export with --seq-len keeps them together.",
+            format,
+        )
     contents = contents_of(chosen, settings, schedule, not as_dataset)
     sizes = contents.sizes
     for name, (count, _) in sizes.items():

@@ -20,6 +20,7 @@ from tokenmill.records.conversation import (
     sides_of,
 )
 from tokenmill.records.ids import asks_for_ids, looks_for_ids
+from tokenmill.records.members import member_fields
 from tokenmill.records.objects import as_object
 from tokenmill.records.parsed import ParsedRecord
 from tokenmill.records.spellings import ANY_KEY, COMPANION_COLUMNS
@@ -91,7 +92,7 @@ class ContentReader:
         self.wanted = WantedFields(
             {
                 name
-                for path in [*paths, *source.keep, *source.train_keys]
+                for path in [*paths, *source.keep, *source.train_keys, *member_fields(source)]
                 for name in fields.top_level(path)
             },
             everything=bool(self._function or (source.transform and not source.field)),

@@ -13,7 +13,7 @@ from typing import Any
 
 from tokenmill.base.errors import TokenmillError, encode_utf8
 from tokenmill.base.tokens import Span, Text
-from tokenmill.edits.editor import Editor
+from tokenmill.edits.editor import Edited, Editor
 from tokenmill.edits.pii import Redactor
 from tokenmill.records.conversation import Content, Conversation, Labelled, Pair, Side
 from tokenmill.settings.edit_settings import has_line_edit
@@ -56,17 +56,15 @@ def not_plain_error(place: str, unset: str) -> TokenmillError:
     )
 
 
-def edit_content(
-    editor: Editor, content: Content, file: int, line: int
-) -> tuple[Content, str | None, Redactor | None]:
-    """Return the edited content, with the last two fields of `Edited`."""
+def edit_content(editor: Editor, content: Content, file: int, line: int) -> tuple[Content, Edited]:
+    """Return the edited content, and what the editor says of it."""
     if isinstance(content, Text) and is_plain(content):
-        (string,), before, redactor = editor.edit([content.string], file, line)
-        return Text(string), before, redactor
+        edited = editor.edit([content.string], file, line)
+        return Text(edited.strings[0]), edited
     strings = strings_in(content)
-    edited, _, redactor = editor.edit(strings, file, line, is_plain=False)
-    new = iter(edited)
-    return content if edited == strings else _changed(content, lambda _: next(new)), None, redactor
+    edited = editor.edit(strings, file, line, is_plain=False)
+    new = iter(edited.strings)
+    return content if edited.strings == strings else _changed(content, lambda _: next(new)), edited
 
 
 def strings_in(content: Content) -> list[str]:

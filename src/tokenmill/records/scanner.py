@@ -37,6 +37,7 @@ from tokenmill.records.editing import (
 )
 from tokenmill.records.ids import IdsReader
 from tokenmill.records.kept import KeptFields
+from tokenmill.records.members import Member, member_of
 from tokenmill.records.parsed import ParsedRecord, RecordGroup
 from tokenmill.settings.source import Source
 
@@ -66,6 +67,10 @@ class Record:
     """Its text before the line edits, if the source measures that."""
     signals: bytes = b""
     """The quality signals of that text, once they are measured."""
+    text_hash: int | None = None
+    """As in `Edited`."""
+    member: Member | None = None
+    """Its group and path, if the source has `group_by` and the scanner keeps fields."""
 
 
 @dataclass(slots=True)
@@ -111,6 +116,7 @@ class Scanner:
         self._ids = IdsReader(source, vocabulary, self._reader.notes)
         self.contents.notes = self._reader.notes
         self.editor = Editor(source.edits) if source.edits else None
+        self._reads_members = keep and bool(source.group_by)
         self._needs_plain_text = needs_plain_text(source)
         self.counts = PartCounts(part.file_names, part.size, notes=self._reader.notes)
         if part.pieces and (first := part.pieces[0]).is_byte_range:
@@ -136,7 +142,7 @@ class Scanner:
             kept = self._kept_of(fields) if string and self.kept else b""
             if string and kept is not None and self.editor:
                 try:
-                    (string,), _, redactor = self.editor.edit([string], file, line)
+                    (string,), _, _, redactor = self.editor.edit([string], file, line)
                 except REJECTIONS as problem:
                     self.counts.records += 1
                     self._reject(file, line, problem)
@@ -190,6 +196,8 @@ class Scanner:
                 record.kept = self.kept.json_line(_fields_to_keep(fields))
             if self._needs_plain_text and not is_plain(record.content):
                 raise not_plain_error(self._reader.place(file, line), self._needs_plain_text)
+            if self._reads_members:
+                record.member = member_of(_fields_to_keep(fields), self._source)
             if self.editor:
                 self._edit(record, self.editor)
             return record
@@ -198,12 +206,11 @@ class Scanner:
             return None
 
     def _edit(self, record: Record, editor: Editor) -> None:
-        record.content, before, redactor = edit_content(
-            editor, record.content, record.file, record.line
-        )
-        record.unedited = before if self._source.measure_unedited else None
-        if record.kept and redactor:
-            record.kept = redact_kept(record.kept, redactor)
+        record.content, edited = edit_content(editor, record.content, record.file, record.line)
+        record.unedited = edited.before_line_edits if self._source.measure_unedited else None
+        record.text_hash = edited.text_hash
+        if record.kept and edited.redactor:
+            record.kept = redact_kept(record.kept, edited.redactor)
 
     def _from_corpus(self, file: int, line: int, parsed: ParsedRecord) -> Record:
         if parsed.encoded:

@@ -17,6 +17,7 @@ from tokenmill.packing.planner import OVERFLOWS, longest_segment, make_plan
 from tokenmill.rows.base import PLAIN_READ, Leaf, Portion, ReadOptions, Rows
 from tokenmill.rows.batch import pad_id_of
 from tokenmill.rows.exclusion import is_among
+from tokenmill.rows.middles import check_middles, has_middles, long_with_middles
 from tokenmill.rows.reading import ROW, SEGMENT, Located
 from tokenmill.rows.writing import Node, RowsWriter
 
@@ -90,6 +91,8 @@ class PackedRows(Rows):
                 mask = view[index].mask
                 long_chats[index] = mask is not None and not mask[1:limit].any()
             dropped = {"truncated_to_nothing_trained": long_chats}
+        if has_middles(view):
+            dropped["middle_too_long"] = long_with_middles(view, limit)
         runs = self._runs() if by_shard or self._groups else None
         if by_shard and runs is None:
             raise TokenmillError(
@@ -190,8 +193,9 @@ class PackedPieces(PackedRows):
 
 
 def method_for(packing: Packing, *views: View) -> str:
-    """Return the method that was asked for, or else best fit if there is any chat."""
-    return packing.method or ("best-fit" if any(v.is_chat.any() for v in views) else "concat")
+    """Return the method that was asked for, or else best fit if there is any chat or middle."""
+    keeps_whole = any(view.is_chat.any() or has_middles(view) for view in views)
+    return packing.method or ("best-fit" if keeps_whole else "concat")
 
 
 def digest_of(blocks: Ints | None) -> str:
@@ -230,6 +234,7 @@ def pack_view(view: View, packing: Packing) -> PackedRows:
 def check_packed(view: View, packing: Packing, parts: Sequence[PackedRows]) -> None:
     """Refuse to drop documents unasked, and warn of what was. `parts` hold the view's documents."""
     limit = longest_segment(packing.seq_len, packing.ctx_len)
+    check_middles(view, packing.method, packing.overflow, limit)
     dropped = sum(sum(part.account.documents_left_out.values()) for part in parts)
     if dropped and packing.overflow == "split":
         raise TokenmillError(_long_chats_message(view, limit, dropped))
@@ -239,8 +244,9 @@ def check_packed(view: View, packing: Packing, parts: Sequence[PackedRows]) -> N
             f"{limit:,} tokens. Raise the length."
         )
     if dropped:
-        what = plural(dropped, "document" if packing.overflow == "drop" else "chat")
-        is_truncated = packing.overflow == "truncate"
+        are_chats = packing.overflow != "drop" and not has_middles(view)
+        what = plural(dropped, "chat" if are_chats else "document")
+        is_truncated = are_chats and packing.overflow == "truncate"
         why = "with nothing trained in the first" if is_truncated else "longer than"
         log.warning("Dropped %s %s %s tokens.", what, why, f"{limit:,}")
     if packing.method == "concat" and view.is_chat.any():

@@ -39,6 +39,7 @@ class BuildEditSettings:
         "measure Gopher's and C4's quality signals before the line edits, for later use",
         Changes.TOKENS,
         otherwise="yes if the build has --rules",
+        applies_to="line edits",
     )
     cut_repeats: int | None = setting(
         None,
@@ -59,6 +60,7 @@ class BuildEditSettings:
         "the field that has the path of each file of a group, or false if there is none",
         Changes.TOKENS,
         flags=(),
+        applies_to="groups",
     )
     fim: float = setting(
         0,
@@ -74,14 +76,16 @@ class BuildEditSettings:
         Changes.TOKENS,
         flags=(),
         otherwise="psm",
+        applies_to="infilling",
     )
     fim_tokens: int | None = setting(
         None,
         "the most tokens in a document with a middle, which must fit in one row",
         Changes.TOKENS,
-        least=32,
+        least=1,
         flags=(),
         otherwise="the recipe's seq_len",
+        applies_to="infilling",
     )
 
 
@@ -112,6 +116,11 @@ def _built_in_name(spelling: str) -> str:
 
 def has_line_edit(edits: Sequence[Any]) -> bool:
     return any(edit in LINE_EDITS for edit in edits if isinstance(edit, str))
+
+
+def is_built_whole(settings: BuildEditSettings) -> bool:
+    """Tell whether a source's documents depend on records that are anywhere in it."""
+    return bool(settings.cut_repeats or settings.group_by)
 
 
 def check_build_edits(settings: BuildEditSettings) -> None:

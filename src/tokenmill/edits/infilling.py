@@ -1,0 +1,57 @@
+"""Choose where a file is cut for fill-in-the-middle, and put its three parts in order.
+
+A model learns to fill a gap by seeing the text on both sides of it first (Bavarian et al., 2022).
+If `print(a + b)` is cut at characters 6 and 11:
+
+    psm    PRE print(  SUF )       MID a + b
+    spm1   SUF )       PRE print(  MID a + b
+    spm2   PRE SUF )   MID print(  a + b
+
+The cuts are between characters, and each part is tokenized by itself, so the model also sees a
+cursor in the middle of a word. The choices are drawn from a hash of the text, and so do not depend
+on where the file lies or on which worker reads it.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import xxhash
+
+from tokenmill.edits.families import Infilling
+
+
+class Run(NamedTuple):
+    """Some text that is tokenized by itself."""
+
+    string: str
+    continues: bool = False
+    """True if it starts in the middle of a file, where no space may be put before it."""
+
+
+Piece = Run | str
+"""Some text, or the spelling of a sentinel."""
+
+
+def is_infilled(text: str, rate: float) -> bool:
+    return xxhash.xxh3_64_intdigest(text.encode(), seed=1) < rate * 2**64
+
+
+def three_parts(text: str) -> tuple[str, str, str]:
+    """Return the prefix, the middle and the suffix, any of which may be empty."""
+    draws = struct.unpack("<2Q", xxhash.xxh3_128_digest(text.encode(), seed=2))
+    start, end = sorted(draw % (len(text) + 1) for draw in draws)
+    return text[:start], text[start:end], text[end:]
+
+
+def infilled(text: str, sentinels: Infilling, orders: Sequence[str]) -> list[Piece]:
+    """Return a text's parts and their sentinels, in one of `orders`. The middle comes last."""
+    order = orders[xxhash.xxh3_64_intdigest(text.encode(), seed=3) % len(orders)]
+    before, between, after = three_parts(text)
+    prefix, middle, suffix = Run(before), Run(between, True), Run(after, True)
+    if order == "psm":
+        return [sentinels.prefix, prefix, sentinels.suffix, suffix, sentinels.middle, middle]
+    if order == "spm1":
+        return [sentinels.suffix, suffix, sentinels.prefix, prefix, sentinels.middle, middle]
+    ending = [Run(before + between)] if sentinels.joins_middle else [prefix, middle]
+    return [sentinels.prefix, sentinels.suffix, suffix, sentinels.middle, *ending]
