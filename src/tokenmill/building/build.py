@@ -10,7 +10,8 @@ This is the path of an input from the command to its shard. Each step is a call 
     commit.py                       the parts' receipts              ->  the manifest
 
 A build can be killed at any moment, and the same command then finishes it. The parts depend on the
-data alone, and each has a key (`keys.py`) by which the runner knows whether it is done.
+data alone, and each has a key (`keys.py`) by which the runner knows whether it is done. A source
+with `cut_repeats` or `group_by` goes through further stages first (`whole_source.py`).
 """
 
 import logging
@@ -35,9 +36,9 @@ from tokenmill.building.replacing import (
     follow_moved_project,
     inputs_of_parts,
 )
+from tokenmill.building.source_steps import StagedBuildTask
 from tokenmill.building.task import BuildTask, TokenizerSummary
 from tokenmill.documents.view import View
-from tokenmill.inputs.blocks import expected_bytes
 from tokenmill.inputs.files import is_copy
 from tokenmill.jobs.pool import Pool
 from tokenmill.jobs.runner import Receipts, RecordingTask, run_job
@@ -147,9 +148,8 @@ def _build_with_engine(
     """Build and commit. `why` is given on a second attempt, after the fast engine proved wrong."""
     # A second attempt has nothing of an earlier build left to remove.
     settings = replace(plan.settings, engine=engine, overwrite=plan.settings.overwrite and not why)
-    input_bytes = sum(map(expected_bytes, plan.inputs.parts))
-    task = BuildTask(
-        lock.folder, plan.tokenizer, plan.inputs.sources, settings, plan.date, input_bytes
+    task = StagedBuildTask(
+        lock.folder, plan.tokenizer, plan.inputs.sources, settings, plan.date, plan.inputs.parts
     )
     writer = CorpusWriter(lock.folder)
     if writer.previous:

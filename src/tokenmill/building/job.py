@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from tokenmill.base.errors import TokenmillError
 from tokenmill.building.keys import BLOCK_STEM_DIGITS
 from tokenmill.building.lanes import Lane, assign_lanes, has_every_block, merge_receipts
 from tokenmill.building.task import BuildTask, limits_of
+from tokenmill.building.whole_source import WholeSource, scratch_folder
 from tokenmill.inputs.blocks import block_bytes
 from tokenmill.inputs.parts import Part
 from tokenmill.inputs.phrases import EXPECTED_REASONS
 from tokenmill.inputs.streams import find_damage
 from tokenmill.jobs.runner import Job, Receipts, WrittenFile, write_receipt
+from tokenmill.settings.edit_settings import is_built_whole
 from tokenmill.settings.source import Source
 from tokenmill.store.manifest import (
     CHAT_BEHAVIOUR,
@@ -51,17 +54,34 @@ class PartsJob(Job[Lane]):
             for key, part in self.parts.items()
             if (size := block_bytes(part, task.sources[part.source]))
         }
+        self._whole_sources = {whole.stem: whole for whole in self._plan_whole_sources()}
         self._part_keys = {
             task.keys.block_stem(self.parts[key], size): key
             for key, size in self._block_bytes.items()
         }
         """The key of each part that has blocks, by the stem that its blocks' keys start with."""
 
+    def _plan_whole_sources(self) -> Iterator[WholeSource]:
+        task = self.task
+        for index, source in enumerate(task.sources):
+            if is_built_whole(source) and task.settings.share:
+                raise TokenmillError(
+                    f"`cut_repeats` and `group_by` need all of source {source.name!r} at once, so "
+                    "the shares of --part-of cannot build it. Build on one machine, or with --ray."
+                )
+            if is_built_whole(source):
+                own = {key: part for key, part in self.parts.items() if part.source == index}
+                if own:
+                    yield WholeSource(source, own, task.keys.source_stem(index), task.output)
+
+    def _is_step(self, key: str) -> bool:
+        return key[:BLOCK_STEM_DIGITS] in self._whole_sources
+
     def _part_of(self, key: str) -> Part | None:
         return self.parts.get(self._part_keys.get(key[:BLOCK_STEM_DIGITS], key))
 
     def owns(self, key: str) -> bool:
-        return self._part_of(key) is not None
+        return self._part_of(key) is not None or self._is_step(key)
 
     def committed(self) -> Mapping[str, PartReceipt]:
         return self._committed
@@ -72,6 +92,9 @@ class PartsJob(Job[Lane]):
         Keys omit them, as they affect only some parts.
         """
         settings = self.task.settings
+        if self._is_step(key):  # whose key has the behaviour and the limits
+            has_wrong_engine = receipt.get("fast") and settings.engine == "reference"
+            return not (settings.overwrite or has_wrong_engine)
         if settings.overwrite or (key not in self._committed and damage_in(receipt, PartReceipt)):
             return False
         if receipt["fast"] and settings.engine == "reference":
@@ -90,9 +113,12 @@ class PartsJob(Job[Lane]):
             return False
         return _same_under(then, now, lost_records)
 
-    def outputs(self, key: str, receipt: PartReceipt) -> Iterator[WrittenFile]:
+    def outputs(self, key: str, receipt: Any) -> Iterator[WrittenFile]:
         folder = self.task.output
-        for shard in receipt["shards"]:
+        for name, size, checksum in receipt.get("scratch", ()):
+            scratch = scratch_folder(folder, key[:BLOCK_STEM_DIGITS])
+            yield WrittenFile(f"{scratch}/{name}", size, checksum)
+        for shard in receipt.get("shards", ()):
             yield WrittenFile(
                 f"{folder}/{SHARDS}/{shard['name']}", shard["size"], shard["checksum"]
             )
@@ -133,6 +159,16 @@ class PartsJob(Job[Lane]):
 
     def pending(self, done: Receipts, workers: int) -> list[Lane]:
         return assign_lanes(self.unbuilt(done), workers)
+
+    def stages(self, done: Receipts, workers: int) -> Iterator[tuple[str, Sequence[Any]]]:
+        for whole in self._whole_sources.values():
+            if lacking := whole.parts.keys() - done.keys():
+                for label, steps in whole.stages(done):
+                    yield label, [step for step in steps if step.key not in done]
+                for key in lacking:
+                    write_receipt(self.receipt_folder, key, done[key])
+        if (lanes := self.pending(done, workers)) or not self._whole_sources:
+            yield self.label, lanes
 
     def receipts_in_order(self, done: Receipts) -> list[PartReceipt]:
         """Return each part's receipt. That of a part in blocks is made and written now."""

@@ -1,5 +1,7 @@
 """The keys of parts: hashes of a part's files and of the settings that decide its shards."""
 
+from collections.abc import Sequence
+
 import xxhash
 
 from tokenmill import fs
@@ -8,8 +10,10 @@ from tokenmill.inputs.files import is_copy
 from tokenmill.inputs.parts import Part
 from tokenmill.records.content import ContentReader
 from tokenmill.settings.build import BuildSettings
+from tokenmill.settings.edit_settings import is_built_whole
 from tokenmill.settings.keys import settings_key
 from tokenmill.settings.source import Source
+from tokenmill.store.manifest import TEXT_BEHAVIOUR
 from tokenmill.tokenizer.spec import TokenizerSpec
 
 BLOCK_STEM_DIGITS = 24
@@ -33,10 +37,20 @@ class PartKeys:
         sources: list[Source],
         tokenizer: TokenizerSpec,
         date: str | None,
+        parts: Sequence[Part],
     ) -> None:
         self._settings = [settings_key(build, s, tokenizer.fingerprint, date) for s in sources]
         self._sources = sources
         self._may_use_paths = list(map(_may_use_paths, sources))
+        for index, source in enumerate(sources):
+            if is_built_whole(source):  # each part then depends on every record of the others
+                own = [self.of(part) for part in parts if part.source == index]
+                limits = [source.on_error, source.max_record_bytes, TEXT_BEHAVIOUR]
+                self._settings[index] = xxhash.xxh3_128_hexdigest(ascii([own, limits]).encode())
+
+    def source_stem(self, source: int) -> str:
+        """Return what the keys of the units of a source that is built whole start with."""
+        return self._settings[source][:BLOCK_STEM_DIGITS]
 
     def of(self, part: Part) -> str:
         """Return a part's key, which changes with its files and with its source's settings."""

@@ -1,6 +1,6 @@
 """Building one part in a worker: its documents (`encode/documents.py`) go into shards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,13 @@ from tokenmill.building.keys import PartKeys, block_key
 from tokenmill.building.lanes import Lane
 from tokenmill.encode.documents import DocumentMaker
 from tokenmill.encode.encoders import Encoders
-from tokenmill.inputs.blocks import BlockReader
+from tokenmill.inputs.blocks import BlockReader, expected_bytes
 from tokenmill.inputs.parts import Part
 from tokenmill.inputs.token_files import Vocabulary
 from tokenmill.jobs.runner import Finished
 from tokenmill.jobs.task import Advance, Task
 from tokenmill.records.content import ContentReader
-from tokenmill.records.scanner import Scanner, wanted_fields
+from tokenmill.records.scanner import Record, Scanner, wanted_fields
 from tokenmill.settings.build import BuildSettings
 from tokenmill.settings.source import Source
 from tokenmill.store.manifest import (
@@ -70,35 +70,37 @@ class BuildTask(Task[Lane, Finished]):
         sources: list[Source],
         settings: BuildSettings,
         date: str | None,
-        input_bytes: int | None = None,
+        parts: Sequence[Part] = (),
     ) -> None:
-        """`date` is what the chat template takes for today, if it asks."""
+        """`date` is what the chat template takes for today, if it asks.
+
+        `parts` are all those of the build. An estimate gives none.
+        """
         self.output = output
         self.tokenizer = tokenizer
         self.sources = sources
         self.settings = replace(settings, tokenizer=None)  # which may be a live object
         self.date = date
-        self.keys = PartKeys(self.settings, sources, tokenizer, date)
-        is_small = input_bytes is not None and not is_fast_engine_worth_loading(
-            tokenizer, input_bytes
-        )
+        self.keys = PartKeys(self.settings, sources, tokenizer, date, parts)
+        input_bytes = sum(map(expected_bytes, parts))
+        is_small = parts and not is_fast_engine_worth_loading(tokenizer, input_bytes)
         engine = (
             REFERENCE_FOR_SMALL_INPUT
             if is_small and settings.engine != "reference"
             else settings.engine
         )
-        self._encoders = Encoders(tokenizer, engine)
+        self.encoders = Encoders(tokenizer, engine)
 
-    def run(self, lane: Lane, advance: Advance) -> Finished:
-        part = lane.part
-        if lane.block_bytes:
-            yield from self._blocks(lane, lane.block_bytes, advance)
+    def run(self, item: Lane, advance: Advance) -> Finished:
+        part = item.part
+        if item.block_bytes:
+            yield from self._blocks(item, item.block_bytes, advance)
             return
         key = self.keys.of(part)
         source = self.sources[part.source]
         scanner = Scanner(part, source, advance, self.vocabulary, keep=True)
-        shards = self._shards(self.encoded(part, scanner), key)
-        yield key, self._receipt(key, source, scanner, shards)
+        shards = self.shards(self.encoded(part, scanner), key, part.source)
+        yield key, self.receipt(key, source, scanner, shards)
 
     def _blocks(self, lane: Lane, size: int, advance: Advance) -> Finished:
         """Read the whole file, building the lane's own blocks and passing over the others."""
@@ -113,8 +115,8 @@ class BuildTask(Task[Lane, Finished]):
                 if lane.has(number) and number not in lane.done:
                     key = block_key(stem, number)
                     scanner = Scanner(part, source, None, self.vocabulary, reader, keep=True)
-                    batches = self.makers[part.source].batches(scanner, CheckSample(size))
-                    receipt = self._receipt(key, source, scanner, self._shards(batches, key))
+                    shards = self.shards(self.encoded(part, scanner, size), key, part.source)
+                    receipt = self.receipt(key, source, scanner, shards)
                     yield key, receipt | {"is_last_block": reader.has_ended}
                     reader.notes.clear()
                 else:
@@ -125,13 +127,15 @@ class BuildTask(Task[Lane, Finished]):
                 reported = done
         advance(lane.size - reported)
 
-    def _shards(self, batches: Iterator[EncodedBatch], name: str) -> list[ShardInfo]:
-        with ShardWriter(self.output, name, self.settings.shard_tokens) as writer:
+    def shards(self, batches: Iterator[EncodedBatch], name: str, source: int) -> list[ShardInfo]:
+        arranger = self.makers[source].arranger
+        middle_id = arranger.middle_id if arranger else None
+        with ShardWriter(self.output, name, self.settings.shard_tokens, middle_id) as writer:
             for batch in batches:
                 writer.add(batch)
             return writer.finish()
 
-    def _receipt(
+    def receipt(
         self, key: str, source: Source, scanner: Scanner, shards: list[ShardInfo]
     ) -> PartReceipt:
         counts = scanner.counts
@@ -139,8 +143,8 @@ class BuildTask(Task[Lane, Finished]):
             key=key,
             behaviour=max(TEXT_BEHAVIOUR, CHAT_BEHAVIOUR),
             limits=limits_of(source),
-            engine=self._encoders.of().name,
-            fast=self._encoders.of().fast is not None,
+            engine=self.encoders.of().name,
+            fast=self.encoders.of().fast is not None,
             lines=counts.lines,
             records=counts.records,
             left_out=dict(sorted(counts.left_out.items())),
@@ -157,15 +161,29 @@ class BuildTask(Task[Lane, Finished]):
             receipt["edits"] = scanner.editor.accounts
         return receipt
 
-    def encoded(self, part: Part, scanner: Scanner) -> Iterator[EncodedBatch]:
-        return self.makers[part.source].batches(scanner, CheckSample(part.size))
+    def encoded(self, part: Part, scanner: Scanner, size: int = 0) -> Iterator[EncodedBatch]:
+        """Encode a scanner's records, which are the whole part or `size` bytes of it."""
+        maker, sample = self.makers[part.source], CheckSample(size or part.size)
+        if not self.sources[part.source].measure_unedited:
+            return maker.batches(scanner, sample)
+        records = self.records(part, scanner)
+        return maker.batches_of(records, scanner.counts.notes, scanner.reject, sample)
+
+    def records(self, part: Part, scanner: Scanner) -> Iterable[Record]:
+        """Return a scanner's records, with their unedited text measured if the source asks."""
+        source = self.sources[part.source]
+        if not source.measure_unedited:
+            return scanner
+        from tokenmill.annotating.unedited import measured  # which loads numba
+
+        return measured(scanner, source)
 
     def prepare(self) -> TokenizerSummary:
         """Load and check everything, writing nothing."""
         tokenizer = self.tokenizer.checked()
         framing = self._framing
         for source in self.sources:
-            DocumentMaker(source, self._encoders, framing, self.date)  # refuses a bad chunk limit
+            DocumentMaker(source, self.encoders, framing, self.date)  # refuses a bad chunk limit
         side_files = tokenizer.side_files()
         files = {tokenizer.file: tokenizer.data} | side_files
         info = TokenizerInfo(
@@ -179,11 +197,11 @@ class BuildTask(Task[Lane, Finished]):
             spellings={str(i): tokenizer.spelling(i) for i in (*framing.prefix, *framing.suffix)},
             files={name: xxhash.xxh3_128_hexdigest(data) for name, data in files.items()},
         )
-        engine = EngineInfo(name=self._encoders.of().name, why=self._encoders.of().why)
+        engine = EngineInfo(name=self.encoders.of().name, why=self.encoders.of().why)
         return TokenizerSummary(id_type(tokenizer.vocab_size), info, side_files, engine)
 
-    def paths_needed(self, lane: Lane) -> dict[str, str]:
-        return lane.part.paths_needed() | {self.output: f"{self.output}/{UNFINISHED}"}
+    def paths_needed(self, item: Lane) -> dict[str, str]:
+        return item.part.paths_needed() | {self.output: f"{self.output}/{UNFINISHED}"}
 
     # Made in the worker, as they load the tokenizer.
     @cached_property
@@ -203,7 +221,7 @@ class BuildTask(Task[Lane, Finished]):
 
     @cached_property
     def makers(self) -> list[DocumentMaker]:
-        return [DocumentMaker(s, self._encoders, self._framing, self.date) for s in self.sources]
+        return [DocumentMaker(s, self.encoders, self._framing, self.date) for s in self.sources]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "makers"}

@@ -29,27 +29,27 @@ def write_sections(path: str, sections: Iterable[NDArray[Any]]) -> None:
 
 
 def read_sections(
-    folder: str, files: Iterable[int], section: int, sections: int
-) -> Iterator[NDArray[np.uint64]]:
+    folder: str, files: Iterable[int], section: int, sections: int, dtype: str = "<u8"
+) -> Iterator[NDArray[Any]]:
     """Yield section number `section` of each of the numbered files in `folder`, in order.
 
     `sections` is the number of sections in each file. On object storage, reads run concurrently.
     """
     sizes = fs.sizes(folder)
 
-    def read(number: int) -> NDArray[np.uint64]:
+    def read(number: int) -> NDArray[Any]:
         path = f"{folder}/{number}"
         index_position = sizes[str(number)] - 8 * (sections + 1 - section)
         start, end = np.frombuffer(
             fs.read(path, index_position, index_position + 16), "<i8"
         ).tolist()
-        return np.frombuffer(fs.read(path, start, end) if start < end else b"", "<u8")
+        return np.frombuffer(fs.read(path, start, end) if start < end else b"", dtype)
 
     if not fs.is_url(folder):
         yield from map(read, files)
         return
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-        waiting: deque[Future[NDArray[np.uint64]]] = deque()
+        waiting: deque[Future[NDArray[Any]]] = deque()
         for number in files:
             waiting.append(threads.submit(read, number))
             if len(waiting) == _REQUESTS_AT_ONCE:

@@ -84,6 +84,13 @@ class Job(ABC, Generic[Item]):
     def start(self, pool: Pool[Item, Receipts], done: Receipts, has_work: bool) -> None:
         """Do what must come after the workers have started, and before anything is written."""
 
+    def stages(self, done: Receipts, workers: int) -> Iterable[tuple[str, Sequence[Item]]]:
+        """Return the work in stages, each with its label. Most jobs have only one.
+
+        A stage's receipts are in `done` before the next stage is asked for.
+        """
+        return [(self.label, self.pending(done, workers))]
+
     def finish(self, pool: Pool[Item, Receipts], done: Receipts) -> None:
         """Commit the result, while the workers are still there."""
 
@@ -107,10 +114,10 @@ def run_job(
         job.start(pool, done, bool(possible_items))
         # Rejected receipts go first, or a killed run could leave one beside new files.
         fs.remove(f"{job.receipt_folder}/{key}.json" for key in rejected)
-        items = job.pending(done, pool.workers)
-        with showing_progress(job.label, sum(item.size for item in items), progress) as advance:
-            for _, receipts in pool.map(items, advance):
-                done |= receipts
+        for label, items in job.stages(done, pool.workers):
+            with showing_progress(label, sum(item.size for item in items), progress) as advance:
+                for _, receipts in pool.map(items, advance):
+                    done |= receipts
         job.finish(pool, done)
     return done
 

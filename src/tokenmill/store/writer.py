@@ -23,6 +23,7 @@ from tokenmill.store.manifest import (
     PLAIN_VERSION,
     PROMPTS,
     RECEIPTS,
+    SCRATCH,
     SHARDS,
     TOKENIZER,
     UNFINISHED,
@@ -207,6 +208,8 @@ class CorpusWriter:
         self._sweep([TOKENIZER], wanted)
         fs.write(f"{self.folder}/{MANIFEST}", sealed.dumps(manifest))
         self._sweep(["", RECEIPTS, SHARDS, PROMPTS, ANCESTORS, INPUTS], wanted | {MANIFEST})
+        if fs.folders(f"{self.folder}/{SCRATCH}"):
+            fs.remove_folder(f"{self.folder}/{SCRATCH}")
         checksums = {shard["checksum"] for part in manifest["parts"] for shard in part["shards"]}
         ColumnStore(self.folder).sweep(checksums)
 
