@@ -39,7 +39,7 @@ def inspect(options: Options) -> None:
     --show replaces the report, unless --html or --seq-len asks for the report too.
     """
     from tokenmill.report import inspection
-    from tokenmill.report.curation_lines import curation_lines
+    from tokenmill.report.curation_lines import curation_lines, edit_lines
     from tokenmill.report.samples import document_lines
 
     show = options.pop("show", None)
@@ -57,6 +57,7 @@ def inspect(options: Options) -> None:
             [
                 terminal.escape_controls(fs.redact_url(", ".join(options["corpora"]))),
                 *terminal.findings(findings),
+                *edit_lines(findings["edits"]),
                 *curation_lines(findings["curation"]),
             ]
         )

@@ -22,6 +22,20 @@ def curation_lines(found: dict[str, Any]) -> Iterator[str]:
             yield from ["", *lines]
 
 
+def edit_lines(edits: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield the table of what each edit did to each source, and a sample of each."""
+    if not edits:
+        return
+    keys = ("edit", "source", "changed", "dropped", "removed", "added")
+    header = ("edit", "source", "records changed", "dropped", "bytes removed", "added")
+    yield from ["", *table(header, [[each[key] for key in keys] for each in edits])]
+    for edit in edits:
+        for sample in edit["samples"][:1]:
+            yield f"  {escape_controls(edit['edit'])}, such as {_location(sample)}"
+            for side in ("before", "after"):
+                yield f"    {side:<7}{_one_line(sample[side])[: 2 * _COLUMN_WIDTH - 7]}".rstrip()
+
+
 def _one_line(text: str) -> str:
     """Return the text as one line that is safe to print, with the marking brackets escaped."""
     escaped = text.replace(OPEN, ascii(OPEN)[1:-1]).replace(CLOSE, ascii(CLOSE)[1:-1])

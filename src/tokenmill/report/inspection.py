@@ -9,6 +9,7 @@ from tokenmill import fs
 from tokenmill.base.errors import TokenmillError
 from tokenmill.documents.view import View
 from tokenmill.report.curation import curation
+from tokenmill.report.edits import edit_findings
 from tokenmill.report.stages import stage_findings
 from tokenmill.report.statistics import Findings, statistics
 from tokenmill.rows.mixing import Share, mix_documents
@@ -78,6 +79,7 @@ def inspect(
 
     found = statistics(view, lengths, ctx_len, ingredients)
     found |= {"mixture": mixture, "stages": stages, "not_selected": chosen.filtered.left_out}
+    found["edits"] = [each for store in view.documents.stores for each in edit_findings(store)]
     found["curation"], column_warnings = curation(chosen.filtered)
     found["warnings"][:0] = [*chosen.filtered.warnings, *recipe_warnings, *column_warnings]
     if chosen.validation:

@@ -17,6 +17,7 @@ from tokenmill.inputs import accounts
 from tokenmill.packing.plan import Account
 from tokenmill.packing.planner import METHODS
 from tokenmill.report import preferences
+from tokenmill.report.edits import edit_accounts
 from tokenmill.rows.mixing import pack_ingredients
 from tokenmill.rows.packed import PackedRows, Packing
 from tokenmill.select.duplicates import count_duplicates
@@ -46,6 +47,7 @@ def build_findings(*manifests: Manifest) -> Findings:
         "records": account.records,
         "left_out": dict(account.left_out.most_common()),
         "notes": dict(account.notes.most_common()),
+        "edits": [account for manifest in manifests for account in edit_accounts(manifest)],
         "build": {
             "files": len({name for part in parts for name in part["files"]}),
             "bytes": account.bytes,

@@ -6,7 +6,7 @@ user's data, so their control characters are escaped before they are printed.
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenmill.base.errors import plural
@@ -97,6 +97,7 @@ def summary(found: dict[str, Any]) -> list[str]:
     return [
         *labelled("In", inputs),
         *labelled("Out", [out]),
+        *labelled("Edited", list(_edit_totals(found["edits"]))),
         *left_out(found["left_out"]),
         *labelled(
             "Noted",
@@ -109,6 +110,17 @@ def summary(found: dict[str, Any]) -> list[str]:
         *labelled("Tokenizer", _tokenizer_lines(tokenizer, build)),
         *labelled("Engine", [f"{engine['name']}: {engine['why']}"]),
     ]
+
+
+def _edit_totals(edits: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Yield a line for each edit, with its counts added up over the sources."""
+    for name in dict.fromkeys(each["edit"] for each in edits):
+        own = [each for each in edits if each["edit"] == name]
+        changed, dropped, removed = (
+            sum(e[key] for e in own) for key in ("changed", "dropped", "removed")
+        )
+        also = f" and dropped {dropped:,}" if dropped else ""
+        yield f"{name} changed {plural(changed, 'record')}{also}, removing {format_bytes(removed)}"
 
 
 def _tokenizer_lines(tokenizer: Mapping[str, Any], build: Mapping[str, int]) -> list[str]:
