@@ -1,18 +1,13 @@
 """The settings of `annotate`, which adds columns of facts about each document to a corpus."""
 
-import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import xxhash
-
-from tokenmill import fs
 from tokenmill.base.errors import TokenmillError
-from tokenmill.fs.listing import UNKNOWN_VERSION
 from tokenmill.settings.build import ClusterSettings, WorkerSettings
 from tokenmill.settings.checks import check_types, check_values
+from tokenmill.settings.file_identity import file_identity
 from tokenmill.settings.fingerprint import fingerprint
 from tokenmill.settings.inputs import as_sources
 from tokenmill.settings.setting import group, option
@@ -118,51 +113,13 @@ def annotation_stamps(table: Mapping[str, Any]) -> dict[str, str]:
         for name, function in table.get("columns", {}).items()
     }
     stamps = {
-        name: fingerprint([_file_identity(path), function])
+        name: fingerprint([file_identity(path), function])
         for name, (path, function) in functions.items()
     }
     if against := table.get("against"):
-        benchmarks = [each | {"path": _file_identity(each.get("path"))} for each in against]
+        benchmarks = [each | {"path": file_identity(each.get("path"))} for each in against]
         stamps["overlap"] = fingerprint([benchmarks, table.get("against_field")])
     return stamps
-
-
-def _file_identity(path: Any) -> str:
-    """Return a hash that changes with the files that a path names: one, a folder's or a glob's.
-
-    A web address or a dataset on the hub is known by its last component alone, so that opening a
-    recipe does not need the internet. So is a path that names no file.
-    """
-    if isinstance(path, list):
-        return fingerprint(list(map(_file_identity, path)))
-    place = fs.location(str(path))
-    if os.path.isdir(local_dataset := place.removeprefix("hf:")):
-        place = local_dataset
-    if not place.startswith(("http://", "https://", "hf:")):
-        if entry := fs.stat(place):
-            return _content_hash(entry)
-        if files := _visible_files(place):
-            return fingerprint({name: _content_hash(files[name]) for name in sorted(files)})
-    return str(path).rpartition("/")[2]
-
-
-def _visible_files(path: str) -> dict[str, fs.Entry]:
-    """Return the files below a folder or that a glob matches, by their names below that folder."""
-    root, pattern = path.rstrip("/") + "/", ""
-    for wildcard in re.finditer(r"[^/]*[*?\[][^/]*", path):
-        if not os.path.isdir(path[: wildcard.end()]):  # a folder may be named `a[1]`
-            root, pattern = path[: wildcard.start()], path[wildcard.start() :]
-            break
-    entries = fs.matching(root, pattern) if pattern else fs.walk(path)
-    files = {entry.path.removeprefix(root): entry for entry in entries if not entry.problem}
-    return {name: entry for name, entry in files.items() if "/." not in f"/{name}"}
-
-
-def _content_hash(entry: fs.Entry) -> str:
-    """Hash a local file. A remote one is known by its size and version, to save fetching it."""
-    if fs.is_url(entry.path) and not entry.version.startswith(UNKNOWN_VERSION):
-        return f"{entry.size}-{entry.version}"
-    return xxhash.xxh3_128_hexdigest(fs.read(entry.path))
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
