@@ -15,6 +15,7 @@ from typing import Any
 
 from tokenmill.base.errors import TokenmillError, require_posix
 from tokenmill.jobs.pool import Pool, RemotePool, T, dumps, run_with_retries
+from tokenmill.jobs.resources import ThisWorker, count_gpus, workers_that_fit
 from tokenmill.jobs.task import Advance, Forks, Item, Result, Task
 from tokenmill.settings.functions import has_run_users_code
 
@@ -34,14 +35,18 @@ def local_pool(
 ) -> Iterator[Pool[Item, Result]]:
     budget = workers or cores()
     small = workers is None and sum(item.size for item in items) < _POOL_PAYS_FROM
-    processes = 1 if small else max(1, min(budget, len(items)))
+    needs = task.needs(items)
+    processes = 1 if small else max(1, workers_that_fit(min(budget, len(items)), needs.memory))
+    gpus = count_gpus() if needs.gpu and processes > 1 else None
+    processes = min(processes, gpus or processes)
     threads = -(-budget // processes)
     if processes == 1:
+        ThisWorker.threads = threads
         with _environment({} if threads > 1 else {"TOKENIZERS_PARALLELISM": "false"}):
             yield _InProcess(task)
         return
     require_posix()
-    pool = _Processes(task, processes, threads)
+    pool = _Processes(task, processes, threads, gpus)
     try:
         with _workers_deaf_to_ctrl_c():
             pool.warm_up()
@@ -97,7 +102,10 @@ class ThreadPool(_InProcess[Item, Result]):
 class _Processes(RemotePool[Item, Result]):
     """A pool of loky's processes, which need no `__main__` guard and take lambdas."""
 
-    def __init__(self, task: Task[Item, Result], workers: int, threads: int) -> None:
+    def __init__(
+        self, task: Task[Item, Result], workers: int, threads: int, gpus: int | None
+    ) -> None:
+        """`gpus` is how many this machine has, or None if the task has no use for one."""
         import multiprocessing
         import tempfile
 
@@ -111,17 +119,23 @@ class _Processes(RemotePool[Item, Result]):
         self._task.write(dumps(task))
         self._task.flush()
         # A fork has nothing to import, which saves a quarter of a second. But it would share the
-        # place in any file that a user's code has opened.
+        # place in any file that a user's code has opened, and CUDA does not work in a fork.
         may_fork = Forks.allowed and is_single_threaded() and not has_run_users_code()
+        may_fork = may_fork and gpus is None
         context: Any = multiprocessing.get_context("fork") if may_fork else Context()
         self._progress = context.Queue()
+        self._free_gpus = None
+        if gpus:
+            self._free_gpus = context.SimpleQueue()
+            for number in range(workers):  # there are no more workers than GPUs
+                self._free_gpus.put(number)
         environment = {"RAYON_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
         environment["TOKENIZERS_PARALLELISM"] = str(threads > 1).lower()
         self._pool = ProcessPoolExecutor(
             workers,
             context=context,
             initializer=_start_worker,
-            initargs=(self._task.name, self._progress, os.getpid(), environment),
+            initargs=(self._task.name, self._progress, os.getpid(), environment, self._free_gpus),
             env=environment,
         )
 
@@ -183,12 +197,16 @@ _worker: dict[str, Any] = {}
 """In a worker process: its task, the file that the task came in, and the queue for progress."""
 
 
-def _start_worker(task_path: str, progress: Any, parent: int, environment: dict[str, str]) -> None:
+def _start_worker(
+    task_path: str, progress: Any, parent: int, environment: dict[str, str], free_gpus: Any
+) -> None:
     import gc
 
     from loky import process_executor
 
     os.environ.update(environment)  # for a fork
+    ThisWorker.threads = int(environment["RAYON_NUM_THREADS"])
+    ThisWorker.gpu = free_gpus.get() if free_gpus else 0
     # loky would take a loaded vocabulary for a leak, and restart the worker. It reads its
     # LOKY_MAX_MEMORY_LEAK_SIZE on import, which is too early for a fork, so this sets the private
     # variable. pyproject.toml allows only the releases that are known to have it.

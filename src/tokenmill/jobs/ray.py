@@ -25,7 +25,7 @@ _MAX_IN_FLIGHT = 10_000
 
 @contextmanager
 def ray_pool(
-    task: Task[Item, Result], address: str, items: int, workers: int | None
+    task: Task[Item, Result], address: str, items: int, workers: int | None, uses_gpu: bool = False
 ) -> Iterator["RayPool[Item, Result]"]:
     """Connect to Ray, and yield a pool for `items` items with at most `workers` running at once.
 
@@ -46,7 +46,7 @@ def ray_pool(
         log.warning("This process is already connected to Ray, so %s is not used.", address)
     pool = None
     try:
-        pool = RayPool(ray, task, items, workers)
+        pool = RayPool(ray, task, items, workers, uses_gpu)
         yield pool
     finally:
         if pool:
@@ -56,9 +56,19 @@ def ray_pool(
 
 
 class RayPool(RemotePool[Item, Result]):
-    """A pool that runs each item as a Ray task on one core."""
+    """A pool that runs each item as a Ray task on one core.
 
-    def __init__(self, ray: Any, task: Task[Item, Result], items: int, workers: int | None) -> None:
+    With `uses_gpu`, each task also takes a GPU, if the cluster has any when the pool is opened.
+    """
+
+    def __init__(
+        self,
+        ray: Any,
+        task: Task[Item, Result],
+        items: int,
+        workers: int | None,
+        uses_gpu: bool = False,
+    ) -> None:
         self._ray = ray
         self._items = items
         self._limit = workers
@@ -66,15 +76,17 @@ class RayPool(RemotePool[Item, Result]):
         # Ray fetches a reference that is passed as an argument for every call. Inside a tuple it
         # is left alone, so each worker can fetch it just once.
         self._task = xxhash.xxh3_128_hexdigest(pickled), ray.put(pickled), __version__
-        self._remote = ray.remote(num_cpus=1, max_retries=_RETRIES)(_on_worker)
+        self._takes_gpu = uses_gpu and bool(ray.cluster_resources().get("GPU"))
+        gpu = {"num_gpus": 1} if self._takes_gpu else {}
+        self._remote = ray.remote(num_cpus=1, max_retries=_RETRIES, **gpu)(_on_worker)
         self._pending: dict[Future[Any], Any] = {}
         self._recount()
         self.warm_up()
 
     def _recount(self) -> None:
-        """Update the number of workers from the cluster's cores, which can change during a run."""
-        cpus = int(self._ray.cluster_resources().get("CPU", 0))
-        self.workers = max(1, min(self._limit or cpus, self._items))
+        """Update the number of workers from the cluster's size, which can change during a run."""
+        places = int(self._ray.cluster_resources().get("GPU" if self._takes_gpu else "CPU", 0))
+        self.workers = max(1, min(self._limit or places, self._items))
         self._counted_at = time.monotonic()
 
     def in_flight(self) -> int:

@@ -29,7 +29,7 @@ from tokenmill.jobs.local import ThreadPool
 from tokenmill.jobs.pool import Pool
 from tokenmill.jobs.progress import showing_progress
 from tokenmill.jobs.start import open_pool
-from tokenmill.jobs.task import Advance, Item, Task
+from tokenmill.jobs.task import Advance, Item, Needs, Task
 
 Receipt = Any
 """A JSON object. Only its job knows the keys."""
@@ -153,6 +153,9 @@ class RecordingTask(Task[Item, Receipts]):
 
     def paths_needed(self, item: Item) -> dict[str, str]:
         return self.task.paths_needed(item)
+
+    def needs(self, items: Sequence[Item]) -> Needs:
+        return self.task.needs(items)
 
 
 def _earlier_work(job: Job[Any]) -> tuple[Receipts, set[str]]:

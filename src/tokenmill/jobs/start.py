@@ -18,5 +18,5 @@ def open_pool(
     if ray and items:
         from tokenmill.jobs.ray import ray_pool
 
-        return ray_pool(task, ray, len(items), workers)
+        return ray_pool(task, ray, len(items), workers, task.needs(items).gpu)
     return local_pool(task, items, workers)

@@ -10,8 +10,8 @@ with open_pool(CountLines(), files, workers=8) as pool:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 Advance = Callable[[int], None]
 """A function that a task calls with the number of bytes that it has just finished."""
@@ -25,6 +25,15 @@ class HasSize(Protocol):
 
 Item = TypeVar("Item", bound=HasSize)
 Result = TypeVar("Result")
+
+
+class Needs(NamedTuple):
+    """What a worker needs besides a core. A pool starts no more workers than can have it."""
+
+    gpu: bool = False
+    """Whether it takes a GPU for itself where there is one."""
+    memory: int = 0
+    """The bytes that it holds for as long as it runs, such as a model's."""
 
 
 class Task(ABC, Generic[Item, Result]):
@@ -41,6 +50,10 @@ class Task(ABC, Generic[Item, Result]):
     def paths_needed(self, item: Item) -> dict[str, str]:
         """Return the paths that a worker on another machine must see, by display name."""
         return {}
+
+    def needs(self, items: Sequence[Item]) -> Needs:
+        """Return what each worker needs to do these items."""
+        return Needs()
 
 
 class Forks:
