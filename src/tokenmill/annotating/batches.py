@@ -131,6 +131,7 @@ class DocumentBatch:
         decoder: Decoder,
         read_beyond: Callable[[], tuple[Ints, Ints]],
         prompts: Prompts | None = None,
+        start: tuple[int, int] = (0, 0),
         unedited: Table | None = None,
     ) -> None:
         """`table` and `prompts` have the documents' rows of the shard's table and prompt hashes.
@@ -139,6 +140,8 @@ class DocumentBatch:
         """
         self.ids = ids
         self.offsets = offsets
+        self.start = start
+        """The index of the shard, and the row in it of the first document."""
         self._kinds = kinds = table["kind"]
         self.continues: Mask = np.append(False, same_record(table[:-1], table[1:]))
         """For each document, whether it is the next chunk of the same record as the one before."""
@@ -239,8 +242,8 @@ def shard_batches(decoder: Decoder, index: int) -> Iterator[DocumentBatch]:
         own_prompts = None if prompts is None else prompts[first:last]
         unedited = shard.unedited[slice(*measured.searchsorted([first, last]))].copy()
         unedited["document"] -= first
-        table = shard.table[first:last]
-        yield DocumentBatch(ids, bounds, table, decoder, beyond, own_prompts, unedited)
+        table, start = shard.table[first:last], (index, first)
+        yield DocumentBatch(ids, bounds, table, decoder, beyond, own_prompts, start, unedited)
 
 
 def cut_between_lines(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -81,6 +81,9 @@ class Job(ABC, Generic[Item]):
     def pending(self, done: Receipts, workers: int) -> Sequence[Item]:
         """Return the items that are left to do, divided to suit this many workers."""
 
+    def make_inputs(self, items: Sequence[Item], progress: bool | str) -> None:
+        """Make what the pending items will read. The task has not yet been sent to workers."""
+
     def start(self, pool: Pool[Item, Receipts], done: Receipts, has_work: bool) -> None:
         """Do what must come after the workers have started, and before anything is written."""
 
@@ -109,6 +112,7 @@ def run_job(
     done, rejected = _earlier_work(job)
     task = RecordingTask(job.task, job.receipt_folder)
     possible_items = job.pending(done, _ANY_NUMBER_OF_WORKERS)
+    job.make_inputs(possible_items, progress)
     threads = nullcontext(ThreadPool(task, workers)) if in_threads else None
     with threads or open_pool(task, possible_items, workers, ray) as pool:
         job.start(pool, done, bool(possible_items))
