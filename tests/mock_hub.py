@@ -30,6 +30,8 @@ class _Hub(Handler):
             return self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
         commits = {_sha(name.encode()): folder for name, folder in revisions.items()}
         revision = match["revision"] or "main"
+        if isinstance(revisions.get(revision), str):  # a branch that has moved to another commit
+            revision = revisions[revision]
         commit = revision if revision in commits else _sha(revision.encode())
         if commit not in commits:
             return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
@@ -62,7 +64,7 @@ def _entry(root, path):
 
 
 def mock_hub(repos):
-    """`repos` is {"owner/name": {revision: folder}}."""
+    """`repos` is {"owner/name": {revision: folder}}. A branch may name a revision instead."""
     return serving(_Hub, repos=repos)
 
 

@@ -22,10 +22,13 @@ import ray
 from moto.server import ThreadedMotoServer
 from ray.cluster_utils import Cluster
 from support import command, ids_of, prose, write_jsonl
+from tiny_scorers import fasttext_model
 
 import tokenmill
 from tokenmill import TokenmillError, fs
 from tokenmill.dedup import search
+from tokenmill.jobs.start import open_pool
+from tokenmill.jobs.task import Needs, Task
 from tokenmill.store.lock import locked
 from tokenmill.store.reader import _open
 
@@ -64,7 +67,7 @@ def s3():
 @pytest.fixture(scope="module")
 def cluster(s3):
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
-    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
+    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False, "num_gpus": 1})
     cluster.second = lambda: cluster.add_node(**node)
     cluster.second()
     yield cluster
@@ -132,6 +135,34 @@ def test_annotating_on_two_nodes_gives_the_local_columns(s3, cluster, expected, 
     tokenmill.annotate(remote, ray=cluster.address, **options)
     for name in ("size", "language.code", "quality.top_2gram", "near.signature", "near.group"):
         assert remote.column(name).tolist() == expected.corpus.column(name).tolist()
+
+
+def test_scores_from_a_model_and_a_file_on_s3_are_the_local_ones(s3, cluster, bpe, tmp_path):
+    records = [{"id": number, "text": text} for number, text in enumerate(prose(90))]
+    write_jsonl(tmp_path / "in" / "a.jsonl", records)
+    write_jsonl(tmp_path / "in" / "s.jsonl", [{"id": n, "edu": -n} for n in range(90)][::-1])
+    model = fasttext_model(tmp_path / "in" / "m.bin")
+    s3.files.put(f"{tmp_path}/in", "bucket/scoring", recursive=True)
+    there = "s3://bucket/scoring"
+    corpus = tokenmill.build(f"{there}/a.jsonl", "s3://bucket/scored", bpe, keep=["id"], **PARTS)
+    columns = {"hq": f"fasttext:{there}/m.bin#__label__hq", "edu": f"{there}/s.jsonl#edu"}
+    tokenmill.annotate(corpus, columns=columns, ray=cluster.address)
+    tokenmill.annotate(corpus, columns={"local": f"fasttext:{model}#__label__hq"})
+    assert corpus.column("hq").tolist() == corpus.column("local").tolist()
+    assert corpus.column("edu").tolist() == [-number for number in range(90)]
+
+
+def test_a_task_that_wants_a_gpu_runs_only_where_there_is_one(cluster):
+    class ReportGpu(Task):
+        def needs(self, items):
+            return Needs(gpu=True)
+
+        def run(self, item, advance):
+            return os.environ["CUDA_VISIBLE_DEVICES"]
+
+    items = [SimpleNamespace(size=1)] * 2
+    with open_pool(ReportGpu(), items, ray=cluster.address) as pool:
+        assert pool.workers == 1 and list(pool.map_in_order(items, lambda _: None)) == ["0", "0"]
 
 
 def test_two_nodes_export_to_s3_and_saved_rows_are_read_from_there(

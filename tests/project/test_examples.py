@@ -140,6 +140,9 @@ def test_a_column_from_a_classifier(real, corpus_of, cli):
     corpus = corpus_of(["A wonderful, moving film.", "Dull and far too long. " * 400])
     cli("annotate", "out", "--column", f"cheer={EXAMPLES}/classifier.py:score")
     assert corpus.column("cheer").tolist() == pytest.approx([1, 0], abs=0.05)
+    model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    cli("annotate", "out", "--column", f"same=transformers:{model}#POSITIVE")
+    assert corpus.column("same") == pytest.approx(corpus.column("cheer"), abs=1e-5)
 
 
 def test_stages_stop_and_resume_without_a_document(bpe, cli, tmp_path, run_here):

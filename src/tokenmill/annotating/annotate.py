@@ -108,17 +108,19 @@ def plan_recipe_columns(
     settings = AnnotationSettings(**options | {key: value for key, value in given.items() if value})
     stamps = annotation_stamps(table)
     plan = ColumnPlan.of(settings)
-    _check_names(plan.requests, kept)
+    _check_kept(plan.requests, kept)
     for request in (request for request in plan.requests if request.name in stamps):
         request.group["stamp"] = stamps[request.name]
     return plan._replace(stamp=stamps.get(GROUP))
 
 
-def _check_names(requests: list[ColumnRequest], kept: Collection[str]) -> None:
+def _check_kept(requests: list[ColumnRequest], kept: Collection[str]) -> None:
     if taken := [name for each in requests for name in each.group["columns"] if name in kept]:
         raise TokenmillError(
             f"The corpus keeps a field {taken[0]!r}. Choose another name for the column."
         )
+    for column in (each.scores for each in requests if each.scores):
+        column.check_kept(kept)
 
 
 def make_columns(view: View, plan: ColumnPlan, progress: bool | str) -> Annotated:
@@ -126,7 +128,7 @@ def make_columns(view: View, plan: ColumnPlan, progress: bool | str) -> Annotate
     settings = plan.settings
     done = Annotated([])
     for store in view.documents.stores:
-        _check_names(plan.requests, kept_names(store))
+        _check_kept(plan.requests, kept_names(store))
         with locked(store.folder, settings.share):
             _annotate_store(store, plan, done, progress)
     if done.benchmarks and not settings.share:
@@ -146,7 +148,7 @@ def _annotate_store(
         done.benchmarks = [benchmark.name for benchmark in stored.benchmarks]
     requests = [*plan.requests, *([overlap] if overlap else [])]
     done.columns = [name for request in requests for name in request.group["columns"]]
-    _check_names(requests, kept_names(store))
+    _check_kept(requests, kept_names(store))
     check_stored_scores(store, plan.requests, settings)
     job = AnnotateJob(store, requests, settings)
     run_job(job, settings.workers, settings.ray, progress)

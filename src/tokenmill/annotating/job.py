@@ -5,18 +5,21 @@ groups that it lacks, so those units make one item.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tokenmill import fs
 from tokenmill.annotating.annotator import Annotator, run_annotators
 from tokenmill.annotating.batches import Decoder, shard_batches
 from tokenmill.annotating.requests import ColumnRequest
+from tokenmill.annotating.scores.column import ScoreColumn
+from tokenmill.annotating.scores.joined_column import JoinedColumn, joined_folder
 from tokenmill.jobs.pool import Pool
 from tokenmill.jobs.runner import Finished, Job, Receipt, Receipts, WrittenFile, receipt_for_file
-from tokenmill.jobs.task import Advance, Task
+from tokenmill.jobs.task import Advance, Needs, Task
 from tokenmill.settings.annotation import AnnotationSettings
 from tokenmill.store.columns import files_key, receipt_key
 from tokenmill.store.reader import CorpusReader
@@ -64,9 +67,19 @@ class _AnnotateShard(Task[ShardWork, Finished]):
     def paths_needed(self, item: ShardWork) -> dict[str, str]:
         return {self.store.name: self.store.folder}
 
+    def scores_for(self, items: Sequence[ShardWork]) -> list[ScoreColumn]:
+        """Return the columns from models and files that any of these shards lacks."""
+        lacking = {name for item in items for name in item.groups}
+        return [each.scores for each in self.requests if each.scores and each.name in lacking]
+
+    def needs(self, items: Sequence[ShardWork]) -> Needs:
+        needs = [column.needs for column in self.scores_for(items)]
+        return Needs(any(each.gpu for each in needs), sum(each.memory for each in needs))
+
 
 class AnnotateJob(Job[ShardWork]):
     label = "Annotating"
+    task: _AnnotateShard
 
     def __init__(
         self, store: CorpusReader, requests: list[ColumnRequest], settings: AnnotationSettings
@@ -80,6 +93,7 @@ class AnnotateJob(Job[ShardWork]):
         self.receipt_folder = store.columns.receipt_folder
         self.shards_read = 0
         self._store = store
+        self._settings = settings
         self._overwrite = settings.overwrite
         self._keys = {name: files_key(group) for name, group, _ in requests}
         # Two shards with the same content share their files.
@@ -118,6 +132,11 @@ class AnnotateJob(Job[ShardWork]):
                 work.append(ShardWork(index, self._store.shards[index]["size"], lacking))
         return work
 
+    def make_inputs(self, items: Sequence[ShardWork], progress: bool | str) -> None:
+        for column in self.task.scores_for(items):
+            if isinstance(column, JoinedColumn):
+                column.join(self._store, self._settings, progress)
+
     def start(self, pool: Pool[ShardWork, Receipts], done: Receipts, has_work: bool) -> None:
         self.shards_read = len(self.pending(done, pool.workers))
         for warning in pool.prepare() if has_work else ():
@@ -128,3 +147,4 @@ class AnnotateJob(Job[ShardWork]):
     def commit(self) -> None:
         for name, group in self._groups.items():
             self._store.columns.commit(name, group)
+        fs.remove_folder(joined_folder(self._store))

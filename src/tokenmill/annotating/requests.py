@@ -4,6 +4,7 @@ The driver needs only their keys. The annotators are loaded in the workers, side
 and a vocabulary take seconds to load.
 """
 
+import copy
 import shlex
 from collections.abc import Callable, Collection
 from importlib import import_module
@@ -13,6 +14,10 @@ from typing import Any, NamedTuple
 from tokenmill.annotating.annotator import Annotator
 from tokenmill.annotating.batches import Decoder
 from tokenmill.annotating.benchmarks import Benchmark
+from tokenmill.annotating.scores.column import ScoreColumn
+from tokenmill.annotating.scores.fasttext_column import FastTextColumn
+from tokenmill.annotating.scores.joined_column import JoinedColumn
+from tokenmill.annotating.scores.transformers_column import TransformersColumn
 from tokenmill.base.errors import TokenmillError
 from tokenmill.dedup import signatures
 from tokenmill.documents.columns import NEAR_GROUP, NEAR_SIZE
@@ -23,6 +28,7 @@ from tokenmill.settings.fingerprint import fingerprint
 from tokenmill.settings.functions import load_function
 from tokenmill.settings.recipe import Recipe
 from tokenmill.settings.rules import SIGNALS, rule_sets
+from tokenmill.settings.scores import SPELLINGS, ScoreSpec, parse_scores
 from tokenmill.store.columns import BUILT_IN, GROUP_NAME, ColumnGroup
 
 
@@ -49,6 +55,11 @@ _GROUPS = {
         [f"overlap.{n}" for n in ("share", "benchmark", "item", "text")],
     ),
 }
+_SCORE_COLUMNS: dict[str, type[ScoreColumn]] = {
+    "fasttext": FastTextColumn,
+    "transformers": TransformersColumn,
+    "file": JoinedColumn,
+}
 _WITHOUT_WHEEL = {
     "pycld2": "That leaves it out on Python 3.14 and later, on Linux on Arm and on an Intel Mac, "
     "where it has no wheel. There, install a C++ compiler and run `pip install pycld2`, or "
@@ -63,9 +74,16 @@ class ColumnRequest(NamedTuple):
     name: str
     group: ColumnGroup
     arguments: tuple[Any, ...] = ()
-    """What its annotator is given after the decoder."""
+    """What its annotator is given after the decoder, or the annotator if it is a ScoreColumn."""
+
+    @property
+    def scores(self) -> ScoreColumn | None:
+        """The column, if it comes from a model or from files of scores."""
+        return next((each for each in self.arguments if isinstance(each, ScoreColumn)), None)
 
     def annotator(self, decoder: Decoder) -> Annotator[Any]:
+        if self.scores:
+            return copy.copy(self.scores)  # so that the request never holds a loaded model
         module, name = _GROUPS[self.name][:2] if self.name in _GROUPS else ("scorer", "Scorer")
         make = getattr(import_module(f"tokenmill.annotating.{module}"), name)
         annotator: Annotator[Any] = make(decoder, *self.arguments)
@@ -143,17 +161,32 @@ def _built_in(name: str, flags: str, *arguments: Any) -> ColumnRequest:
     return ColumnRequest(name, ColumnGroup(key=key, columns=known.columns, flags=flags), arguments)
 
 
-def _user_column(name: str, function: Callable[[list[str]], Any] | str) -> ColumnRequest:
+def _user_column(
+    name: str, function: Callable[[list[str]], Any] | str | ScoreSpec
+) -> ColumnRequest:
     if not isinstance(name, str) or not GROUP_NAME.fullmatch(name):
         raise TokenmillError(f"A column's name is ASCII letters, digits and _, not {name!r}.")
     if name in BUILT_IN or name in ("origin", *Origin._fields):
         raise TokenmillError(f"tokenmill has columns of its own under {name!r}. Choose another.")
+    if isinstance(function, str):
+        function = parse_scores(function) or function
+    if isinstance(function, ScoreSpec):
+        return _score_column(_SCORE_COLUMNS[function.kind](name, function))
     spelling = function if isinstance(function, str) else "FILE.py:FUNCTION"
     if isinstance(function, str):
         function = load_function(function, "--column")
     if not callable(function):
-        raise TokenmillError(f"Column {name!r} needs a function, not {function!r}.")
+        raise TokenmillError(
+            f"Column {name!r} needs a function, or one of {SPELLINGS}, not {function!r}."
+        )
     flags = f"--column {shlex.quote(f'{name}={spelling}')}"
     return ColumnRequest(
         name, ColumnGroup(key=fingerprint(function), columns=[name], flags=flags), (name, function)
     )
+
+
+def _score_column(column: ScoreColumn) -> ColumnRequest:
+    flags = f"--column {shlex.quote(f'{column.name}={column.spelling}')}"
+    stamp = "-".join(column.stamp)
+    group = ColumnGroup(key=column.key, columns=[column.name], flags=flags, stamp=stamp)
+    return ColumnRequest(column.name, group, (column,))

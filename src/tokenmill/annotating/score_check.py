@@ -73,7 +73,7 @@ def check_stored_scores(
 ) -> None:
     """Refuse to keep the stored scores of a function that no longer gives them."""
     columns = store.columns
-    own = {each.name: each for each in requests if each.name not in BUILT_IN}
+    own = {each.name: each for each in requests if each.name not in BUILT_IN and not each.scores}
     samples = []
     for name, request in own.items():
         group = columns.committed(name)

@@ -89,6 +89,8 @@ def annotate(corpus: Corpus | Path, *, progress: bool = False, **options: Any) -
 
         tokenmill.annotate(corpus, columns={"lines": lambda texts: [t.count("\\n") for t in texts]})
         long = corpus.select(where="lines>=3")
+
+        tokenmill.annotate(corpus, columns={"hq": "fasttext:quality.bin#__label__hq"})
     """
     from tokenmill.annotating.annotate import run_annotation
 

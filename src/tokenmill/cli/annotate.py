@@ -21,6 +21,7 @@ def add_to(commands: Any) -> None:
         "store facts about each document as columns, to select on",
         "tokenmill annotate corpus --near-duplicates --quality --language\n"
         "tokenmill annotate corpus --against gsm8k.jsonl --against-field question\n"
+        "tokenmill annotate corpus --column edu=transformers:HuggingFaceFW/fineweb-edu-classifier\n"
         "tokenmill annotate corpus --column edu=scorer.py:score",
     )
     parser.add_argument("corpus", metavar="DIR", help="a corpus, or its recipe")

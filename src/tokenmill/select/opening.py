@@ -13,7 +13,7 @@ from tokenmill import fs
 from tokenmill.base.errors import TokenmillError
 from tokenmill.documents.view import View
 from tokenmill.select.deferred import divide_filters
-from tokenmill.settings.annotation import annotation_stamps
+from tokenmill.settings.annotation import stale_columns
 from tokenmill.settings.filters import filters_of
 from tokenmill.settings.recipe import Recipe, RecipeSource, filter_pairs
 from tokenmill.settings.recipe_file import Arguments, RecipeFile, names_recipe, resolve
@@ -115,12 +115,11 @@ def _needs_build(file: RecipeFile, store: CorpusReader, reason: str) -> Tokenmil
 
 
 def _check_columns(file: RecipeFile, store: CorpusReader) -> None:
-    """Refuse a column that was made from another benchmark or function than the file now names."""
-    groups = store.columns.groups()
-    for name, stamp in annotation_stamps(file.annotate).items():
-        if name in groups and groups[name].get("stamp") != stamp:
-            shown = fs.redact_url(file.path)
-            raise TokenmillError(
-                f"The column {name!r} was not made from the [annotate] of {shown}, and its files, "
-                f"as they now are. Run `tokenmill annotate {shown}`."
-            )
+    """Refuse a column made from another benchmark, function, model or file than is now named."""
+    stamps = {name: group.get("stamp", "") for name, group in store.columns.groups().items()}
+    if stale := stale_columns(file.annotate, stamps):
+        shown = fs.redact_url(file.path)
+        raise TokenmillError(
+            f"The column {stale[0]!r} was not made from the [annotate] of {shown}, and its files, "
+            f"as they now are. Run `tokenmill annotate {shown}`."
+        )

@@ -10,6 +10,7 @@ from tokenmill.settings.checks import check_types, check_values
 from tokenmill.settings.file_identity import file_identity
 from tokenmill.settings.fingerprint import fingerprint
 from tokenmill.settings.inputs import as_sources
+from tokenmill.settings.scores import ScoreSpec
 from tokenmill.settings.setting import group, option
 from tokenmill.settings.source import Source
 from tokenmill.settings.values import add_column
@@ -43,10 +44,11 @@ class ColumnSettings:
     )
     columns: Mapping[str, Callable[[list[str]], Any] | str] | None = option(
         None,
-        "make the column NAME with a function that takes a list of texts and returns a number "
-        "for each; repeatable",
+        "make the column NAME from fasttext:MODEL.bin#LABEL, from transformers:MODEL[#LABEL], from "
+        "SCORES.parquet#COLUMN by id, or with FILE.py:FUNCTION, which takes a list of texts and "
+        "returns a number for each; repeatable",
         flags=["--column"],
-        metavar="NAME=FILE.py:FUNCTION",
+        metavar="NAME=SCORER",
         gather=add_column,
     )
     overwrite: bool = option(
@@ -106,11 +108,12 @@ def annotation_stamps(table: Mapping[str, Any]) -> dict[str, str]:
     """Return a hash for each group of columns in a recipe's [annotate] that depends on files.
 
     The hash covers the group's settings and the content of its files, so it changes if either does.
-    Those groups are the user's own columns, and the overlap with benchmarks.
+    Those groups are the columns from the user's functions, and the overlap with benchmarks.
     """
     functions = {
         name: str(function).rpartition(":")[::2]
         for name, function in table.get("columns", {}).items()
+        if not isinstance(function, ScoreSpec)
     }
     stamps = {
         name: fingerprint([file_identity(path), function])
@@ -120,6 +123,19 @@ def annotation_stamps(table: Mapping[str, Any]) -> dict[str, str]:
         benchmarks = [each | {"path": file_identity(each.get("path"))} for each in against]
         stamps["overlap"] = fingerprint([benchmarks, table.get("against_field")])
     return stamps
+
+
+def stale_columns(table: Mapping[str, Any], stored: Mapping[str, str]) -> list[str]:
+    """Return the groups that were not made from a recipe's [annotate] and its files as they are.
+
+    `stored` has the stamp of each group that the corpus has.
+    """
+    stamps = annotation_stamps(table)
+    stale = [name for name, stamp in stamps.items() if stored.get(name, stamp) != stamp]
+    for name, spec in table.get("columns", {}).items():
+        if isinstance(spec, ScoreSpec) and name in stored and not spec.agrees_with(stored[name]):
+            stale.append(name)
+    return stale
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)

@@ -19,6 +19,7 @@ from tokenmill.settings.export import ExportSettings
 from tokenmill.settings.filters import SourceFilters, add_conditions, conditions_in
 from tokenmill.settings.inputs import Inputs, as_sources
 from tokenmill.settings.recipe import RUN_KEYS, Recipe, RecipeSource
+from tokenmill.settings.scores import parse_scores
 from tokenmill.settings.setting import Changes, flag, pick_settings, settings_in
 from tokenmill.settings.source import KEYS, Source
 from tokenmill.settings.stages import SCHEDULE_KEYS, Schedule, read_caps
@@ -54,7 +55,7 @@ class RecipeFile:
 
     @property
     def own_columns(self) -> list[str]:
-        """The groups of columns that its [annotate] makes from functions and benchmarks."""
+        """The groups of columns that its [annotate] makes from scorers and benchmarks."""
         return [
             *self.annotate.get("columns", ()),
             *(["overlap"] if self.annotate.get("against") else []),
@@ -281,7 +282,10 @@ def _read_annotate(table: Any, path: str) -> Options:
             {**t, "path": beside(t["path"])} if "path" in t else t for t in tables
         ]
     if isinstance(columns := options.get("columns"), dict):
-        options["columns"] = {name: beside(function) for name, function in columns.items()}
+        options["columns"] = {
+            name: (isinstance(value, str) and parse_scores(value, folder)) or beside(value)
+            for name, value in columns.items()
+        }
     return options
 
 

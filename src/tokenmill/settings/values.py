@@ -74,10 +74,10 @@ def read_weights(_: object, words: list[str]) -> list[float] | dict[str, float]:
 
 
 def add_column(columns: dict[str, str] | None, text: str) -> dict[str, str]:
-    """Add a `NAME=file.py:function` pair to the columns to make."""
+    """Add a pair such as `NAME=file.py:function` to the columns to make."""
     name, equals, function = text.partition("=")
     if not equals:
-        raise ValueError(f"takes NAME=file.py:function, not {text!r}")
+        raise ValueError(f"takes NAME=SCORER, such as edu=scores.parquet#edu, not {text!r}")
     return (columns or {}) | {name: function}
 
 

@@ -46,7 +46,10 @@ class ColumnGroup(TypedDict):
     flags: str
     """The flags of `tokenmill annotate` that make it. Empty if only Python or a recipe can."""
     stamp: NotRequired[str]
-    """If a recipe's [annotate] made it, a hash of that entry and of the files that it names."""
+    """If a recipe's [annotate] made it, a hash of that entry and of the files that it names.
+
+    A column from a model or from files of scores always has one, which `settings/scores.py` reads.
+    """
     benchmarks: NotRequired[dict[str, str]]
     """Of `overlap`: the checksum of each benchmark's stored items, by the benchmark's name."""
 

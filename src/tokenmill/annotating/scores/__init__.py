@@ -1,0 +1,1 @@
+"""Columns that need no code: from a fastText model, a transformers classifier or a file."""
