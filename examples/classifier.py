@@ -3,8 +3,9 @@
     tokenmill annotate corpus --column cheer=examples/classifier.py:score
     tokenmill inspect corpus --where 'cheer>=0.5'
 
-This model tells praise from complaint. For educational value, name another, such as
-HuggingFaceFW/fineweb-edu-classifier: a model with one output gives it as it is.
+This model tells praise from complaint. To use a model as it is, you need no code:
+`--column cheer=transformers:MODEL#POSITIVE`. Start from this file to prepare the texts or combine
+the outputs in your own way.
 """
 
 from functools import cache
