@@ -35,7 +35,7 @@ from tokenmill.settings.source import Source
 from tokenmill.tokenizer.encoder import Framing, id_type
 from tokenmill.tokenizer.engines.crosscheck import CheckSample
 
-INFILL_TOKENS = 10
+INFILL_TOKENS = 16
 """The room that infilling needs: its sentinels, and the tokens that cutting words may add."""
 _CHARACTERS_AT_ONCE = 1 << 20
 _LEAST_ROOM = 8
