@@ -176,7 +176,7 @@ def _check_groups(hashes: Hashes, records: Hashes, held_out: Mask, share: float,
             f"{how}. One such group has {sizes.max():,} of the {len(firsts):,} records, so no "
             f"validation data could stand for the rest. Split {_OLD_SPLIT}, or by a column."
         )
-    largest = sizes[_is_drawn(groups, share, seed)].max()
+    largest = sizes[np.isin(groups, hashes[held_out])].max()
     if largest > max(_FEWEST_IN_LARGE_GROUP, max(share, _LARGE_GROUP) * len(firsts)):
         raise TokenmillError(
             f"{how}. One such group has {largest:,} records, which is more than all the validation "
