@@ -7,7 +7,8 @@ import subprocess
 import time
 
 import pytest
-from support import command, files_in, prose, shard_times, texts_of, toml, write_jsonl
+from edited_recipe import write_recipe
+from support import command, files_in, prose, shard_times, texts_of, write_jsonl
 
 import tokenmill
 from tokenmill import TokenmillError
@@ -124,37 +125,6 @@ def test_a_bad_record_is_reported_at_its_line(build, tmp_path):
 def test_a_job_array_is_refused(corpus_of):
     with pytest.raises(TokenmillError, match="with --ray"):
         corpus_of(prose(3), cut_repeats=50, part_of="1/2")
-
-
-def write_recipe(folder, bpe, count):
-    """A recipe with every kind of edit, whose inputs have many parts."""
-    rng = random.Random(0)
-    texts = prose(count)
-    pages = [
-        f"Menu\n{text} {rng.choice(texts)}\nWrite to me at a{n}@b.org"
-        for n, text in enumerate(texts)
-    ]
-    write_jsonl(folder / "web.jsonl", pages)
-    files = [
-        {"text": text, "repo": rng.randrange(count // 8), "path": f"{n}.py"}
-        for n, text in enumerate(pages)
-    ]
-    write_jsonl(folder / "code.jsonl", files)
-    sources = [
-        {"path": "web.jsonl", "edits": ["c4-lines", "pii"], "cut_repeats": 60},
-        {
-            "path": "code.jsonl",
-            "edits": ["pii"],
-            "cut_repeats": 200,
-            "group_by": "repo",
-            "fim": 0.5,
-        },
-        {"path": "web.jsonl", "name": "lines", "edits": ["dclm-lines", "pii"]},
-    ]
-    tokens = ["<fim_prefix>", "<fim_suffix>", "<fim_middle>", "<repo_name>", "<file_sep>"]
-    table = {"tokenizer": str(bpe), "add_token": tokens, "seq_len": 512, "part_bytes": 40 * count}
-    (folder / "run.toml").write_text(toml(table | {"sources": sources}))
-    return folder / "run.toml"
 
 
 def test_a_build_that_stops_at_any_stage_resumes_to_the_same_bytes(tmp_path, bpe, monkeypatch):

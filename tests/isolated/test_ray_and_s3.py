@@ -19,6 +19,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import ray
+from edited_recipe import write_recipe
 from moto.server import ThreadedMotoServer
 from ray.cluster_utils import Cluster
 from support import command, ids_of, prose, write_jsonl
@@ -123,6 +124,14 @@ def test_records_in_memory_are_built_on_two_nodes_into_s3(s3, cluster, expected,
         )
     assert ids_of(corpus) == ids_of(expected.corpus[:700]) and len(corpus.manifest["parts"]) > 1
     assert len(s3.files.find("bucket/objects/inputs")) == 1
+
+
+def test_edits_on_two_nodes_into_s3_give_the_local_shards(s3, cluster, bpe, tmp_path):
+    recipe = write_recipe(tmp_path, bpe, 60)
+    tokenmill.build(recipe, tmp_path / "out", workers=1)
+    tokenmill.build(recipe, "s3://bucket/edited", ray=cluster.address)
+    assert shards("s3://bucket/edited") == shards(f"{tmp_path}/out")
+    assert not any("scratch" in name for name in s3.files.find("bucket/edited"))
 
 
 def test_annotating_on_two_nodes_gives_the_local_columns(s3, cluster, expected, bpe, monkeypatch):

@@ -18,8 +18,8 @@ from support import ROOT
 import tokenmill
 
 LOOK_UP = [
-    "inputs", "recipes", "datasets", "chats", "tokenizers", "chunking", "curation", "packing",
-    "trainers", "runs", "exports", "report", "format", "clusters",
+    "inputs", "recipes", "datasets", "chats", "tokenizers", "chunking", "curation", "edits",
+    "packing", "trainers", "runs", "exports", "report", "format", "clusters",
 ]  # fmt: skip
 READINGS = {name: [f"docs/{name}.md"] for name in ("pretraining", "fine-tuning", "new-language")}
 READINGS["look-up"] = ["README.md", *(f"docs/{name}.md" for name in LOOK_UP)]
