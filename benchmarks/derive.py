@@ -4,8 +4,10 @@ import csv
 import gzip
 import itertools
 import json
+import lzma
 import random
 import shutil
+import string
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -28,6 +30,22 @@ def sample(output: Path, corpus: Path, size: str) -> None:
     share = int(size) / corpus.stat().st_size
     with corpus.open("rb") as lines:
         output.write_bytes(b"".join(x for x in lines if rng.random() < share and len(x) < 10**6))
+
+
+def varied(output: Path, pages: Path, size: str) -> None:
+    """A few real web pages again and again, each time with five rare letters replaced.
+
+    That keeps each page's lines and stop words, so the rules judge it much as before. A plain
+    copy would flatter a tokenizer that caches words.
+    """
+    data = lzma.decompress(pages.read_bytes()) if pages.suffix == ".xz" else pages.read_bytes()
+    originals = [json.loads(line)["text"] for line in data.splitlines()]
+    rng = random.Random(0)
+    with output.open("w", encoding="utf-8") as lines:
+        while lines.tell() < int(size):
+            cipher = str.maketrans("jkqxz", "".join(rng.sample(string.ascii_lowercase, 5)))
+            for text in originals:
+                lines.write(json.dumps({"text": text.translate(cipher)}, ensure_ascii=False) + "\n")
 
 
 def questions(output: Path, corpus: Path, count: str) -> None:
