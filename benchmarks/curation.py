@@ -2,7 +2,7 @@
 
 datatrove needs an environment of its own, whose Python is DATATROVE_PYTHON:
 
-    pip install datatrove==0.10.1 spacy 'xxhash<4' regex orjson nltk tokenizers zstandard
+    pip install datatrove==0.10.1 spacy 'xxhash<4' regex orjson nltk 'tokenizers<1' zstandard
 """
 
 import os

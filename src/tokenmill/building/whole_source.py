@@ -31,7 +31,7 @@ _STAGES = (
     *(READ, cutting.SPANS, cutting.SAME_SPANS, cutting.WINDOWS_STAGE, cutting.SAME_WINDOWS),
     *(grouping.MEMBERS, grouping.GROUPS, ENCODE),
 )
-_SPANS_IN_PASSAGE = 4  # about how many spans start in N bytes of text
+_SPANS_IN_PASSAGE = 8  # about how many spans start in N bytes of text
 _BYTES_AN_ENTRY = 40
 
 

@@ -6,39 +6,56 @@
     SHARE THIS WITH YOUR FRIENDS              deleted by DCLM: mostly upper case
 
 The rules are those of Raffel et al. (2020) as FineWeb ran them, and of Li et al. (2024). Most rules
-match only a rare page, so each is first tried on the whole page, which is far quicker than trying
-it on every line.
+match only a rare line, so they search the whole page, which is far quicker than trying each line.
 """
 
 import re
 import string
 from collections.abc import Iterable
+from itertools import compress
+from operator import gt
 
 from tokenmill.base.errors import LeftOut
 
 _LONGEST_WORD = 1000
 _CITATION = re.compile(r"\[(?:\d*|edit|citation needed)\]")
-_NOTICES = (
-    "javascript", "terms of use", "privacy policy", "cookie policy", "uses cookies",
-    "use of cookies", "use cookies",
-)  # fmt: skip
-_NOTICE_HINTS = ("javascript", "terms of use", "y policy", "cookie")  # each notice has one
+_NOTICES = {  # each hint, with the phrases that have it
+    b"javascript": [b"javascript"],
+    b"terms of use": [b"terms of use"],
+    b"privacy policy": [b"privacy policy"],
+    b"cookie": [b"cookie policy", b"uses cookies", b"use of cookies", b"use cookies"],
+}
 
-_COUNTER = re.compile(
-    r"\W*\d[\d,.]*[kmb]?\s+(?:likes|shares|comments|retweets|reposts|quotes|bookmarks|upvotes"
-    r"|downvotes|downloads|views|followers)\W*",
-    re.IGNORECASE,
+_ONE_WORD = r"[^\S\n]*+\S*+[^\S\n]*+"  # which includes a line that is all digits
+_COUNTER = (
+    r"[^\w\n]*+\d[\d,.]*+(?i:[kmb]?[^\S\n]++(?:likes|shares|comments|retweets|reposts|quotes"
+    r"|bookmarks|upvotes|downvotes|downloads|views|followers))[^\w\n]*+"
 )
+_WORD_OR_COUNTER = re.compile(rf"\n(?!\n)({_ONE_WORD}|{_COUNTER})(?=\n)")
 _SHORT_LINE_WORDS = 10
 _BUTTONS = {
-    "items in cart": re.compile(r"\s?items in cart", re.IGNORECASE),
-    "read more": re.compile(r"\s?read more...$", re.IGNORECASE),  # any three characters
-    "sign-in": re.compile(r"^sign-in\s?", re.IGNORECASE),
+    b"items in cart": re.compile(r"\s?items in cart", re.IGNORECASE),
+    b"read more": re.compile(r"\s?read more...$", re.IGNORECASE),  # any three characters
+    b"sign-in": re.compile(r"^sign-in\s?", re.IGNORECASE),
 }
 _MOST_WORDS_REMOVED = 0.05
-# Without these bytes, a line of UTF-8 has one byte for each character that may be a capital.
-_NEVER_CAPITALS = bytes({*range(0xC0)} - {*string.ascii_uppercase.encode(), ord("\n")})
-_FASTTEXT_SPACES = str.maketrans("\n\r\t\v\f\0", " " * 6)
+# Without these bytes, a line of UTF-8 has one byte for each character that may be a capital. The
+# ones from 0xE3 to 0xE9 start Chinese and Japanese characters.
+_NEVER_CAPITALS = bytes(
+    {*range(0xC0), *range(0xE3, 0xEA)} - {*f"{string.ascii_uppercase}\n".encode()}
+)
+_FASTTEXT_SPACES = b" \n\r\t\v\f\0"
+_BYTE_CLASSES = b"".join(
+    b" "
+    if byte in _FASTTEXT_SPACES
+    else b"u"
+    if byte > 127
+    else b"a"
+    if chr(byte).isalnum()
+    else b"."
+    for byte in range(256)
+)
+_STARTS_BEYOND_ASCII = re.compile(rb" u")
 
 
 def c4_lines(text: str) -> str:
@@ -52,10 +69,10 @@ def c4_lines(text: str) -> str:
     text = "\n".join(lines)
     if "[" in text:
         text = _CITATION.sub("", text)
-    lower = text.lower()
-    if any(hint in lower for hint in _NOTICE_HINTS):
-        pairs = zip(text.split("\n"), lower.split("\n"), strict=True)
-        text = "\n".join([line for line, low in pairs if not any(map(low.__contains__, _NOTICES))])
+    lower = text.encode().lower()
+    if phrases := [p for hint, own in _NOTICES.items() if hint in lower for p in own if p in lower]:
+        pairs = zip(text.split("\n"), lower.split(b"\n"), strict=True)
+        text = "\n".join([line for line, low in pairs if not any(map(low.__contains__, phrases))])
     return text.strip()
 
 
@@ -65,29 +82,27 @@ def _has_overlong_word(line: str) -> bool:
 
 def dclm_lines(text: str) -> str:
     """Return the page as DCLM edits it. Raise LeftOut if that removes over 5% of its words."""
-    lines = text.split("\n")
-    capitals = text.encode().translate(None, _NEVER_CAPITALS).split(b"\n")
-    is_counter = _COUNTER.fullmatch
-    kept, removed = [], []
-    for line, maybe_capitals in zip(lines, capitals, strict=True):
-        if line and (
-            len(line.split(None, 1)) < 2  # which includes a line that is all digits
-            or is_counter(line)
-            or (2 * len(maybe_capitals) > len(line) and 2 * sum(map(str.isupper, line)) > len(line))
-        ):
-            removed.append(line)
-        else:
-            kept.append(line)
-    edited = "\n".join(kept).strip()
+    pieces = _WORD_OR_COUNTER.split(f"\n{text}\n")
+    edited, removed = "".join(pieces[::2]), pieces[1::2]
+    data = edited.encode()
+    lines = edited.split("\n")
+    maybe_capitals = data.translate(None, _NEVER_CAPITALS).split(b"\n")
+    twice = [2 * len(capitals) for capitals in maybe_capitals]
+    suspects = compress(lines, map(gt, twice, map(len, lines)))
+    if loud := [line for line in suspects if 2 * sum(map(str.isupper, line)) > len(line)]:
+        is_loud = set(loud).__contains__
+        edited = "\n".join([line for line in lines if not is_loud(line)])
+    edited = edited.strip()
+    lost = _count_words(" ".join([*removed, *loud]))
 
-    lower = edited.lower()
-    buttons = [pattern for phrase, pattern in _BUTTONS.items() if phrase in lower]
-    for pattern in buttons:
+    lower = data.lower()
+    for pattern in (pattern for phrase, pattern in _BUTTONS.items() if phrase in lower):
         edited = "\n".join(_without_button(pattern, edited.split("\n"))).strip()
-    lost = _count_words(" ".join(removed))
-    if buttons:
         lost = _count_words(text) - _count_words(edited)
-    if lost and not _has_words_to_spare(text, lost):
+    # A page's start usually has enough words to show that the share is small.
+    if lost and all(
+        lost > _MOST_WORDS_REMOVED * _count_words(each) for each in (text[: 256 * lost], text)
+    ):
         raise LeftOut("mostly_boilerplate")
     return edited
 
@@ -103,13 +118,8 @@ def _without_button(pattern: re.Pattern[str], lines: Iterable[str]) -> Iterable[
 
 def _count_words(text: str) -> int:
     """Count fastText's tokens that start with a letter or a digit."""
-    tokens = text.translate(_FASTTEXT_SPACES).split(" ")
-    return sum([token[0].isalnum() for token in tokens if token])
-
-
-def _has_words_to_spare(text: str, lost: int) -> bool:
-    """Tell whether `lost` words are at most 5% of a text's. Usually its start is enough to tell."""
-    start = text[: 256 * lost]
-    if lost <= _MOST_WORDS_REMOVED * (_count_words(start) - 1):
-        return True
-    return lost / _count_words(text) <= _MOST_WORDS_REMOVED
+    data = f" {text}".encode()
+    classes = data.translate(_BYTE_CLASSES)
+    starts = () if text.isascii() else map(re.Match.end, _STARTS_BEYOND_ASCII.finditer(classes))
+    characters = (data[start - 1 : start + 3].decode(errors="ignore")[0] for start in starts)
+    return classes.count(b" a") + sum(map(str.isalnum, characters))

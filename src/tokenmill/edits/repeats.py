@@ -7,9 +7,9 @@ ended before it starts. A character is cut if all its bytes lie in repeats. With
     a new mill. Take the old road ->   a new Take road
 
 Comparing every window would move 40 bytes for each byte of text. So windows are first taken in
-*spans*. Each window has an *anchor*: the stretch of N/2 bytes in it whose start has the lowest hash
-(a minimizer). Equal windows have equal anchors, and about N/4 consecutive windows share one; those
-make a span. The search then has two rounds:
+*spans*. Each window has an *anchor*: the stretch of 3N/4 bytes in it whose start has the lowest
+hash (a minimizer). Equal windows have equal anchors, and about N/8 consecutive windows share one;
+those make a span. The search then has two rounds:
 
 1. Compare the spans. One that equals an earlier span is all repeats, which settles the inside of a
    long passage. One whose anchor no other span has holds no repeat, which settles most text.
@@ -35,7 +35,7 @@ COLUMNS = 5
 BLOCK_SHIFT = 32
 _CHUNK = 1 << 16  # bytes; a position in one fits beside 16 bits of hash
 _MOST_STARTS = 1 << 12
-_ENTRIES_AT_ONCE = 1 << 19
+_ENTRIES_AT_ONCE = 1 << 18
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -45,7 +45,7 @@ def no_entries() -> Entries:
 
 def span_entries(text: bytes, offsets: Ints, size: int, block: int) -> Iterator[Entries]:
     """Yield the spans of a block's documents, which lie at `offsets` in `text`. `size` is N."""
-    choices = min(size // 2, _MOST_STARTS)  # how many places in a window its anchor may start at
+    choices = min(size // 4, _MOST_STARTS)  # how many places in a window its anchor may start at
     step = _CHUNK - choices
     last_starts = offsets[1:] - size
     waiting: list[tuple[Ints, Ints, Ints]] = []
@@ -121,15 +121,39 @@ def _offsets_and_counts(entries: Entries) -> tuple[Ints, Ints]:
 
 def settle(entries: Entries, size: int) -> tuple[Entries, Entries]:
     """Return the entries that repeat an earlier one, and the others. Both are sorted by key."""
-    entries = entries[np.lexsort((entries[:, LOW], entries[:, KEY]))]
+    entries = _sorted(entries)
     is_first = _differs_from_previous(entries[:, : LOW + 1])
     firsts = entries[is_first, POSITION][np.cumsum(is_first) - 1]
     is_repeat = entries[:, POSITION] >= firsts + np.uint64(size)
-    return entries[is_repeat], entries[~is_repeat]
+    return entries.compress(is_repeat, axis=0), entries.compress(~is_repeat, axis=0)
+
+
+def _sorted(entries: Entries) -> Entries:
+    """Sort entries by key and then by text, and keep equal ones in their order.
+
+    Sorting plain numbers is many times as fast as `np.lexsort`. So an entry's index takes the place
+    of its key's low bits, and only the entries that this may leave out of order are sorted again.
+    """
+    bits = np.uint64(len(entries).bit_length())
+    packed = entries[:, KEY] >> bits << bits | np.arange(len(entries), dtype=np.uint64)
+    packed.sort()
+    heads = packed >> bits
+    entries = entries.take((packed ^ heads << bits).view(np.int64), axis=0)
+    is_first = _differs_from_previous(heads[:, None])
+    runs = np.cumsum(is_first)
+    is_mixed = np.zeros(len(entries) + 1, bool)
+    is_mixed[runs[_differs_from_previous(entries[:, : LOW + 1]) & ~is_first]] = True
+    places = np.flatnonzero(is_mixed[runs])
+    entries[places] = entries[places[np.lexsort((entries[places, LOW], entries[places, KEY]))]]
+    return entries
 
 
 def _differs_from_previous(rows: Entries) -> Mask:
-    return np.append(True, (rows[1:] != rows[:-1]).any(axis=1))[: len(rows)]
+    differs = np.zeros(len(rows), bool)
+    differs[:1] = True
+    for column in rows.T:
+        differs[1:] |= column[1:] != column[:-1]
+    return differs
 
 
 def shares_key(entries: Entries) -> Mask:
