@@ -7,7 +7,7 @@ are handled outside it, by the reference or by rules simple enough to be sure of
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import orjson
+import msgspec
 
 from tokenmill.tokenizer.convert import SPACE, bpe_model
 from tokenmill.tokenizer.engines.protocol import Unsupported
@@ -45,7 +45,7 @@ class GigatokenConfig:
     def for_engine(self) -> bytes:
         """Return the `tokenizer.json` that gigatoken is to load."""
         normalizer = None if self.byte_level else _ESCAPE_SPACES
-        return orjson.dumps(
+        return msgspec.json.encode(
             {
                 "added_tokens": self.digits,
                 "normalizer": normalizer,
@@ -69,7 +69,7 @@ def config_for(tokenizer: TokenizerSpec) -> GigatokenConfig:
     normalizers = flatten_steps(description.get("normalizer"), "normalizers")
     splitters = flatten_steps(description.get("pre_tokenizer"), "pretokenizers")
     if model.get("byte_fallback"):
-        return _with_byte_fallback(model, normalizers, splitters)
+        return _with_byte_fallback(reference, model, normalizers, splitters)
     return _byte_level(reference, model, normalizers, splitters)
 
 
@@ -102,12 +102,12 @@ def _byte_level(
         if earlier:
             raise Unsupported("it puts a space before every word")
         config.space = "if missing"
-    vocab = model["vocab"]
+    id_of = reference.backend.model.token_to_id
     if earlier == [{"type": "Digits", "individual_digits": True}]:
-        if any(digit not in vocab for digit in "0123456789"):
+        if None in map(id_of, "0123456789"):
             raise Unsupported("its vocabulary lacks a digit")
         flags = dict.fromkeys(("special", "lstrip", "rstrip", "single_word", "normalized"), False)
-        config.digits = [{"id": vocab[d], "content": d, **flags} for d in "0123456789"]
+        config.digits = [{"id": id_of(d), "content": d, **flags} for d in "0123456789"]
         earlier = []
     if any(s["type"] != "Split" or s["behavior"] != "Isolated" or s["invert"] for s in earlier):
         raise Unsupported("the fast engine lacks its pre-tokenizer")
@@ -118,8 +118,10 @@ def _byte_level(
         {"type": "Sequence", "pretokenizers": [*earlier, last]} if earlier else last
     )
     # Give any missing byte a spare id. Texts with such a byte are declined, so none is ever used.
-    absent = {byte: letter for byte, letter in enumerate(byte_letters()) if letter not in vocab}
-    vocab |= {letter: id_ for id_, letter in enumerate(absent.values(), reference.vocab_size)}
+    absent = {byte: letter for byte, letter in enumerate(byte_letters()) if id_of(letter) is None}
+    if absent:
+        spare = {letter: id_ for id_, letter in enumerate(absent.values(), reference.vocab_size)}
+        model["vocab"] = reference.backend.get_vocab(with_added_tokens=False) | spare
     config.absent_bytes = bytes(absent)
     return config
 
@@ -136,18 +138,15 @@ def byte_letters() -> list[str]:
 
 
 def _with_byte_fallback(
-    model: Json, normalizers: list[Json], splitters: list[Json]
+    reference: JsonReference, model: Json, normalizers: list[Json], splitters: list[Json]
 ) -> GigatokenConfig:
     """Return the config for a SentencePiece-style BPE in a `tokenizer.json`, such as Llama 2's."""
-    if model.get("ignore_merges") or any(
-        f"<0x{b:02X}>" not in model["vocab"] for b in range(128, 245)
-    ):
+    id_of = reference.backend.model.token_to_id
+    if model.get("ignore_merges") or any(id_of(f"<0x{b:02X}>") is None for b in range(128, 245)):
         raise Unsupported("its byte fallback is not SentencePiece's")
     config = GigatokenConfig(model)
     config.absent_bytes = bytes(
-        b
-        for b in range(128)
-        if f"<0x{b:02X}>" not in model["vocab"] and chr(b) not in model["vocab"]
+        b for b in range(128) if id_of(f"<0x{b:02X}>") is None and id_of(chr(b)) is None
     )
     if [step["type"] for step in splitters] == ["Metaspace"]:
         (step,) = splitters
