@@ -22,14 +22,14 @@ _MIN_RECORDS = 16  # a shorter run of records is not worth the fixed cost of a b
 
 
 class PlainTexts(NamedTuple):
-    """A run of text records that can take the fast path, with the hash of each record."""
+    """A run of text records that can take the fast path, with each one's bytes."""
 
     run: TextRun
-    hashes: list[int]
+    utf8: list[bytes]
 
     @staticmethod
     def of(run: TextRun, encoder: Encoder) -> "PlainTexts | None":
-        """Check and hash a run. Return None if it must take the general path.
+        """Check a run. Return None if it must take the general path.
 
         That is so if the run is too short, or if a text is not valid Unicode or spells a control
         token.
@@ -40,14 +40,15 @@ class PlainTexts(NamedTuple):
             return None
         if len(encoded) < _MIN_RECORDS or encoder.controls.is_spelled_in(b"\n".join(encoded)):
             return None
-        return PlainTexts(run, list(map(xxhash.xxh3_64_intdigest, encoded)))
+        return PlainTexts(run, encoded)
 
     def encode(
         self, encoder: Encoder, framing: Framing, notes: Counter[str], sample: CheckSample
     ) -> EncodedBatch:
-        tokens = encoder.plain_documents(self.run.strings, framing, notes, sample)
+        tokens = encoder.plain_documents(self.run.strings, self.utf8, framing, notes, sample)
+        hashes = list(map(xxhash.xxh3_64_intdigest, self.utf8))
         files, lines, kept = zip(*self.run.items, strict=True)
-        table = make_table_rows(tokens, [Kind.TEXT.value] * len(lines), self.hashes, files, lines)
+        table = make_table_rows(tokens, [Kind.TEXT.value] * len(lines), hashes, files, lines)
         # Plain text has no prompt, so the record's hash stands for both of the prompt hashes.
         prompts = np.repeat(table["record_hash"], 2).view(PROMPT_ROW)
         return EncodedBatch(tokens, table, list(kept) if kept[0] else [], prompts)

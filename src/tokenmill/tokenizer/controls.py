@@ -15,9 +15,12 @@ from functools import cached_property
 from itertools import groupby
 from os.path import commonprefix
 
+import numpy as np
+
 from tokenmill.base.tokens import Span, Text, clip_spans
 
 Control = tuple[int, int, int]  # start, end, id
+_SHORT_BYTES = 1 << 14  # in less, a pattern is quicker than NumPy
 
 
 @dataclass(slots=True)
@@ -72,6 +75,32 @@ def spellings_pattern(spellings: Iterable[str]) -> re.Pattern[str]:
     return re.compile(branch(words) if words else r"\A(?!)")
 
 
+class SpellingSearch:
+    """Tells quickly whether a megabyte or so of UTF-8 has any of some spellings.
+
+    A pattern reads about a byte a nanosecond. NumPy finds the places of a first byte, such as `<`,
+    ten times as fast, and the pattern is then tried only where four bytes fit a spelling's start.
+    """
+
+    def __init__(self, spellings: Iterable[str]) -> None:
+        encoded = [spelling.encode() for spelling in spellings if spelling]
+        self._pattern = re.compile(spellings_pattern(map(bytes.decode, encoded)).pattern.encode())
+        self._first_bytes = {spelling[0] for spelling in encoded}
+        self._starts = np.frombuffer(b"".join({each[:4].ljust(4) for each in encoded}), "<u4")
+        self._can_skip = len(self._first_bytes) <= 2 and all(len(each) >= 4 for each in encoded)
+
+    def found_in(self, utf8: bytes) -> bool:
+        if not self._can_skip or len(utf8) < _SHORT_BYTES:
+            return self._pattern.search(utf8) is not None
+        fours = np.ndarray(len(utf8) - 3, "<u4", utf8, strides=(1,))
+        for byte in (byte for byte in self._first_bytes if byte in utf8):
+            places = np.flatnonzero(np.frombuffer(utf8, np.uint8, len(fours)) == byte)
+            likely = places[np.isin(fours[places], self._starts)].tolist()
+            if any(self._pattern.match(utf8, place) for place in likely):
+                return True
+        return False
+
+
 class ControlScanner:
     """A scanner that finds one tokenizer's control tokens. `ids` maps each spelling to its id."""
 
@@ -86,11 +115,11 @@ class ControlScanner:
 
     def is_spelled_in(self, utf8: bytes) -> bool:
         """Return whether the bytes contain any control token's spelling."""
-        return self._common_prefix.encode() in utf8 and self._bytes_pattern.search(utf8) is not None
+        return self._search.found_in(utf8)
 
     @cached_property
-    def _bytes_pattern(self) -> re.Pattern[bytes]:
-        return re.compile(self.pattern.pattern.encode())
+    def _search(self) -> SpellingSearch:
+        return SpellingSearch(self.ids)
 
     def scan(self, text: Text) -> ScannedText:
         """Find the real control tokens: the spellings that do not overlap the user's data."""

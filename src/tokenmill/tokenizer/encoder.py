@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,9 +80,14 @@ def choose_framing(
     return Framing(() if bos is False else tuple(prefix), tuple(suffix) if eos else ())
 
 
-def _framed(ids: Ints, lengths: Ints, framing: Framing, dtype: str) -> Tokens:
-    """Split `ids` into documents of the given lengths, and put the framing around each."""
+def _framed(arrays: list[Ints], framing: Framing, dtype: str, is_short: bool) -> Tokens:
+    """Lay documents end to end, with the framing around each."""
+    lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
     offsets = offsets_of(lengths + len(framing.prefix) + len(framing.suffix))
+    if not is_short:  # one copy of each token, at the price of more calls for each document
+        prefix, suffix = np.array(framing.prefix, dtype), np.array(framing.suffix, dtype)
+        pieces = [piece for ids in arrays for piece in (prefix, ids, suffix)]
+        return Tokens(np.concatenate(pieces, dtype=dtype, casting="unsafe"), offsets)
     framed = np.empty(offsets[-1], dtype)
     is_text = np.ones(len(framed), bool)
     places = [offsets[:-1] + index for index in range(len(framing.prefix))]
@@ -89,7 +95,7 @@ def _framed(ids: Ints, lengths: Ints, framing: Framing, dtype: str) -> Tokens:
     for positions, id_ in zip(places, framing.prefix + framing.suffix, strict=True):
         framed[positions] = id_
         is_text[positions] = False
-    framed[is_text] = ids
+    framed[is_text] = np.concatenate(arrays)
     return Tokens(framed, offsets)
 
 
@@ -228,30 +234,40 @@ class Encoder:
     def plain_documents(
         self,
         strings: list[str],
+        utf8: list[bytes],
         framing: Framing,
         notes: Counter[str],
         sample: crosscheck.CheckSample,
     ) -> Tokens:
-        """Do the work of `check` and `documents`, with less overhead for each short string.
+        """Do the work of `check` and `documents`, with less overhead for each string.
 
-        No string may contain a control token's spelling.
+        No string may contain a control token's spelling. `utf8` has the same strings as bytes.
         """
         sizes = list(map(len, strings))
-        is_short = sum(sizes) < _SHORT * len(sizes) and max(sizes) <= LONG
-        arrays = self.fast.encode_plain(strings) if self.fast and is_short else None
-        may_forge = self.fast and self.fast.may_forge_controls
-        if arrays is None or (may_forge and self.reference.count_forged(np.concatenate(arrays))):
+        if self.fast is None or max(sizes) > LONG:
             texts = list(map(Text, strings))
             self.check(sample, texts)
             return self.documents(texts, framing, notes)
-        checked = sample.take_whole(sizes)
-        expected = self.reference.encode([ScannedText(strings[index]) for index in checked])
-        for index, (expected_ids, _) in zip(checked, expected, strict=True):
-            if not np.array_equal(arrays[index], expected_ids):
-                raise crosscheck.EngineMismatch(strings[index][:40])
-        ids = np.concatenate(arrays)
-        lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
-        return _framed(ids, lengths, framing, id_type(self.tokenizer.vocab_size))
+        arrays: list[Any] = list(self.fast.encode_plain(strings, utf8))
+        left = [index for index, ids in enumerate(arrays) if ids is None]
+        if self.fast.may_forge_controls and len(left) < len(arrays):
+            accepted = np.concatenate([ids for ids in arrays if ids is not None])
+            left = list(range(len(arrays))) if self.reference.count_forged(accepted) else left
+        if left:
+            rest = self.documents([Text(strings[index]) for index in left], Framing(), notes)
+            for index, (start, end) in zip(left, pairwise(rest.offsets.tolist()), strict=True):
+                arrays[index] = rest.ids[start:end]
+
+        is_short = sum(sizes) < _SHORT * len(sizes)
+        if is_short:
+            checked = sample.take_whole(sizes)
+            expected = self.reference.encode([ScannedText(strings[index]) for index in checked])
+            for index, (expected_ids, _) in zip(checked, expected, strict=True):
+                if not np.array_equal(arrays[index], expected_ids):
+                    raise crosscheck.EngineMismatch(strings[index][:40])
+        else:
+            self.check(sample, list(map(Text, strings)))
+        return _framed(arrays, framing, id_type(self.tokenizer.vocab_size), is_short)
 
     def without_end_marker(self, text: Text, framing: Framing, notes: Counter[str]) -> Text:
         """Remove an end marker, such as `<|endoftext|>`, from the very end of a text.

@@ -48,6 +48,8 @@ class ReferenceEngine:
         self._is_control[list(controls.values())] = True
         if unknown is not None:
             self._is_control[unknown] = False
+        control_ids = np.flatnonzero(self._is_control).tolist() or [0]
+        self._lowest_control, self._highest_control = control_ids[0], control_ids[-1]
         added = [reference.added[c] for c in controls if c in reference.added]
         self._strips_whitespace = {
             token.id: token for token in added if token.lstrip or token.rstrip
@@ -55,6 +57,7 @@ class ReferenceEngine:
 
     def count_forged(self, ids: Ints, real: Sequence[Control] = ()) -> int:
         """Return how many control tokens `ids` has besides the `real` ones of its text."""
+        ids = ids[(self._lowest_control <= ids) & (ids <= self._highest_control)]  # which is quick
         expected = sum(self._is_control[id_] for _, _, id_ in real)
         return max(0, int(np.count_nonzero(self._is_control[ids]) - expected))
 

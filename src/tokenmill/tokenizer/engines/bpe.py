@@ -19,18 +19,20 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from tokenmill.base.tokens import Encoded, Ints, Span, offsets_of
-from tokenmill.tokenizer.controls import ScannedText, spellings_pattern
+from tokenmill.tokenizer.controls import ScannedText, SpellingSearch, spellings_pattern
 from tokenmill.tokenizer.convert import SPACE
 from tokenmill.tokenizer.engines.gigatoken import NAME, Gigatoken
 from tokenmill.tokenizer.engines.protocol import Unsupported
 from tokenmill.tokenizer.reference import AddedTokenInfo
 from tokenmill.tokenizer.spec import TokenizerSpec
+
+_CHECKED_TOGETHER = 1024  # texts of fewer bytes than this, on average, are first checked as one
 
 
 class _Declined(Exception):
@@ -121,6 +123,9 @@ class BpeEngine:
         self._user_defined = (
             spellings_pattern(gigatoken.user_defined) if gigatoken.user_defined else None
         )
+        self._other_tokens = SpellingSearch(
+            [*raw, *normalized, *map(gigatoken.normalize, normalized), *gigatoken.user_defined]
+        )
         self._spaces = " " if gigatoken.byte_level else " " + SPACE
 
     def encode(self, texts: Sequence[ScannedText]) -> list[Encoded | None]:
@@ -147,23 +152,29 @@ class BpeEngine:
                 results[index] = result
         return results
 
-    def encode_plain(self, strings: list[str]) -> list[Ints] | None:
-        """Encode the strings, making the checks of `_split_into_runs` once for the whole batch."""
+    def encode_plain(self, strings: list[str], utf8: list[bytes]) -> Sequence[Ints | None]:
+        """Encode the strings that need no cutting and no normalizing, as is nearly every one."""
         gigatoken = self._gigatoken
-        joined = "\n".join(strings)
-        patterns = [*self._passes, *filter(None, [self._user_defined, self._normalized_tokens])]
-        if any(pattern.search(joined) for pattern in patterns) or not gigatoken.normalizing_keeps(
-            joined
-        ):
-            return None
+        joined = b"\n".join(utf8)
+        has_tokens = self._other_tokens.found_in(joined)
+        is_short = len(joined) < _CHECKED_TOGETHER * len(utf8)
+        is_plain = [True] * len(utf8)
+        if not (is_short and self._is_plain("\n".join(strings), joined, has_tokens)):
+            is_plain = list(map(self._is_plain, strings, utf8, repeat(has_tokens)))
         if gigatoken.space != "never":
-            strings = [
-                " " + string if self._needs_space(string, True) else string for string in strings
-            ]
-        runs = list(map(str.encode, strings))
-        if not gigatoken.is_safe(b" ".join(runs), joined.isascii()):
-            return None
-        return gigatoken.encode(runs)
+            pairs = zip(strings, utf8, strict=True)
+            utf8 = [b" " + run if self._needs_space(string, True) else run for string, run in pairs]
+        if all(is_plain):
+            return gigatoken.encode(utf8)
+        arrays = iter(gigatoken.encode(list(compress(utf8, is_plain))))
+        return [next(arrays) if each else None for each in is_plain]
+
+    def _is_plain(self, string: str, utf8: bytes, may_have_tokens: bool) -> bool:
+        return (
+            not (may_have_tokens and self._other_tokens.found_in(utf8))
+            and self._gigatoken.normalizing_keeps(string)
+            and self._gigatoken.is_safe(utf8, string.isascii())
+        )
 
     def _split_into_runs(self, text: ScannedText) -> _Runs | None:
         """Cut a text at its added tokens into runs, or return None to decline it."""

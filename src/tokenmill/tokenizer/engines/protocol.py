@@ -24,10 +24,11 @@ class FastEngine(Protocol):
     def encode(self, texts: Sequence[ScannedText]) -> list[Encoded | None]:
         """Return each text's ids, with a mask if it has trained spans, or None to decline it."""
 
-    def encode_plain(self, strings: list[str]) -> list[Ints] | None:
-        """Encode strings that hold no control-token spelling, or return None to decline them all.
+    def encode_plain(self, strings: list[str], utf8: list[bytes]) -> Sequence[Ints | None]:
+        """Return the ids of each string, or None for one that needs `encode` or the reference.
 
-        This is quicker than `encode` for many short strings.
+        The strings hold no control-token spelling, and `utf8` has the same ones as bytes. This does
+        less for each string than `encode`.
         """
 
     def ruler(self, text: ScannedText) -> tuple[Ints | None, Callable[[str], int] | None]:

@@ -112,12 +112,12 @@ class Tokie:
                 risky.add(characters[index // len(_SURROUNDINGS)])
         return "".join(risky)
 
-    def encode(self, strings: Sequence[str]) -> list[Ints]:
+    def encode(self, strings: Sequence[str], utf8: Sequence[bytes]) -> list[Ints]:
         """Return each string's ids, using the reference for the runs that tokie may get wrong."""
         self._characters_cached += sum(map(len, strings))
         if self._characters_cached > _CACHED_CHARACTERS:
             self._clear_word_cache()
-        all_runs = [list(self._runs(string)) for string in strings]
+        all_runs = list(map(list, map(self._runs, strings, utf8)))
         safe = iter(self._by_tokie([run for runs in all_runs for run, is_safe in runs if is_safe]))
         encoded = []
         for runs in all_runs:
@@ -128,9 +128,9 @@ class Tokie:
             encoded.append(arrays[0] if len(arrays) == 1 else np.concatenate([*arrays, _NO_IDS]))
         return encoded
 
-    def _runs(self, string: str) -> Iterator[tuple[str, bool]]:
+    def _runs(self, string: str, utf8: bytes) -> Iterator[tuple[str, bool]]:
         """Cut the string between words, and yield each run with whether it is safe for tokie."""
-        risky = self._risky.found_in(string.encode(), string.isascii())
+        risky = self._risky.found_in(utf8, string.isascii())
         marks = re.finditer(f"[{re.escape(risky)}]", string) if risky else ()
         places = [mark.start() for mark in marks]
         if self._config.keeps_last_space and not string[-1:].isalnum():
@@ -203,6 +203,7 @@ class WordEngine:
         if any(token.normalized for token in non_controls):
             raise Unsupported("it has added tokens that are matched after normalizing")
         self._tokie = _cached_tokie(tokenizer)
+        self._has_added = bool(non_controls)
         self._holds_added = spellings_pattern(token.content for token in non_controls).search
 
     def encode(self, texts: Sequence[ScannedText]) -> list[Encoded | None]:
@@ -212,14 +213,16 @@ class WordEngine:
             if text.trained is None and not text.controls and not self._holds_added(text.string)
         }
         results: list[Encoded | None] = [None] * len(texts)
-        for index, ids in zip(accepted, self._tokie.encode(list(accepted.values())), strict=True):
+        strings = list(accepted.values())
+        arrays = self._tokie.encode(strings, list(map(str.encode, strings)))
+        for index, ids in zip(accepted, arrays, strict=True):
             results[index] = Encoded(ids)
         return results
 
-    def encode_plain(self, strings: list[str]) -> list[Ints] | None:
-        if self._holds_added("\n".join(strings)):
-            return None
-        return self._tokie.encode(strings)
+    def encode_plain(self, strings: list[str], utf8: list[bytes]) -> Sequence[Ints | None]:
+        if self._has_added and self._holds_added("\n".join(strings)):
+            return [None] * len(strings)
+        return self._tokie.encode(strings, utf8)
 
     def ruler(self, text: ScannedText) -> tuple[Ints | None, Callable[[str], int] | None]:
         return None, None
