@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 from tokenmill import fs
 from tokenmill.annotating.requests import groups_needed_by
 from tokenmill.base.errors import TokenmillError
-from tokenmill.building.tokenizer_setup import load_build_tokenizer, template_date
+from tokenmill.building.tokenizer_setup import (
+    load_build_tokenizer,
+    template_date,
+    with_sentinels_as_controls,
+)
 from tokenmill.inputs.copies import Copies
 from tokenmill.inputs.unused import check_before_reading
 from tokenmill.origins.planning import InputPlan, plan_inputs
@@ -38,6 +42,8 @@ def plan_build(arguments: Arguments, copies: Copies | None = None) -> BuildPlan:
     sources, settings, recipe_file, _ = arguments
     output = fs.location(settings.output) if settings.output else None
     tokenizer = load_build_tokenizer(settings)
+    if any(source.fim or source.group_by for source in sources):
+        tokenizer = with_sentinels_as_controls(tokenizer)
     own_columns = recipe_file.own_columns if recipe_file else ()
     inputs = plan_inputs(sources, output, tokenizer, own_columns, copies)
     check_before_reading(inputs.sources, inputs.parts)

@@ -9,9 +9,10 @@ import os
 import re
 
 from tokenmill.base.errors import TokenmillError
+from tokenmill.edits.families import SENTINELS
 from tokenmill.settings.build import NO_DATE, BuildSettings
 from tokenmill.tokenizer.load import read_tokenizer
-from tokenmill.tokenizer.spec import TokenizerSpec
+from tokenmill.tokenizer.spec import MORE_CONTROLS, TokenizerSpec
 
 log = logging.getLogger("tokenmill")
 
@@ -35,6 +36,15 @@ def load_build_tokenizer(settings: BuildSettings) -> TokenizerSpec:
     for key, token in overrides.items():
         tokenizer.id_of("--" + key.replace("_", "-"), token)  # raises if the token is unknown
     return tokenizer.changed(**overrides) if overrides else tokenizer
+
+
+def with_sentinels_as_controls(tokenizer: TokenizerSpec) -> TokenizerSpec:
+    """Keep data from spelling the sentinels of `fim` and `group_by`, in any source of the build.
+
+    Qwen does not flag its sentinels as special, so a web page about them would otherwise hold some.
+    """
+    ordinary = sorted((SENTINELS & tokenizer.reference.added.keys()) - tokenizer.controls.keys())
+    return tokenizer.changed(**{MORE_CONTROLS: ordinary}) if ordinary else tokenizer
 
 
 def _with_added_tokens(settings: BuildSettings, tokenizer: TokenizerSpec) -> TokenizerSpec:

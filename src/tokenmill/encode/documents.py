@@ -124,7 +124,7 @@ class DocumentMaker:
                 prompts = (group and group.prompts) or prompt_hashes(record.content)
             # The end of a chunk is not the end of a record, where an end marker stands for EOS.
             is_chunk = bool(group and group.is_piece and kind == Kind.TEXT)
-            encoder = self._encoders.of(self.arranger.markers if self.arranger else markers)
+            encoder = self._encoders.of(markers)
             for content, text, rejected in renderings:
                 if not is_chunk:
                     text = encoder.without_end_marker(text, self._framing, notes)

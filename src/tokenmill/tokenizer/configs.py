@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.base.errors import TokenmillError
-from tokenmill.tokenizer.spec import CONFIG_FILE, NAMED_TOKENS, TEMPLATE_FILE
+from tokenmill.tokenizer.spec import CONFIG_FILE, MORE_CONTROLS, NAMED_TOKENS, TEMPLATE_FILE
 
 Config = dict[str, Any]
 _MORE_TEMPLATES = "additional_chat_templates/*.jinja"
@@ -154,6 +154,8 @@ def extract_settings(config: Mapping[str, Any]) -> dict[str, Any]:
             settings.setdefault(name, _spelling(value))
     if config.get("added_tokens_decoder"):
         settings["added_tokens_decoder"] = config["added_tokens_decoder"]
+    if config.get(MORE_CONTROLS):
+        settings[MORE_CONTROLS] = config[MORE_CONTROLS]
     template = config.get("chat_template")
     if isinstance(template, dict):
         template = [{"name": name, "template": text} for name, text in template.items()]

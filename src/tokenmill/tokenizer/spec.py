@@ -30,6 +30,8 @@ JSON_FILE = "tokenizer.json"
 MODEL_FILE = "tokenizer.model"
 CONFIG_FILE = "tokenizer_config.json"
 TEMPLATE_FILE = "chat_template.jinja"
+MORE_CONTROLS = "tokenmill_control_tokens"
+"""The setting that lists added tokens which are control tokens, although not flagged special."""
 NAMED_TOKENS = tuple(f"{name}_token" for name in ("bos", "eos", "pad", "unk", "cls", "sep", "mask"))
 END_OF_TEXT = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<EOS>", "[EOS]", "<|eos|>")
 # The usual spellings of each named token. One is used only if no file names the token and the
@@ -147,7 +149,9 @@ class TokenizerSpec:
     @cached_property
     def controls(self) -> dict[str, int]:
         """The id of each control (special) token, keyed by its spelling."""
-        special = {t.content: t.id for t in self.reference.added.values() if t.special}
+        more = self.settings.get(MORE_CONTROLS, ())
+        added = self.reference.added.values()
+        special = {t.content: t.id for t in added if t.special or t.content in more}
         named = {self.spelling(id_): id_ for id_ in self.named.values()}
         # An ordinary token can serve as EOS, such as a newline, and must stay ordinary in text.
         return special | {s: id_ for s, id_ in named.items() if looks_like_control(s)}
