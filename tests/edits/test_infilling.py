@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import zlib
 from collections import Counter
 
 import pytest
@@ -105,6 +106,11 @@ def test_a_sentinel_that_is_not_special_stays_text_in_every_file(corpus_of, bpe_
     corpus = corpus_of(files, tokenizer=tmp_path / "tokenizer.json", eos_token=EOT, fim=0.5)
     assert {runs_of(corpus, document, sentinels)[0] for document in corpus} == {"", "PSM"}
     assert [file_in(corpus, document, sentinels) for document in corpus] == files
+
+    web = tokenmill.Source(write_jsonl(tmp_path / "web.jsonl", files))
+    sources = [tokenmill.Source(tmp_path / "records.jsonl", fim=0.5), web]
+    both = tokenmill.build(sources, tmp_path / "both", tmp_path / "tokenizer.json", eos_token=EOT)
+    assert {runs_of(both, document, sentinels)[0] for document in both.select(source="web")} == {""}
 
 
 @pytest.mark.parametrize("order", ["psm", "spm2"])
@@ -219,3 +225,19 @@ def test_an_export_has_the_sentinels_and_a_new_corpus_is_refused(
 def test_a_setting_that_cannot_be_right_is_refused(corpus_of, options, message):
     with pytest.raises(TokenmillError, match=message):
         corpus_of(code(3), add_token=STARCODER, **options)
+
+
+@pytest.mark.parametrize("order", ["psm", "spm1", "spm2"])
+@pytest.mark.parametrize("more", [{}, {"eos": False}, {"group_by": "repo", "path_field": False}])
+def test_annotators_see_each_file_in_its_own_order(corpus_of, order, more):
+    records = [{"text": text, "repo": n // 3} for n, text in enumerate(code(30))]
+    options = {"add_token": [*STARCODER, "<|repo_name|>", "<|file_sep|>"], **more}
+    digests = []
+    for name, fim in {"whole": {}, "infilled": {"fim": 0.7, "fim_order": order}}.items():
+        corpus = corpus_of(records, name, **options, **fim)
+        digest = lambda texts: [
+            zlib.crc32(text.replace("\n", "").replace(EOT, "").encode()) for text in texts
+        ]
+        tokenmill.annotate(corpus, columns={"digest": digest}, workers=1)
+        digests.append(corpus.column("digest").tolist())
+    assert digests[0] == digests[1]

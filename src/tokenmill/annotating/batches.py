@@ -13,6 +13,7 @@ import numpy as np
 
 from tokenmill.annotating.seams import SEAM_TOKENS, ids_beyond, same_record
 from tokenmill.base.tokens import Ints, Mask, document_ranges, without_framing
+from tokenmill.edits.infilling import in_reading_order
 from tokenmill.settings.build import NO_DATE
 from tokenmill.store.prompts import Prompts, has_stored_prompts, read_prompts
 from tokenmill.store.reader import CorpusReader
@@ -239,6 +240,8 @@ def shard_batches(decoder: Decoder, index: int) -> Iterator[DocumentBatch]:
         ids = shard.ids[offsets[first] : offsets[last]]
         beyond = partial(ids_beyond, shard, decoder.store, index, first, last)
         bounds = offsets[first : last + 1] - offsets[first]
+        if "infilled" in info:  # so that a benchmark's item is found although a cut has parted it
+            ids, bounds = in_reading_order(ids, bounds, info["infilled"]["ids"])
         own_prompts = None if prompts is None else prompts[first:last]
         unedited = shard.unedited[slice(*measured.searchsorted([first, last]))].copy()
         unedited["document"] -= first

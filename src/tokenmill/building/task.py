@@ -129,8 +129,8 @@ class BuildTask(Task[Lane, Finished]):
 
     def shards(self, batches: Iterator[EncodedBatch], name: str, source: int) -> list[ShardInfo]:
         arranger = self.makers[source].arranger
-        middle_id = arranger.middle_id if arranger else None
-        with ShardWriter(self.output, name, self.settings.shard_tokens, middle_id) as writer:
+        infill_ids = arranger.infill_ids if arranger else ()
+        with ShardWriter(self.output, name, self.settings.shard_tokens, infill_ids) as writer:
             for batch in batches:
                 writer.add(batch)
             return writer.finish()

@@ -16,8 +16,10 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
+from tokenmill.base.tokens import Ints
 from tokenmill.edits.families import Infilling
 
 
@@ -55,3 +57,23 @@ def infilled(text: str, sentinels: Infilling, orders: Sequence[str]) -> list[Pie
         return [sentinels.suffix, suffix, sentinels.prefix, prefix, sentinels.middle, middle]
     ending = [Run(before + between)] if sentinels.joins_middle else [prefix, middle]
     return [sentinels.prefix, sentinels.suffix, suffix, sentinels.middle, *ending]
+
+
+def in_reading_order(ids: Ints, offsets: Ints, infill_ids: Sequence[int]) -> tuple[Ints, Ints]:
+    """Undo infilling in some documents' ids, and return those with the new offsets between them.
+
+    `infill_ids` are those of PRE, SUF and MID, and then of the tokens that can end a middle.
+    """
+    prefixes, suffixes, middles = (np.flatnonzero(ids == id_) for id_ in infill_ids[:3])
+    stops = np.union1d(np.flatnonzero(np.isin(ids, infill_ids[3:])), offsets)
+    ends = stops[stops.searchsorted(middles, "right")]
+    pieces: list[Ints] = []
+    position = 0
+    for pre, suf, mid, end in zip(
+        *(each.tolist() for each in (prefixes, suffixes, middles, ends)), strict=True
+    ):
+        prefix = ids[pre + 1 : suf if pre < suf else mid]
+        suffix = ids[suf + 1 : mid if pre < suf else pre]
+        pieces += ids[position : min(pre, suf)], prefix, ids[mid + 1 : end], suffix
+        position = end
+    return np.concatenate([*pieces, ids[position:]]), offsets - 3 * middles.searchsorted(offsets)

@@ -27,7 +27,8 @@ def long_with_middles(view: View, limit: int) -> Mask:
         suspects = np.flatnonzero((limit < view.lengths) & (view.lengths <= longest))
         shards = documents.shard_numbers(view.numbers[suspects])
         for index, shard in zip(suspects.tolist(), shards.tolist(), strict=True):
-            found[index] = documents.infos[shard]["infilled"]["middle"] in view[index].ids
+            _, _, middle, *_ = documents.infos[shard]["infilled"]["ids"]
+            found[index] = middle in view[index].ids
     return found
 
 

@@ -40,10 +40,10 @@ INPUTS = COPIES
 
 
 class Infilled(TypedDict):
-    """What packing needs to know of a shard's documents that have a middle."""
+    """What a reader needs to know of a shard's documents that have a middle."""
 
-    middle: int
-    """The id of the sentinel before a middle."""
+    ids: list[int]
+    """The sentinels before a prefix, a suffix and a middle, and then those that end a middle."""
     longest: int
 
 

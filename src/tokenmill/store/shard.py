@@ -129,7 +129,7 @@ class EncodedBatch(NamedTuple):
 class _OpenShard:
     """A shard that is being written. Ids go straight to the file, and the rest waits in memory."""
 
-    def __init__(self, folder: str, name: str, middle_id: int | None) -> None:
+    def __init__(self, folder: str, name: str, infill_ids: Sequence[int]) -> None:
         self.file = fs.NewFile(f"{folder}/{SHARDS}/{name}")
         self._folder = folder
         self._name = name
@@ -141,7 +141,7 @@ class _OpenShard:
         self._masks: list[tuple[int, Mask]] = []
         self._kept: list[bytes] = []
         self._unedited: list[bytes] = []
-        self._middle_id = middle_id
+        self._infill_ids = infill_ids
         self._longest_infilled = 0
 
     def _write(self, data: bytes | memoryview) -> None:
@@ -163,8 +163,8 @@ class _OpenShard:
         self._prompts.append(prompts)
         numbered = enumerate(signals, self.documents)
         self._unedited += [number.to_bytes(8, "little") + row for number, row in numbered if row]
-        if self._middle_id is not None:
-            infilled = ends.searchsorted(np.flatnonzero(ids == self._middle_id), "right")
+        if self._infill_ids:
+            infilled = ends.searchsorted(np.flatnonzero(ids == self._infill_ids[2]), "right")
             longest = np.diff(ends, prepend=0)[infilled].max(initial=self._longest_infilled)
             self._longest_infilled = int(longest)
         self._write(ids.data)
@@ -211,8 +211,8 @@ class _OpenShard:
             info["kept_checksum"] = xxhash.xxh3_64_hexdigest(kept)
         if self._unedited:
             info["unedited"] = len(self._unedited)
-        if self._longest_infilled and self._middle_id is not None:
-            info["infilled"] = Infilled(middle=self._middle_id, longest=self._longest_infilled)
+        if self._longest_infilled:
+            info["infilled"] = Infilled(ids=list(self._infill_ids), longest=self._longest_infilled)
         counts = np.bincount(kinds_in(table["kind"]), minlength=len(Kind)).tolist()
         if any(counts[Kind.PAIR :]):
             info["pairs"] = counts[Kind.PAIR]
@@ -230,10 +230,10 @@ class ShardWriter:
     """
 
     def __init__(
-        self, folder: str, key: str, shard_tokens: int, middle_id: int | None = None
+        self, folder: str, key: str, shard_tokens: int, infill_ids: Sequence[int] = ()
     ) -> None:
-        """`middle_id` is the sentinel before a middle, if the source has `fim`."""
-        self._middle_id = middle_id
+        """If the source has `fim`, `infill_ids` are as in `Infilled`."""
+        self._infill_ids = infill_ids
         self._folder = folder
         self._key = key
         self._limit = shard_tokens
@@ -246,7 +246,7 @@ class ShardWriter:
         offsets = tokens.offsets
         while first < len(table):
             shard = self._shard or _OpenShard(
-                self._folder, f"{self._key}-{len(self._finished)}.bin", self._middle_id
+                self._folder, f"{self._key}-{len(self._finished)}.bin", self._infill_ids
             )
             self._shard = shard
             full_at = int(np.searchsorted(offsets, offsets[first] + self._limit - shard.tokens))
