@@ -28,9 +28,10 @@ from tokenmill.select.conditions import evaluate_condition, evaluate_rule, passe
 from tokenmill.select.contamination import passes_decontamination
 from tokenmill.select.sampling import in_sample
 from tokenmill.select.searching import containing
-from tokenmill.settings.conditions import parse
+from tokenmill.settings.conditions import Comparison, parse
+from tokenmill.settings.edit_settings import has_line_edit
 from tokenmill.settings.recipe import Recipe, RecipeSource
-from tokenmill.settings.rules import rule_sets
+from tokenmill.settings.rules import UNEDITED_SIGNALS, rule_sets
 from tokenmill.settings.selection import Filters
 
 Test = Callable[[View], Mask]
@@ -184,7 +185,7 @@ def _steps(filters: Filters, view: View, columns: ColumnReader) -> Iterator[Step
         sources, language = _scope_of_rules(rules.scope, view, columns)
         for text in rules.conditions:
             rule = parse(text, ())
-            test = partial(evaluate_rule, rule.alternatives[0], columns)
+            test = partial(_passes_rule, rule.alternatives[0], columns)
             yield Step(Order.RULES, f"failing {rules.name}: {text}", test, rule, sources, language)
     if filters.decontaminate:
         test = partial(passes_decontamination, columns=columns)
@@ -199,6 +200,25 @@ def _steps(filters: Filters, view: View, columns: ColumnReader) -> Iterator[Step
     if filters.near is not None:
         test = partial(duplicates.is_first_near_duplicate, similarity=filters.near)
         yield Step(Order.NEAR, "near-duplicates", test, filters.near)
+
+
+def _passes_rule(rule: Comparison, columns: ColumnReader, view: View) -> Mask:
+    """Apply a quality rule, unless it must see lines that an earlier corpus's build deleted."""
+    stores = view.documents.stores if rule.column.partition(".")[2] in UNEDITED_SIGNALS else ()
+    for source in (source for store in stores for source in store.manifest["sources"]):
+        earlier = source.get("made_from", {}).get("ancestors", ())
+        is_edited = any(has_line_edit(build["settings"].get("edits", ())) for build in earlier)
+        if (
+            is_edited
+            and source["name"] in view.known_sources
+            and len(view.of_source(source["name"]))
+        ):
+            raise TokenmillError(
+                "Gopher's and C4's rules judge a page as it was before its lines were edited, and "
+                f"source {source['name']!r} was built from a corpus that is edited already. Apply "
+                "the rules to that corpus, as with --rules in the build that reads it."
+            )
+    return evaluate_rule(rule, columns, view)
 
 
 def _has_length(view: View, least: int | None, most: int | None) -> Mask:
