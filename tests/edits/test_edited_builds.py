@@ -260,3 +260,51 @@ def test_the_report_shows_each_edit_before_and_after_but_no_address(cli, tmp_pat
     assert [(each["edit"], each["changed"], each["samples"]) for each in found] == [
         (name, 2, []) for name in (*EDITS, "tag")
     ]
+
+
+def test_an_address_of_the_text_is_replaced_anywhere_in_a_kept_field(corpus_of):
+    kept = {"url": f"https://{SECRETS[1]}/stop?to={SECRETS[0]}", "votes": {SECRETS[0]: 1}}
+    text = f"{SECRETS[0]}\nOur server is at {SECRETS[1]} today."
+    corpus = corpus_of([{"text": text, **kept}], edits=EDITS, keep=list(kept))
+    assert corpus[0].columns == {
+        "url": "https://22.214.171.124/stop?to=email@example.com",
+        "votes": {"email@example.com": 1},
+    }
+
+
+def test_no_address_stays_in_a_chats_keys_names_or_tools(corpus_of, real, tmp_path):
+    arguments = {"to": dict.fromkeys([SECRETS[0], "b@c.org", "d@e.org"], "hi")}
+    call = {"type": "function", "function": {"name": "send", "arguments": arguments}}
+    tool = {"name": "send", "description": f"Sends from {SECRETS[1]}.", "parameters": {}}
+    messages = [
+        {"role": "user", "content": "Greet them.", "name": SECRETS[0]},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+    ]
+    record = {"messages": messages, "tools": [{"type": "function", "function": tool}]}
+    corpus = corpus_of([record], tokenizer=real("qwen3"), edits="pii")
+    check_nothing_is_left(corpus)
+    (line,) = exported(corpus, tmp_path / "lines")
+    assert not any(secret in json.dumps(line) for secret in SECRETS)
+    assert len(line["messages"][1]["tool_calls"][0]["function"]["arguments"]["to"]) == 3
+
+
+def test_no_address_stays_in_a_groups_name_or_paths(corpus_of):
+    record = {"repo": SECRETS[1], "path": f"{SECRETS[0]}", "text": "key"}
+    tokens = ["<|repo_name|>", "<|file_sep|>"]
+    check_nothing_is_left(corpus_of([record], edits="pii", group_by="repo", add_token=tokens))
+
+
+def test_an_edited_copy_of_a_corpus_is_read_again_from_the_files(
+    corpus_of, build, real, tmp_path, caplog
+):
+    edited = build(corpus_of(PAGES), "edited", tokenizer=real("bert"), edits=EDITS)
+    assert [line["text"] for line in exported(edited, tmp_path / "lines")] == EXPECTED
+    assert not caplog.records
+
+
+def test_gophers_rules_are_refused_on_a_copy_of_an_edited_corpus(corpus_of, build):
+    again = build(corpus_of(PAGES, edits=EDITS), "again")
+    tokenmill.annotate(again, quality=True, workers=1)
+    assert len(again.select(rules="fineweb"))
+    with pytest.raises(TokenmillError, match="Apply the rules to that corpus"):
+        again.select(rules="gopher")

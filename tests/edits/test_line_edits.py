@@ -112,6 +112,7 @@ def test_dclm_equals_its_steps_taken_one_at_a_time():
         ("'ann@mill.org'", "'email@example.com'"),
         ("写信ann@mill.org给我", "写信email@example.com给我"),
         ('"Hi,\\nann@mill.org"', '"Hi,\\nemail@example.com"'),
+        ("müller@müll.de josé@b.org", "email@example.com firstname.lastname@example.org"),
         ("v8.8.8.8 and 1.1.1.1", "v22.214.171.124 and 126.96.36.199"),
         ("10.0.0.1 127.0.0.1 192.168.1.1 01.02.03.04 ::1 a@b @x.org", None),
     ],

@@ -81,8 +81,6 @@ class Edited(NamedTuple):
     """The text as the first line edit got it, which is what Gopher's and C4's rules judge."""
     text_hash: int | None
     """The hash of the original strings, if they have changed."""
-    redactor: Redactor | None
-    """What replaced the record's addresses, if it had any."""
 
 
 class Editor:
@@ -99,7 +97,7 @@ class Editor:
         """
         strings = original
         size = _size_of(strings)
-        before_line_edits = original_hash = redactor = None
+        before_line_edits = original_hash = None
         for name, edit in self._edits.items():
             account = self.accounts[name]
             added = 0
@@ -108,7 +106,6 @@ class Editor:
                     replace = Redactor(consistent=not is_plain)
                     edited = list(map(replace, strings))
                     added = replace.bytes_added
-                    redactor = replace if added else redactor
                 elif isinstance(edit, str):
                     before_line_edits = before_line_edits or strings[0]
                     edited = [_LINE_FUNCTIONS[edit](strings[0])]
@@ -131,7 +128,7 @@ class Editor:
             if len(account["samples"]) < SAMPLES:
                 account["samples"].append(list(EditSample(file, int(line), original_hash)))
             strings, size = edited, new_size
-        return Edited(strings, before_line_edits, original_hash, redactor)
+        return Edited(strings, before_line_edits, original_hash)
 
 
 def _size_of(strings: list[str]) -> int:

@@ -13,7 +13,7 @@ would take quadratic time. So the search is for an address's `@` or its dots, an
 import ipaddress
 import re
 from collections.abc import Iterator
-from itertools import cycle
+from itertools import chain, count, cycle
 
 from tokenmill.base.tokens import Span
 
@@ -22,15 +22,17 @@ _IPS = (
     "22.214.171.124", "126.96.36.199", "188.8.131.52", "184.108.40.206", "220.127.116.11",
     "18.104.22.168",
 )  # fmt: skip
+_SPARE_IPS = ipaddress.IPv4Address("198.18.0.0")  # a range that is reserved for tests
 
 _LONGEST_NAME = 256  # four times what the standard allows before the @
-_ATOM = r"[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]++"
+_LETTERS = "A-Za-z0-9À-ÖØ-öø-ɏ"  # FineWeb takes only ASCII, and so leaves half of müller@b.org
+_ATOM = rf"[{_LETTERS}!#$%&'*+/=?^_`{{|}}~-]++"
 _REVERSED_NAME = re.compile(rf"{_ATOM}(?:\.{_ATOM})*+")
 _NAME_START = re.compile(r"\b(?!\.)")
 _ESCAPES = ("\\n", "\\r", "\\t")  # in code or JSON, the letter is not part of an address after it
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|[01]?[0-9]{1,2})"
 _IP = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
-_LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9-]{0,255}[A-Za-z0-9])?"
+_LABEL = rf"[{_LETTERS}](?:[{_LETTERS}-]{{0,255}}[{_LETTERS}])?"
 _DOMAIN = re.compile(rf"@(?:{_LABEL}(?:\.{_LABEL})+|\[{_IP.pattern}\])")
 _DOTTED_DIGITS = re.compile(r"\.[0-9]{1,3}\.[0-9]{1,3}\.[0-9][0-9.]*")
 _DIGITS_BEFORE = 3
@@ -70,18 +72,26 @@ def find_public_ips(text: str) -> Iterator[Span]:
                 pass
 
 
+def has_address(text: str) -> bool:
+    return any(find_emails(text)) or any(find_public_ips(text))
+
+
 class Redactor:
     """Replaces the addresses in one record, which may have several strings.
 
-    With `consistent`, an address that comes again gets the same stand-in, so that a tool call in a
-    chat still names the address that the user asked for.
+    With `consistent`, each address has a stand-in of its own, so that a tool call in a chat still
+    names the address that the user asked for.
     """
 
     def __init__(self, consistent: bool = False) -> None:
+        emails: Iterator[str] = cycle(_EMAILS)
+        ips: Iterator[str] = cycle(_IPS)
+        if consistent:
+            emails = chain(_EMAILS, (f"email{number}@example.com" for number in count(3)))
+            ips = chain(_IPS, (str(_SPARE_IPS + number) for number in count(1)))
+        self._kinds = ((find_emails, emails), (find_public_ips, ips))
         self._consistent = consistent
-        self._kinds = ((find_emails, cycle(_EMAILS)), (find_public_ips, cycle(_IPS)))
-        self.replaced: dict[str, str] = {}
-        """The last stand-in for each address."""
+        self._replaced: dict[str, str] = {}
         self.bytes_added = 0
 
     def __call__(self, text: str) -> str:
@@ -90,9 +100,9 @@ class Redactor:
             position = 0
             for start, end in find(text):
                 address = text[start:end]
-                if not (self._consistent and address in self.replaced):
-                    self.replaced[address] = next(stand_ins)
-                stand_in = self.replaced[address]
+                if not (self._consistent and address in self._replaced):
+                    self._replaced[address] = next(stand_ins)
+                stand_in = self._replaced[address]
                 self.bytes_added += 0 if stand_in == address else len(stand_in)
                 pieces += text[position:start], stand_in
                 position = end
@@ -100,13 +110,22 @@ class Redactor:
                 text = "".join([*pieces, text[position:]])
         return text
 
-    def in_other_field(self, text: str) -> str:
-        """Replace only those addresses that the record's own text had."""
-        for find, _ in self._kinds:
-            for start, end in reversed(list(find(text))):
-                if stand_in := self.replaced.get(text[start:end]):
-                    text = text[:start] + stand_in + text[end:]
-        return text
+
+def without_addresses_of(text: str, other: str) -> str:
+    """Replace in `other` only those addresses that `text` has, even inside a URL."""
+    for find, stand_in in ((_bare_emails, _EMAILS[0]), (find_public_ips, _IPS[0])):
+        if spans := list(find(other)):
+            known = {text[start:end].lower() for start, end in find(text)}
+            for start, end in reversed(spans):
+                if other[start:end].lower() in known:
+                    other = other[:start] + stand_in + other[end:]
+    return other
+
+
+def _bare_emails(text: str) -> Iterator[Span]:
+    """Yield the addresses without what a URL puts before one, as in `a.org/stop?to=b@c.org`."""
+    for start, end in find_emails(text):
+        yield max(start, *(text.rfind(sign, start, end) + 1 for sign in "/?=&")), end
 
 
 def masked(text: str) -> str:

@@ -29,6 +29,7 @@ from tokenmill.base.errors import TokenmillError
 from tokenmill.base.tokens import Encoded, Ints, Text
 from tokenmill.edits.families import SENTINELS, find_infilling, find_layout, path_line
 from tokenmill.edits.infilling import Piece, Run, infilled, is_infilled
+from tokenmill.edits.pii import Redactor
 from tokenmill.encode.encoders import Encoders
 from tokenmill.encode.pending import PendingDocument
 from tokenmill.settings.source import Source
@@ -72,10 +73,6 @@ class Arranger:
         reference = tokenizer.reference
         ids = {token: reference.token_to_id(token) for token in SENTINELS}
         self._ids = {token: id_ for token, id_ in ids.items() if id_ is not None}
-        self.markers = frozenset(self._ids.keys() & reference.added.keys()).difference(
-            tokenizer.controls
-        )
-        """The sentinels that the tokenizer would read from text, as they are not special."""
         self._infilling = find_infilling(self._ids, tokenizer.name) if source.fim else None
         self.layout = find_layout(self._ids, tokenizer.name) if source.group_by else None
         self._source = source
@@ -91,8 +88,13 @@ class Arranger:
         """The most tokens in a document, by whether it has a middle."""
 
     @property
-    def middle_id(self) -> int | None:
-        return self._ids[self._infilling.middle] if self._infilling else None
+    def infill_ids(self) -> list[int]:
+        """The ids of PRE, SUF and MID, and then of all that can end a middle, if there is `fim`."""
+        if self._infilling is None:
+            return []
+        separator = self.layout and self.layout.separator
+        ends = [*self._end, *([self._ids[separator]] if separator else [])]
+        return [*(self._ids[sentinel] for sentinel in self._infilling[:3]), *ends]
 
     @cached_property
     def _guard_ids(self) -> int:
@@ -133,16 +135,19 @@ class Arranger:
             has_names = not (layout.is_shuffled and name_hash >> 32 & 1)
             ending = "\n" if layout.line_breaks else ""
             if layout.name and has_names:
-                title = [layout.name, Run(name + ending)]
+                title = [layout.name, Run(self._redacted(name) + ending)]
         files = []
         for document in documents:
             path = document.member.path if document.member and has_names else None
-            header = path_line(layout, path) if layout and path else ""
+            header = path_line(layout, self._redacted(path)) if layout and path else ""
             code = document.text.string
             has_middle = is_infilled(code, self._source.fim)
             is_ended = has_middle or document is documents[-1]
             files.append(_File(header, code, has_middle, "" if is_ended else ending))
         return _Repository(first, title, files)
+
+    def _redacted(self, name: str) -> str:
+        return Redactor()(name) if "pii" in self._source.edits else name
 
     def _pieces(self, file: _File) -> list[Piece]:
         if not (file.has_middle and self._infilling):
@@ -156,7 +161,7 @@ class Arranger:
         self, every: list[list[Piece]], notes: Counter[str], sample: CheckSample | None = None
     ) -> list[Ints]:
         """Return the ids of each list of pieces."""
-        encoder = self._encoders.of(self.markers)
+        encoder = self._encoders.of()
         guard = _GUARD if self._guard_ids else ""
         runs = [p for pieces in every for p in pieces if isinstance(p, Run) and p.string]
         texts = [Text(guard + run.string if run.continues else run.string) for run in runs]
@@ -205,7 +210,7 @@ class Arranger:
                 f"its repository's name and the path {file.header.strip()[:200]!r}. Raise "
                 "fim_tokens, chunk_tokens or the recipe's seq_len."
             )
-        ends = self._encoders.of(self.markers).ruler(Text(file.code)).ends
+        ends = self._encoders.of().ruler(Text(file.code)).ends
         codes = list(_divided(file.code, ends, min(size, len(ends) - 1)))
         pieces = [file._replace(code=code, ending="") for code in codes]
         ids = self._encode(list(map(self._pieces, pieces)), Counter())

@@ -24,7 +24,7 @@ from tokenmill.encode.encoders import Encoders
 from tokenmill.encode.pending import PendingDocument, in_batches
 from tokenmill.inputs.parts import Part
 from tokenmill.inputs.token_files import Vocabulary
-from tokenmill.records.content import reshapes_records
+from tokenmill.records.content import makes_new_records
 from tokenmill.records.conversation import Content, record_hash_of, sides_of
 from tokenmill.records.parsed import ParsedRecord, RecordGroup
 from tokenmill.records.scanner import Record, Scanner
@@ -148,7 +148,7 @@ class Replay:
             known = build["tokenizer"]
             framing = Framing(tuple(known["prefix"]), tuple(known["suffix"]))
             self._makers.append(DocumentMaker(source, encoders_for(known), framing, build["date"]))
-        self._is_reshaped = any(map(reshapes_records, sources[1:]))
+        self._is_reshaped = any(map(makes_new_records, sources[1:]))
         self._is_whole = not (was_decoded or self._is_reshaped or chunks_text(builds))
 
     def documents(

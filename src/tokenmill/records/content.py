@@ -39,6 +39,11 @@ def reshapes_records(source: Source) -> bool:
     return bool(source.template or source.transform or source.user or source.field)
 
 
+def makes_new_records(source: Source) -> bool:
+    """Tell whether a corpus's record becomes another one under a source, with another hash."""
+    return reshapes_records(source) or bool(source.edits)
+
+
 def for_words_alone(source: Source) -> Source:
     """Return the source for a command that trains on no chat, so no unread column can mislead."""
     return replace(source, ignore_keys=(*source.ignore_keys, ANY_KEY))

@@ -8,13 +8,14 @@ strings is edited by itself, and only by edits that make sense for a fragment: `
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from tokenmill.base.errors import TokenmillError, encode_utf8
 from tokenmill.base.tokens import Span, Text
 from tokenmill.edits.editor import Edited, Editor
-from tokenmill.edits.pii import Redactor
+from tokenmill.edits.pii import has_address, without_addresses_of
 from tokenmill.records.conversation import Content, Conversation, Labelled, Pair, Side
 from tokenmill.settings.edit_settings import has_line_edit
 from tokenmill.settings.source import Source
@@ -81,10 +82,13 @@ def strings_in(content: Content) -> list[str]:
     return strings
 
 
-def redact_kept(kept: bytes, redactor: Redactor) -> bytes:
-    """Return a line of kept fields without the addresses that were removed from the text."""
+def redact_kept(kept: bytes, original: Content) -> bytes:
+    """Return a line of kept fields without the addresses that `pii` takes out of the content."""
+    if not has_address(kept.decode()):
+        return kept
     fields = json.loads(kept)
-    redacted = {name: _in_json(value, redactor.in_other_field) for name, value in fields.items()}
+    redact = partial(without_addresses_of, "\n".join(strings_in(original)))
+    redacted = {name: _in_json(value, redact) for name, value in fields.items()}
     if redacted == fields:
         return kept
     return encode_utf8(json.dumps(redacted, ensure_ascii=False, separators=(",", ":")) + "\n")
@@ -106,6 +110,8 @@ def _in_chat(chat: Conversation, change: Change) -> Conversation:
     return replace(
         chat,
         messages=[_in_message(message, change) for message in chat.messages],
+        tools=_in_json(chat.tools, partial(_if_address, change)),
+        variables=_in_json(chat.variables, partial(_if_address, change)),
         documents=_in_json(chat.documents, change),
         with_tags=chat.with_tags and _in_chat(chat.with_tags, change),
     )
@@ -119,14 +125,21 @@ def _in_message(message: dict[str, Any], change: Change) -> dict[str, Any]:
             changed[key] = [_in_message(call, change) for call in value]
         elif key == "function" and isinstance(value, dict):
             changed[key] = _in_message(value, change)
-        elif key not in _STRUCTURE_KEYS:
+        elif key in _STRUCTURE_KEYS:
+            changed[key] = _in_json(value, partial(_if_address, change))
+        else:
             changed[key] = _in_json(value, change)
     return changed
 
 
+def _if_address(change: Change, value: Any) -> Any:
+    """Change a name, a key or a tool's description only if it holds an address."""
+    return change(value) if isinstance(value, str) and has_address(value) else value
+
+
 def _in_json(value: Any, change: Change) -> Any:
     if isinstance(value, dict):
-        return {key: _in_json(item, change) for key, item in value.items()}
+        return {_if_address(change, key): _in_json(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_in_json(item, change) for item in value]
     return change(value) if isinstance(value, str) and value else value

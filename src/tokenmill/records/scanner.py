@@ -26,7 +26,7 @@ from tokenmill.inputs.json_files import SharedLine
 from tokenmill.inputs.parts import Part
 from tokenmill.inputs.reader import PartReader, WantedFields
 from tokenmill.inputs.token_files import Vocabulary
-from tokenmill.records.content import ContentReader, reshapes_records
+from tokenmill.records.content import ContentReader, makes_new_records
 from tokenmill.records.conversation import Content
 from tokenmill.records.editing import (
     edit_content,
@@ -116,6 +116,7 @@ class Scanner:
         self._ids = IdsReader(source, vocabulary, self._reader.notes)
         self.contents.notes = self._reader.notes
         self.editor = Editor(source.edits) if source.edits else None
+        self._redacts_kept = bool(self.kept) and "pii" in source.edits
         self._reads_members = keep and bool(source.group_by)
         self._needs_plain_text = needs_plain_text(source)
         self.counts = PartCounts(part.file_names, part.size, notes=self._reader.notes)
@@ -141,13 +142,13 @@ class Scanner:
             string = plain_text(fields) if is_wanted else None
             kept = self._kept_of(fields) if string and self.kept else b""
             if string and kept is not None and self.editor:
+                kept = redact_kept(kept, Text(string)) if self._redacts_kept else kept
                 try:
-                    (string,), _, _, redactor = self.editor.edit([string], file, line)
+                    (string,) = self.editor.edit([string], file, line).strings
                 except REJECTIONS as problem:
                     self.counts.records += 1
                     self._reject(file, line, problem)
                     continue
-                kept = redact_kept(kept, redactor) if kept and redactor else kept
             if string and kept is not None:
                 run.items.append((file, line, kept))
                 run.strings.append(string)
@@ -206,18 +207,18 @@ class Scanner:
             return None
 
     def _edit(self, record: Record, editor: Editor) -> None:
+        if self._redacts_kept:
+            record.kept = redact_kept(record.kept, record.content)
         record.content, edited = edit_content(editor, record.content, record.file, record.line)
         record.unedited = edited.before_line_edits if self._source.measure_unedited else None
         record.text_hash = edited.text_hash
-        if record.kept and edited.redactor:
-            record.kept = redact_kept(record.kept, edited.redactor)
 
     def _from_corpus(self, file: int, line: int, parsed: ParsedRecord) -> Record:
         if parsed.encoded:
             self.counts.notes["read_as_tokens"] += 1
             return Record(file, line, _NO_TEXT, "tokens", [parsed.encoded], group=parsed.group)
         # A whole record that becomes another text is a new record. Pieces must stay together.
-        is_new = reshapes_records(self._source) and not parsed.group.is_piece
+        is_new = makes_new_records(self._source) and not parsed.group.is_piece
         group = None if is_new else parsed.group
         return Record(file, line, *self.contents.of_parsed(parsed), group=group)
 
