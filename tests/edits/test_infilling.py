@@ -227,6 +227,10 @@ def test_a_setting_that_cannot_be_right_is_refused(corpus_of, options, message):
         corpus_of(code(3), add_token=STARCODER, **options)
 
 
+def digests_of(texts):
+    return [zlib.crc32(text.replace("\n", "").replace(EOT, "").encode()) for text in texts]
+
+
 @pytest.mark.parametrize("order", ["psm", "spm1", "spm2"])
 @pytest.mark.parametrize("more", [{}, {"eos": False}, {"group_by": "repo", "path_field": False}])
 def test_annotators_see_each_file_in_its_own_order(corpus_of, order, more):
@@ -235,9 +239,6 @@ def test_annotators_see_each_file_in_its_own_order(corpus_of, order, more):
     digests = []
     for name, fim in {"whole": {}, "infilled": {"fim": 0.7, "fim_order": order}}.items():
         corpus = corpus_of(records, name, **options, **fim)
-        digest = lambda texts: [
-            zlib.crc32(text.replace("\n", "").replace(EOT, "").encode()) for text in texts
-        ]
-        tokenmill.annotate(corpus, columns={"digest": digest}, workers=1)
+        tokenmill.annotate(corpus, columns={"digest": digests_of}, workers=1)
         digests.append(corpus.column("digest").tolist())
     assert digests[0] == digests[1]
