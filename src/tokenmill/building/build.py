@@ -45,6 +45,7 @@ from tokenmill.jobs.runner import Receipts, RecordingTask, run_job
 from tokenmill.origins.reader import StoredRecords
 from tokenmill.settings.inputs import Inputs
 from tokenmill.settings.recipe_file import resolve
+from tokenmill.store.flushing import ShardFlusher
 from tokenmill.store.lock import locked
 from tokenmill.store.manifest import COLUMNS
 from tokenmill.store.reader import CorpusReader
@@ -156,7 +157,8 @@ def _build_with_engine(
         lock.take()
         writer = CorpusWriter(lock.folder)  # read again, now that nobody else can change it
     job = _BuildJob(task, writer, plan, lock, report, user, why)
-    run_job(job, settings.workers, settings.ray, user.progress)
+    with job.flusher:
+        run_job(job, settings.workers, settings.ray, user.progress)
 
 
 class _BuildJob(PartsJob):
@@ -180,6 +182,7 @@ class _BuildJob(PartsJob):
         self._report = report
         self._user = user
         self._why_this_engine = why_this_engine
+        self.flusher = ShardFlusher(task.output)
 
     def start(self, pool: Pool[Lane, Receipts], done: Receipts, has_work: bool) -> None:
         """Have a worker check the tokenizer and settings. Only then is the folder touched."""
@@ -219,6 +222,12 @@ class _BuildJob(PartsJob):
         rebuilt = {self.task.keys.of(lane.part) for lane in unbuilt}
         return rebuilt.isdisjoint(part["key"] for part in old)
 
+    def collect(self, receipts: Receipts) -> None:
+        if not self.task.flushes_shards:
+            self.flusher.start(
+                s for receipt in receipts.values() for s in receipt.get("shards", ())
+            )
+
     def finish(self, pool: Pool[Lane, Receipts], done: Receipts) -> None:
         self._report.workers = pool.workers
         if self.task.settings.share:
@@ -226,6 +235,10 @@ class _BuildJob(PartsJob):
         if self._why_this_engine:
             self._summary.engine["why"] = self._why_this_engine
         receipts = self.receipts_in_order(done)
+        if not fs.is_url(self.task.output):  # a run that was killed may have left some unflushed
+            new = (receipt for receipt in receipts if receipt["key"] not in self.committed())
+            self.flusher.start(shard for receipt in new for shard in receipt["shards"])
+            self.flusher.wait()
         counts = commit(self.writer, self.task, self._summary, self._plan, receipts)
         self._report.committed = True
         if self._user.preview and counts.chats:

@@ -81,6 +81,8 @@ class BuildTask(Task[Lane, Finished]):
         self.sources = sources
         self.settings = replace(settings, tokenizer=None)  # which may be a live object
         self.date = date
+        self.flushes_shards = bool(settings.ray or settings.share or fs.is_url(output))
+        """Whether each worker waits for its own shards. Otherwise the driver does."""
         self.keys = PartKeys(self.settings, sources, tokenizer, date, parts)
         input_bytes = sum(map(expected_bytes, parts))
         is_small = parts and not is_fast_engine_worth_loading(tokenizer, input_bytes)
@@ -130,7 +132,9 @@ class BuildTask(Task[Lane, Finished]):
     def shards(self, batches: Iterator[EncodedBatch], name: str, source: int) -> list[ShardInfo]:
         arranger = self.makers[source].arranger
         infill_ids = arranger.infill_ids if arranger else ()
-        with ShardWriter(self.output, name, self.settings.shard_tokens, infill_ids) as writer:
+        with ShardWriter(
+            self.output, name, self.settings.shard_tokens, infill_ids, self.flushes_shards
+        ) as writer:
             for batch in batches:
                 writer.add(batch)
             return writer.finish()

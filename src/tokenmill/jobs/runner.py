@@ -94,6 +94,9 @@ class Job(ABC, Generic[Item]):
         """
         return [(self.label, self.pending(done, workers))]
 
+    def collect(self, receipts: Receipts) -> None:
+        """Hear of some units that have just been done. This must not take long."""
+
     def finish(self, pool: Pool[Item, Receipts], done: Receipts) -> None:
         """Commit the result, while the workers are still there."""
 
@@ -122,6 +125,7 @@ def run_job(
             with showing_progress(label, sum(item.size for item in items), progress) as advance:
                 for _, receipts in pool.map(items, advance):
                     done |= receipts
+                    job.collect(receipts)
         job.finish(pool, done)
     return done
 

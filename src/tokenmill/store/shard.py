@@ -129,8 +129,8 @@ class EncodedBatch(NamedTuple):
 class _OpenShard:
     """A shard that is being written. Ids go straight to the file, and the rest waits in memory."""
 
-    def __init__(self, folder: str, name: str, infill_ids: Sequence[int]) -> None:
-        self.file = fs.NewFile(f"{folder}/{SHARDS}/{name}")
+    def __init__(self, folder: str, name: str, infill_ids: Sequence[int], durable: bool) -> None:
+        self.file = fs.NewFile(f"{folder}/{SHARDS}/{name}", durable=durable)
         self._folder = folder
         self._name = name
         self._prompts: list[Prompts] = []
@@ -230,9 +230,18 @@ class ShardWriter:
     """
 
     def __init__(
-        self, folder: str, key: str, shard_tokens: int, infill_ids: Sequence[int] = ()
+        self,
+        folder: str,
+        key: str,
+        shard_tokens: int,
+        infill_ids: Sequence[int] = (),
+        durable: bool = True,
     ) -> None:
-        """If the source has `fim`, `infill_ids` are as in `Infilled`."""
+        """If the source has `fim`, `infill_ids` are as in `Infilled`.
+
+        Without `durable`, the caller must see that the shards reach the disk (`flushing.py`).
+        """
+        self._durable = durable
         self._infill_ids = infill_ids
         self._folder = folder
         self._key = key
@@ -246,7 +255,10 @@ class ShardWriter:
         offsets = tokens.offsets
         while first < len(table):
             shard = self._shard or _OpenShard(
-                self._folder, f"{self._key}-{len(self._finished)}.bin", self._infill_ids
+                self._folder,
+                f"{self._key}-{len(self._finished)}.bin",
+                self._infill_ids,
+                self._durable,
             )
             self._shard = shard
             full_at = int(np.searchsorted(offsets, offsets[first] + self._limit - shard.tokens))
