@@ -9,13 +9,17 @@ from characters. So the text is split here, and each starting token is written a
     symbols   "H fE"                    a character for each token, and a space between words
 
 The merge that gigabpe then learns, `f E`, is that of tokens 31 and 4. Ties go to the lowest ids.
+
+Only the counts of the words matter to gigabpe, and not their order. So each distinct snippet of the
+text (see `snippets.py`) is split once, and its symbols are written as often as it occurs.
 """
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import chain
+from operator import mul
 from typing import Any, NamedTuple
 
 import regex
@@ -27,13 +31,15 @@ from tokenmill.jobs.local import cores
 from tokenmill.jobs.start import open_pool
 from tokenmill.jobs.task import Advance, Task
 from tokenmill.tokenizer.engines.gigatoken_config import byte_letters
+from tokenmill.tokenizer_training.snippets import CUTTABLE_PATTERNS, CountedTexts, count_snippets
 
 Merge = tuple[str, str]
-_BATCH_BYTES = 1 << 20
+_SMALLEST_BATCH = 1 << 20  # bytes
+_LARGEST_BATCH = 25 << 20  # a larger batch has more repeated snippets, but takes more memory
 _CACHED_WORDS = 500_000  # for each worker
-# The characters that serve as symbols. Those of one range are all in one class, so gigabpe never
-# splits between them. The first range takes fewer bytes in UTF-8, and is used if it is big enough.
-_FEW_SYMBOLS = range(0x100, 0x240)
+# The characters that serve as symbols, in rising order. gigabpe splits only at whitespace.
+# The first set takes fewer bytes in UTF-8, and is used if it is big enough.
+_FEW_SYMBOLS = [*range(0x21, 0x7F), *range(0x100, 0x240)]
 _MANY_SYMBOLS = range(0x40000, 0xE0000)
 
 
@@ -81,67 +87,98 @@ class StartingTokenizer:
     json: str | None = None
     """A `tokenizer.json` with the normalizer and model. If None, a word starts as its bytes."""
 
+    @property
+    def splits_by_snippet(self) -> bool:
+        """Whether each snippet of a text may be split into words by itself."""
+        return bool(self.patterns) and self.patterns[0] in CUTTABLE_PATTERNS
+
+
+def _splitter(pattern: str) -> Callable[[str], list[str]]:
+    """Return a function that gives the matches of `pattern` in a text, and the text between them.
+
+    It uses `regex`, because `tokenizers` is slower at this.
+    """
+    findall = regex.compile(rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+").findall
+    # The last argument is `concurrent`, which is slow on short texts, as a keyword is too.
+    return lambda text: findall(text, None, None, False, False)
+
 
 @dataclass
-class _WriteSymbols(Task[_Batch, tuple[bytes, set[str]]]):
+class _WriteSymbols(Task[_Batch, tuple[bytearray, set[str]]]):
     """A task that writes a batch of text as symbols, and returns the characters used too."""
 
     start: StartingTokenizer
     symbols: Mapping[str, str]
 
-    def run(self, batch: _Batch, advance: Advance) -> tuple[bytes, set[str]]:
-        lines = (
-            " ".join(map(self._word_to_symbols, self._words(piece.decode())))
-            for piece in batch.pieces
-        )
-        text = "\n".join(lines) + "\n"
-        return text.encode(), set(text)
+    def run(self, batch: _Batch, advance: Advance) -> tuple[bytearray, set[str]]:
+        to_symbols, words = self._word_to_symbols, self._words
+        lines = bytearray()
+        used = {"\n"}
+        for texts, counts in self._counted_texts(batch.pieces):
+            symbols = [" ".join(map(to_symbols, words(text))) + " " for text in texts]
+            used.update("".join(symbols))
+            lines += b"\n".join(map(mul, map(str.encode, symbols), counts)) + b"\n"
+        return lines, used
 
-    def _words(self, text: str) -> list[str]:
-        words = [text]
-        for split in self._splits:
-            words = list(chain.from_iterable(map(split, words)))
+    def _counted_texts(self, pieces: Sequence[bytes]) -> Iterable[CountedTexts]:
+        if self.start.splits_by_snippet:
+            return count_snippets(pieces)
+        return [([piece.decode() for piece in pieces], [1] * len(pieces))]
+
+    @cached_property
+    def _words(self) -> Callable[[str], list[str]]:
+        """A function that splits a text by each pattern in turn."""
+        splits = list(map(_splitter, self.start.patterns))
+        if len(splits) == 1:
+            return splits[0]
+
+        def words(text: str) -> list[str]:
+            found = [text]
+            for split in splits:
+                found = list(chain.from_iterable(map(split, found)))
+            return found
+
         return words
 
     @cached_property
-    def _splits(self) -> list[Callable[[str], list[str]]]:
-        """A function for each pattern, which returns the matches and the text between them.
-
-        They use `regex`, because `tokenizers` is slower at this.
-        """
-        with_gaps = (rf"(?:{pattern})|(?:(?!{pattern})[\s\S])+" for pattern in self.start.patterns)
-        return [partial(regex.compile(pattern).findall, concurrent=False) for pattern in with_gaps]
-
-    @cached_property
     def _word_to_symbols(self) -> Callable[[str], str]:
-        """A cached function that writes one word as symbols.
+        """A function that writes one word as symbols.
 
         A token that may not be merged becomes a space, so that no merge crosses it.
         """
-        tokenizer: Any = self.start.json and tokenizers.Tokenizer.from_str(self.start.json)
-        normalizer = tokenizer.normalizer if tokenizer else None
         letters = byte_letters()
         symbol = self.symbols.get
+        if self.start.json is None:
+            of_byte = [symbol(letter, " ") for letter in letters]
+            return lambda word: word.encode().decode("latin-1").translate(of_byte)
+        tokenizer: Any = tokenizers.Tokenizer.from_str(self.start.json)
+        normalizer = tokenizer.normalizer
 
         @lru_cache(_CACHED_WORDS)
         def to_symbols(word: str) -> str:
             word = normalizer.normalize_str(word) if normalizer else word
             if self.start.is_byte_level:
                 word = word.encode().decode("latin-1").translate(letters)
-            tokens = (
-                [token.value for token in tokenizer.model.tokenize(word)] if tokenizer else word
-            )
-            return "".join([symbol(token, " ") for token in tokens])
+            return "".join([symbol(token.value, " ") for token in tokenizer.model.tokenize(word)])
 
         return to_symbols
 
 
-def _batches(pieces: Sequence[bytes]) -> Iterator[_Batch]:
+def _batch_bytes(pieces: Sequence[bytes], start: StartingTokenizer) -> int:
+    """Return the size of a batch. For snippets, each core gets an equal few, as large as may be."""
+    if not start.splits_by_snippet:
+        return _SMALLEST_BATCH
+    for_each_core = sum(map(len, pieces)) // cores() + 1
+    rounds = for_each_core // _LARGEST_BATCH + 1
+    return max(_SMALLEST_BATCH, for_each_core // rounds + 1)
+
+
+def _batches(pieces: Sequence[bytes], batch_bytes: int) -> Iterator[_Batch]:
     first = 0
     size = 0
     for index, piece in enumerate(pieces, 1):
         size += len(piece)
-        if size >= _BATCH_BYTES or index == len(pieces):
+        if size >= batch_bytes or index == len(pieces):
             yield _Batch(pieces[first:index], size)
             first = index
             size = 0
@@ -158,7 +195,7 @@ def learn(
     codes = _FEW_SYMBOLS if len(tokens) <= len(_FEW_SYMBOLS) else _MANY_SYMBOLS
     symbols = dict(zip(tokens, map(chr, codes), strict=False))
     task = _WriteSymbols(start, symbols)
-    batches = list(_batches(pieces))
+    batches = list(_batches(pieces, _batch_bytes(pieces, start)))
     used: set[str] = set()
 
     def lines() -> Iterator[bytes]:
