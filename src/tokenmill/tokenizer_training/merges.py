@@ -44,7 +44,10 @@ _MANY_SYMBOLS = range(0x40000, 0xE0000)
 
 
 def run_gigabpe(
-    lines: Iterable[bytes], size: Callable[[], int], min_frequency: int, pre_tokenizer: str
+    lines: Iterable[bytes | bytearray],
+    size: Callable[[], int],
+    min_frequency: int,
+    pre_tokenizer: str,
 ) -> list[Merge]:
     """Train gigabpe on `lines`, and return its merges in order.
 
@@ -198,7 +201,7 @@ def learn(
     batches = list(_batches(pieces, _batch_bytes(pieces, start)))
     used: set[str] = set()
 
-    def lines() -> Iterator[bytes]:
+    def lines() -> Iterator[bytearray]:
         with open_pool(task, batches) as pool:
             for text, characters in pool.map_in_order(batches, lambda _: None):
                 used.update(characters)
