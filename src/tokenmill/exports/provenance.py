@@ -13,14 +13,17 @@ from tokenmill.documents.view import View
 from tokenmill.exports.request import ExportRequest
 from tokenmill.settings.export import ExportSettings
 from tokenmill.settings.setting import settings_in
-from tokenmill.tokenizer.spec import CONFIG_FILE
+from tokenmill.tokenizer.spec import CONFIG_FILE, JSON_FILE, MODEL_FILE, TEMPLATE_FILE
 from tokenmill.version import __version__
+
+_TOKENIZER_FILES = (JSON_FILE, MODEL_FILE, TEMPLATE_FILE, CONFIG_FILE)
 
 
 def write_provenance(request: ExportRequest, record: bytes) -> None:
     """Write the tokenizer, and then the record, whose presence shows that the export is whole."""
-    tokenizer = request.view.tokenizer
-    files = {tokenizer.file: tokenizer.data} | tokenizer.side_files()
+    read = request.view.documents.widest.tokenizer_file
+    checksums = request.tokenizer["files"]
+    files = {name: read(checksums[name]) for name in _TOKENIZER_FILES if name in checksums}
     config = json.loads(files[CONFIG_FILE]) | {"tokenizer_class": "PreTrainedTokenizerFast"}
     files[CONFIG_FILE] = json.dumps(config, indent=2).encode()
     for name, data in files.items():

@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenmill.base.tokens import document_ranges, offsets_of
 from tokenmill.documents.view import View
 from tokenmill.exports.pieces import WORK, Destination
-from tokenmill.origins.lookup import RecordLookup
 from tokenmill.rows.base import Rows
 from tokenmill.rows.saved import SavedRowsFile
 from tokenmill.rows.writing import save
 from tokenmill.settings.export import ExportSettings
 from tokenmill.store.manifest import TokenizerInfo
-from tokenmill.tokenizer.encoder import id_type
+
+if TYPE_CHECKING:
+    from tokenmill.origins.lookup import RecordLookup
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,10 @@ class ExportRequest:
         return {name: saved.get(name) for name in contents}
 
     @contextmanager
-    def record_lookup(self) -> Iterator[RecordLookup]:
+    def record_lookup(self) -> Iterator["RecordLookup"]:
         """Give a lookup of the documents' records, whose scratch files last for the block."""
+        from tokenmill.origins.lookup import RecordLookup  # which imports the tokenizer libraries
+
         folder = None if self.destination.is_remote else f"{self.destination.folder}/{WORK}"
         with (
             tempfile.TemporaryDirectory(prefix="tokenmill-", dir=folder) as scratch,
@@ -78,7 +81,7 @@ class ExportRequest:
 
     @property
     def dtype(self) -> str:
-        return id_type(self.tokenizer["vocab_size"])
+        return self.view.manifest["dtype"]
 
     @property
     def eos(self) -> int | None:

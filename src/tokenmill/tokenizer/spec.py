@@ -10,21 +10,17 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
 from tokenmill.base.errors import TokenmillError, did_you_mean
 from tokenmill.base.tokens import Ints, Text
 from tokenmill.tokenizer.controls import ControlScanner
-from tokenmill.tokenizer.reference import (
-    AddedTokenInfo,
-    JsonReference,
-    Reference,
-    SentencePieceReference,
-    added_token_from_config,
-)
-from tokenmill.tokenizer.reference_engine import ReferenceEngine
+
+if TYPE_CHECKING:  # these import `tokenizers`, which an export of tokens does not need
+    from tokenmill.tokenizer.reference import Reference
+    from tokenmill.tokenizer.reference_engine import ReferenceEngine
 
 JSON_FILE = "tokenizer.json"
 MODEL_FILE = "tokenizer.model"
@@ -94,8 +90,14 @@ class TokenizerSpec:
         return digest.hexdigest()
 
     @cached_property
-    def reference(self) -> Reference:
+    def reference(self) -> "Reference":
         """The tokenizer as loaded by its own library, `tokenizers` or `sentencepiece`."""
+        from tokenmill.tokenizer.reference import (
+            JsonReference,
+            SentencePieceReference,
+            added_token_from_config,
+        )
+
         entries = self.settings.get("added_tokens_decoder", {})
         extra = [added_token_from_config(entries[id_]) for id_ in sorted(entries, key=int)]
         try:
@@ -178,7 +180,9 @@ class TokenizerSpec:
         return id_
 
     @cached_property
-    def _scanner_and_engine(self) -> tuple[ControlScanner, ReferenceEngine]:
+    def _scanner_and_engine(self) -> tuple[ControlScanner, "ReferenceEngine"]:
+        from tokenmill.tokenizer.reference_engine import ReferenceEngine
+
         engine = ReferenceEngine(self.reference, self.controls, self.named_token_id("unk"))
         return ControlScanner(self.controls), engine
 
@@ -225,6 +229,8 @@ class TokenizerSpec:
 
     def with_tokens(self, tokens: Sequence[str]) -> "TokenizerSpec":
         """Return a tokenizer that also has these special tokens, or self if none is new."""
+        from tokenmill.tokenizer.reference import AddedTokenInfo, SentencePieceReference
+
         new = [token for token in dict.fromkeys(tokens) if token not in self.reference.added]
         if not new:
             return self
