@@ -57,7 +57,7 @@ def test_snippets_hold_the_same_words_as_the_whole_text(name):
 @pytest.mark.parametrize("first", [patterns.GPT2, patterns.O200K, r"\S+ \S+"])
 def test_batches_and_a_second_pattern_give_the_reference_trainers_merges(first, monkeypatch):
     monkeypatch.setattr(merges, "_SMALLEST_BATCH", 1)
-    monkeypatch.setattr(merges, "_LARGEST_BATCH", 3000)
+    monkeypatch.setattr(merges, "_ROUND_BYTES", 6000)
     texts = [*prose(60), *odd_strings(300, seed=1, extra=["1234", "a/\n/b"]) * 2]
     splits = [first, r"\p{N}|\P{N}+"]
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())

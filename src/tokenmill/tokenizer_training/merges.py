@@ -35,7 +35,10 @@ from tokenmill.tokenizer_training.snippets import CUTTABLE_PATTERNS, CountedText
 
 Merge = tuple[str, str]
 _SMALLEST_BATCH = 1 << 20  # bytes
-_LARGEST_BATCH = 25 << 20  # a larger batch has more repeated snippets, but takes more memory
+# The most text that all the workers hold at once. A larger batch has more repeated snippets, but
+# the driver may receive every worker's symbols at the same moment.
+_ROUND_BYTES = 48 << 20
+_LARGE_SAMPLE = 100 << 20  # from this size, the driver has memory only for half as much
 _CACHED_WORDS = 500_000  # for each worker
 # The characters that serve as symbols, in rising order. gigabpe splits only at whitespace.
 # The first set takes fewer bytes in UTF-8, and is used if it is big enough.
@@ -168,12 +171,13 @@ class _WriteSymbols(Task[_Batch, tuple[bytearray, set[str]]]):
 
 
 def _batch_bytes(pieces: Sequence[bytes], start: StartingTokenizer) -> int:
-    """Return the size of a batch. For snippets, each core gets an equal few, as large as may be."""
+    """Return the size of a batch. For snippets, it gives each core one batch in each round."""
     if not start.splits_by_snippet:
         return _SMALLEST_BATCH
-    for_each_core = sum(map(len, pieces)) // cores() + 1
-    rounds = for_each_core // _LARGEST_BATCH + 1
-    return max(_SMALLEST_BATCH, for_each_core // rounds + 1)
+    total = sum(map(len, pieces))
+    round_bytes = _ROUND_BYTES if total < _LARGE_SAMPLE else _ROUND_BYTES // 2
+    rounds = total // round_bytes + 1
+    return max(_SMALLEST_BATCH, total // (rounds * max(2, cores())) + 1)
 
 
 def _batches(pieces: Sequence[bytes], batch_bytes: int) -> Iterator[_Batch]:
@@ -203,7 +207,7 @@ def learn(
 
     def lines() -> Iterator[bytearray]:
         with open_pool(task, batches) as pool:
-            for text, characters in pool.map_in_order(batches, lambda _: None):
+            for _, (text, characters) in pool.map(batches, lambda _: None):
                 used.update(characters)
                 yield text
 

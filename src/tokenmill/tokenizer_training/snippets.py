@@ -29,7 +29,7 @@ CountedTexts = tuple[list[str], list[int]]
 # A new pattern belongs here only if the three reasons above hold for it.
 CUTTABLE_PATTERNS = (patterns.GPT2, patterns.LLAMA3, patterns.QWEN, patterns.O200K)
 _PIECES_AT_ONCE = 128  # so that the arrays stay in the processor's cache
-_SNIPPETS_AT_ONCE = 4096  # they take much more memory as Python strings than in Arrow
+_SNIPPETS_AT_ONCE = 512  # they take much more memory as Python strings than in Arrow
 _WIDE_SPACE_STARTS = b"\xc2\xe1\xe2\xe3"  # the first bytes of all whitespace outside ASCII
 
 
