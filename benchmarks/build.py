@@ -1,6 +1,6 @@
-"""Building plain text with GPT-2, beside datatrove, datasets.map and the bare engine."""
+"""Building plain text with GPT-2, beside datatrove and datasets.map, and in each layout."""
 
-from harness import Bench, describe, header, peer, row
+from harness import Bench, Command, describe, header, peer, row
 
 
 def prose(bench: Bench) -> None:
@@ -20,15 +20,10 @@ def prose(bench: Bench) -> None:
 def code(bench: Bench) -> None:
     source, gpt2 = bench.data / "code.jsonl", bench.tokenizer("gpt2")
     tenth = bench.derived("code-tenth.jsonl", "head", source, source.stat().st_size // 10)
-    ours, bare, small = bench.compare(
-        bench.build(source, gpt2),
-        peer("with_gigatoken", source, bench.out, gpt2 / "tokenizer.json"),
-        bench.build(tenth, gpt2),
-    )
-    header("code.jsonl", "time, largest process", "tokenmill takes")
-    row("tokenmill", ours, "")
-    row("bare gigatoken script", bare, f"{ours.seconds / bare.seconds:.2f}x the time")
-    row("tokenmill on a tenth of it", small, f"{ours.peak_mb / small.peak_mb:.2f}x the memory")
+    whole, small = bench.compare(bench.build(source, gpt2), bench.build(tenth, gpt2))
+    header("code.jsonl", "time, largest process", "of the tenth's memory")
+    row("all of it", whole, f"{whole.peak_mb / small.peak_mb:.2f}x")
+    row("a tenth of it", small, "")
 
 
 def layouts(bench: Bench) -> None:
@@ -50,11 +45,28 @@ def layouts(bench: Bench) -> None:
 
 
 def serial(bench: Bench) -> None:
-    arguments = bench.build(bench.data / "code.jsonl", bench.tokenizer("gpt2"))[2:]
-    header("code.jsonl", "CPU seconds")
-    driver, workers = map(float, bench.once(peer("cpu_times", *arguments)).output.split()[-2:])
-    row("the driver", f"{driver:.2f} ({driver / (driver + workers):.1%})")
-    row("the workers", f"{workers:.2f}")
+    """Measure what more cores cannot share: the driver's work, and each worker's loading."""
+    code = bench.data / "code.jsonl"
+    sample = bench.derived("code-8mb.jsonl", "head", code, 8_000_000)
+    header(
+        "CPU seconds", "the driver", "the workers", "the driver's share", "a worker's fixed cost"
+    )
+    for name in ("gpt2", "qwen3"):
+        tokenizer = bench.tokenizer(name)
+        driver, workers = cpu_times(bench, bench.build(code, tokenizer))
+        _, on_sample = cpu_times(bench, bench.build(sample, tokenizer, "--workers", 2))
+        # Two workers share the sample. What their rate on the code does not explain is fixed.
+        share = sample.stat().st_size / code.stat().st_size
+        fixed = (on_sample - share * workers) / (1 - share) / 2
+        cells = f"{driver:.2f}", f"{workers:.2f}", f"{driver / (driver + workers):.1%}"
+        row(f"the code, {name}", *cells, f"{fixed:.2f}")
+
+
+def cpu_times(bench: Bench, build: Command) -> tuple[float, float]:
+    """Return the least CPU seconds that the driver and the workers took in several runs."""
+    runs = [bench.once(peer("cpu_times", *build[2:])).output for _ in range(bench.repeats)]
+    driver, workers = zip(*(map(float, output.split()[-2:]) for output in runs), strict=True)
+    return min(driver), min(workers)
 
 
 def one_document(bench: Bench) -> None:
