@@ -1,6 +1,7 @@
 """Write the made-up data that the manual's commands use: make_data.py FOLDER."""
 
 import csv
+import gzip
 import json
 import random
 import sys
@@ -88,6 +89,47 @@ def agent_chat() -> dict:
     return {"messages": [*messages, answer()], "tools": [{"type": "function", "function": tool}]}
 
 
+def crawled_page(number: int, previous: str) -> str:
+    """Return a page with its menus. Of every ten, one is junk, one a near copy and one Russian."""
+    if number % 10 == 3:
+        return "\n".join(f"Best {pick(WHAT)} deals, buy now!" for _ in range(5))
+    if number % 10 == 7:
+        return f"{previous}\nThis page was shared {number} times."
+    if number % 10 == 9:
+        return "\n".join(russian_sentence() for _ in range(8))
+    lines = ["Home", "News", *(sentences(rng.randint(3, 5)) for _ in range(3))]
+    if number % 10 == 0:
+        lines.append(f"Write to {pick(WHO)}@{pick(WHERE)}.org with any questions.")
+    return "\n".join([*lines, "This site uses cookies."])
+
+
+def wet_record(number: int, text: str) -> bytes:
+    """Return a page as Common Crawl's WET files store it."""
+    body = text.encode()
+    header = [
+        "WARC/1.0",
+        "WARC-Type: conversion",
+        f"WARC-Target-URI: https://{pick(WHERE)}.example.org/{number}",
+        "WARC-Date: 2025-01-01T00:00:00Z",
+        f"WARC-Record-ID: <urn:uuid:00000000-0000-0000-0000-{number:012}>",
+        "Content-Type: text/plain",
+        f"Content-Length: {len(body)}",
+    ]
+    return gzip.compress("\r\n".join([*header, "", ""]).encode() + body + b"\r\n\r\n", mtime=0)
+
+
+def russian_sentence() -> str:
+    return " ".join(rng.choices(RUSSIAN, k=12)).capitalize() + "."
+
+
+def module(thing: str, verbs: list[str]) -> str:
+    return "\n\n".join(
+        f"def {verb}_{thing}({place}):\n    return {place}.{pick(WHO)} + {rng.randint(1, 99)}\n"
+        for verb in verbs
+        for place in [pick(WHERE)]
+    )
+
+
 folder = Path(sys.argv[1])
 web = [{"text": text, "score": rng.randint(0, 9) / 10} for text in pages()]
 write_lines(folder / "web/pages.jsonl", web)
@@ -103,16 +145,23 @@ write_lines(folder / "benchmark.jsonl", [{"question": text} for text in [*leaked
 for name in ("code", "books"):
     (folder / name).mkdir(exist_ok=True)
 for thing in WHAT:
-    functions = (
-        f"def {verb}_{thing}({place}):\n    return {place}.{pick(WHO)} + {rng.randint(1, 99)}\n"
-        for verb in DID
-        for place in [pick(WHERE)]
-    )
-    (folder / f"code/{thing}.py").write_text("\n\n".join(functions))
+    (folder / f"code/{thing}.py").write_text(module(thing, DID))
 book = (f"CHAPTER {number}\n\n{sentences(20)}\n\n{sentences(20)}" for number in range(1, 21))
 (folder / "books/mill.txt").write_text("\n\n".join(book))
 with (folder / "articles.csv").open("w", newline="") as file:
     rows = [(question()["content"], sentences(3)) for _ in range(60)]
     csv.writer(file).writerows([("title", "body"), *rows])
-lines = (" ".join(rng.choices(RUSSIAN, k=12)).capitalize() + "." for _ in range(1000))
-(folder / "russian.txt").write_text("\n".join(lines), "utf-8")
+(folder / "russian.txt").write_text("\n".join(russian_sentence() for _ in range(1000)), "utf-8")
+
+crawl = [""]
+for number in range(600):
+    crawl.append(crawled_page(number, crawl[-1]))
+(folder / "crawl").mkdir(exist_ok=True)
+records = (wet_record(number, text) for number, text in enumerate(crawl[1:]))
+(folder / "crawl/CC-MAIN-00000.warc.wet.gz").write_bytes(b"".join(records))
+html = (f"<html><nav>Home</nav><article><p>{sentences(8)}</p></article></html>" for _ in range(20))
+write_lines(folder / "html.jsonl", [{"html": page} for page in html])
+for place in WHERE:
+    (folder / "repositories" / place).mkdir(parents=True, exist_ok=True)
+    for thing in rng.sample(WHAT, 2):
+        (folder / f"repositories/{place}/{thing}.py").write_text(module(thing, rng.sample(DID, 1)))
