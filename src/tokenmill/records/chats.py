@@ -5,6 +5,7 @@ columns: a system prompt, tools, documents, and variables for the chat template.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tokenmill.base.errors import BadRecord
@@ -13,7 +14,8 @@ from tokenmill.records import fields, hermes, providers, spellings
 from tokenmill.records.conversation import SYSTEM_ROLES, Conversation, Turn, content_of
 from tokenmill.records.keys import KeyReader
 from tokenmill.records.media import media_under
-from tokenmill.records.messages import MessageReader, plain_messages
+from tokenmill.records.messages import MessageReader
+from tokenmill.records.standard import plain_messages, standard_messages
 from tokenmill.records.tools import normalize_tools
 from tokenmill.records.values import (
     as_string,
@@ -66,10 +68,11 @@ class ChatReader:
         `prompt_items` is how many of the messages are the prompt, if an answer was put after them.
         """
         items = as_list(without_nulls(stored) if columnar else stored)
-        if not self._roles and (plain := plain_messages(items)) is not None:
-            conversation = Conversation(
-                plain, [message["role"] == "assistant" for message in plain]
-            )
+        messages = None if self._roles else plain_messages(items)
+        if messages is None and not (self._roles or self._train_keys):
+            messages = standard_messages(items)
+        if messages is not None:
+            conversation = Conversation(messages, [m["role"] == "assistant" for m in messages])
             dialect = "openai"
         else:
             conversation, dialect = self._read_messages(items, prompt_items)
@@ -98,8 +101,8 @@ class ChatReader:
     def _columns(self, record: Mapping[str, Any], columnar: bool) -> dict[str, Any]:
         """Return those of `COLUMNS` that have a value in the record and are not ignored."""
         columns = {}
-        for name, column, key in _PATHS:
-            if column not in record or name in self._ignored or column in self._ignored:
+        for name, column, key in _paths_among(tuple(record)):
+            if name in self._ignored or column in self._ignored:
                 continue
             value = record[column]
             if key:
@@ -118,6 +121,11 @@ class ChatReader:
         conversation.other_keys = tuple(keys.for_template)
         conversation.notes = (*reader.notes, *map(unread_key, keys.unread))
         return conversation, reader.dialect
+
+
+@lru_cache(maxsize=256)
+def _paths_among(columns: tuple[Any, ...]) -> list[tuple[str, str, str]]:
+    return [path for path in _PATHS if path[1] in columns]
 
 
 def as_list(value: Any) -> Sequence[Any]:
@@ -158,6 +166,9 @@ def _with_columns(
     Raises BadRecord if a column holds images, audio or video. If `is_strict`, it also does so for a
     system prompt that differs from the chat's own.
     """
+    if columns.keys() == {"tools"}:  # as is usual
+        conversation.tools = _read_tools(columns, are_tools_bare) or conversation.tools
+        return conversation
     for key in spellings.MEDIA_COLUMNS:
         if columns.get(key) and columns[key] != "[]":
             raise media_under(key, "the conversation has a column")
@@ -199,7 +210,7 @@ def _template_variables(columns: dict[str, Any]) -> dict[str, Any]:
 
 def _read_tools(columns: dict[str, Any], are_bare: bool) -> list[Any] | None:
     """Return the tools of the first column that has any, in OpenAI's form, or None."""
-    name = next((name for name in spellings.TOOL_COLUMNS if columns.get(name)), "")
+    name = next(filter(columns.get, spellings.TOOL_COLUMNS), "")
     given = maybe_json(columns.get(name))
     if not given:
         return None

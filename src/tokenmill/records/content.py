@@ -32,6 +32,7 @@ _KNOWN_COLUMNS = {
     for name in (*dialects.COLUMNS, *chats.OWN_COLUMNS, *preferences.COLUMNS, *labels.LABELS)
 }
 _CHAT_COLUMNS = {*dialects.COLUMNS, *preferences.COLUMNS} - {"text"}
+_WITH_TOOLS = (("messages", "tools"), ("tools", "messages"))
 
 
 def reshapes_records(source: Source) -> bool:
@@ -93,6 +94,7 @@ class ContentReader:
             or asks_for_ids(source)
         )
         self._goes_by_shape = not (source.field or reshapes)
+        self._takes_tools_quickly = not source.ignore_keys
         self._is_text_in_field = source.field is not None and not reshapes
         self.wanted = WantedFields(
             {
@@ -188,12 +190,15 @@ class ContentReader:
 
     def _read(self, record: Any) -> Read:
         if self._goes_by_shape and type(record) in (dict, ColumnarRecord):
-            column = _only_known_column(tuple(record))
+            keys = tuple(record)
+            has_tools = self._takes_tools_quickly and keys in _WITH_TOOLS
+            column = "messages" if has_tools else _only_known_column(keys)
             value = record.get(column)
             if column == "text" and type(value) is str:
                 return Text(value), "text"
             if column == "messages" and type(value) is list and value and type(value[0]) is dict:
-                conversation, dialect = self._chats.read(value, {}, type(record) is not dict)
+                beside = record if has_tools else {}
+                conversation, dialect = self._chats.read(value, beside, type(record) is not dict)
                 is_usual = conversation.messages[0]["role"] != "assistant"
                 if is_usual and chats.EMPTY_USER not in conversation.notes:
                     return conversation, dialect

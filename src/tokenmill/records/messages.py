@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenmill.records import fields, spellings
-from tokenmill.records.conversation import Message, Turn
+from tokenmill.records.conversation import Turn
 from tokenmill.records.drafts import Draft, sort_results
 from tokenmill.records.keys import KeyReader
 from tokenmill.records.parts import ContentPartReader
@@ -31,7 +31,6 @@ from tokenmill.records.values import (
     without_padding,
 )
 
-_PLAIN_ROLES = ("user", "assistant", "system")
 _CONTENT_KEYS = {
     "content",
     "value",
@@ -177,16 +176,3 @@ def _quoted(argument: str) -> str:
     """Quote an argument for the shell, even if it would be safe without quotes."""
     quoted = shlex.quote(argument)
     return quoted if quoted != argument else f"'{argument}'"
-
-
-def plain_messages(items: Sequence[Any]) -> list[Message] | None:
-    """Return the messages if they need no conversion, and otherwise None.
-
-    This is the fast path for the usual chat, in which each message has just a standard `role` and a
-    string `content`, in that order.
-    """
-    for item in items:
-        is_plain = type(item) is dict and tuple(item) == ("role", "content")
-        if not is_plain or type(item["content"]) is not str or item["role"] not in _PLAIN_ROLES:
-            return None
-    return list(items)

@@ -7,6 +7,7 @@ from tokenmill.records.values import maybe_json, without_keys, without_padding
 _TOOL_LAYOUTS = (
     "function", "input_schema", "functionDeclarations", "function_declarations", "toolSpec",
 )  # fmt: skip
+_STANDARD_KEYS = {"type", "function"}
 _JSON_SCHEMA_KEYS = ("parametersJsonSchema", "parameters_json_schema", "inputSchema")
 _SCHEMA_KEYS = {
     "any_of": "anyOf", "min_items": "minItems", "max_items": "maxItems",
@@ -22,6 +23,9 @@ def normalize_tools(tools: list[dict[str, Any]], are_bare: bool) -> list[dict[st
     """
     result = []
     for tool in tools:
+        if tool.keys() == _STANDARD_KEYS and tool["function"] is not None:
+            result.append(tool)
+            continue
         if any(key in tool and tool[key] is None for key in _TOOL_LAYOUTS):
             tool = without_padding(tool)
         declared = tool.get("functionDeclarations") or tool.get("function_declarations")
