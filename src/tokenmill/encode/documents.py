@@ -23,7 +23,7 @@ from tokenmill.chunking.chunker import Budget, cuts
 from tokenmill.encode import imported
 from tokenmill.encode.arranging import INFILL_TOKENS, Arranger
 from tokenmill.encode.encoders import Encoders
-from tokenmill.encode.pending import PendingDocument, in_batches
+from tokenmill.encode.pending import PendingDocument, in_batches, without_content
 from tokenmill.encode.plain import PlainTexts
 from tokenmill.encode.renderer import Renderer
 from tokenmill.records.prompts import prompt_hashes
@@ -81,7 +81,8 @@ class DocumentMaker:
         documents = self._documents(records, notes, reject)
         if self.arranger:
             documents = self.arranger.arrange(documents, notes, sample)
-        return (self.encode(batch, notes, sample) for batch in in_batches(documents))
+        batches = in_batches(map(without_content, documents))
+        return (self.encode(batch, notes, sample) for batch in batches)
 
     def check_text(self, text: Text) -> None:
         """Raise now whatever BadRecord a plain text would bring when it is encoded."""
@@ -126,7 +127,7 @@ class DocumentMaker:
             is_chunk = bool(group and group.is_piece and kind == Kind.TEXT)
             encoder = self._encoders.of(markers)
             for content, text, rejected in renderings:
-                if not is_chunk:
+                if not (is_chunk or text.has_bos_eos):
                     text = encoder.without_end_marker(text, self._framing, notes)
                 if rejected:
                     rejected = encoder.without_end_marker(rejected, self._framing, notes)
@@ -162,7 +163,7 @@ class DocumentMaker:
         else:
             encoder = self._encoders.of(batch[0].markers)
             encoder.check(sample, texts)
-            tokens = encoder.documents(texts, self._framing, notes)
+            tokens = encoder.chat_documents(texts, self._framing, notes)
         kinds: list[int] = [document.kind for document in batch]
         if len(texts) > len(batch):
             tokens, kinds = _with_sides_joined(tokens, batch)

@@ -37,6 +37,15 @@ class PendingDocument:
     """These two are as in `Record`."""
 
 
+def without_content(document: PendingDocument) -> PendingDocument:
+    """Let go of the content of a document that is only to be encoded, and return the document.
+
+    A chat is many small objects, and the cycle collector would visit them all while a batch fills.
+    """
+    document.content = document.text
+    return document
+
+
 def in_batches(documents: Iterable[PendingDocument]) -> Iterator[list[PendingDocument]]:
     """Group consecutive documents into batches of a bounded size.
 

@@ -26,6 +26,7 @@ from tokenmill.tokenizer.windows import encode_in_windows
 LONG = 1 << 19  # characters; a longer text is encoded in windows
 REFERENCE_FOR_SMALL_INPUT = "unneeded"
 """An `engine` value that picks the reference because the job is too small for a fast engine."""
+_NO_TEXT = Text("", ())
 _SLOW_TO_LOAD = 2 << 20  # bytes of a tokenizer's file
 _SHORT = 1024  # mean characters in a text; above this, the overhead per text does not matter
 
@@ -97,6 +98,12 @@ def _framed(arrays: list[Ints], framing: Framing, dtype: str, is_short: bool) ->
         is_text[positions] = False
     framed[is_text] = np.concatenate(arrays)
     return Tokens(framed, offsets)
+
+
+def _is_usual_chat(text: Text) -> bool:
+    """Tell whether a text is a rendered chat that is not long, and spells no control token."""
+    is_chat = text.has_bos_eos and text.trained is not None
+    return is_chat and text.literal_spans in ([], ()) and len(text.string) <= LONG
 
 
 def is_fast_engine_worth_loading(tokenizer: TokenizerSpec, input_bytes: int) -> bool:
@@ -230,6 +237,33 @@ class Encoder:
             arrays or [no_ids], dtype=id_type(self.tokenizer.vocab_size), casting="unsafe"
         )
         return Tokens(flat, offsets_of(lengths), np.concatenate(masks) if masked else None)
+
+    def chat_documents(
+        self, texts: Sequence[Text], framing: Framing, notes: Counter[str]
+    ) -> Tokens:
+        """Do the work of `documents`, with less overhead if the texts are rendered chats."""
+        # An empty text takes the place of any that needs more care, and so is declined.
+        usual = [text if _is_usual_chat(text) else _NO_TEXT for text in texts]
+        is_worthwhile = sum(text is not _NO_TEXT for text in usual) > len(texts) // 2
+        tokens = self.fast.encode_chats(usual) if self.fast and is_worthwhile else None
+        if tokens is None:
+            return self.documents(texts, framing, notes)
+        assert tokens.mask is not None
+        ids = tokens.ids.astype(id_type(self.tokenizer.vocab_size), copy=False)
+        lengths = np.diff(tokens.offsets)
+        # The sample checks `encode`, so one text of each batch is compared with that.
+        first: Any = ids[: lengths[0]], tokens.mask[: lengths[0]]
+        expected: Any = self.encode(texts[:1])[0] if lengths[0] else first
+        if not all(map(np.array_equal, first, expected)):
+            raise crosscheck.EngineMismatch(texts[0].string[:40])
+        declined = np.flatnonzero(lengths == 0)
+        if not len(declined):
+            return Tokens(ids, tokens.offsets, tokens.mask)
+        rest = self.documents([texts[index] for index in declined.tolist()], framing, notes)
+        lengths[declined] = np.diff(rest.offsets)
+        places = np.repeat(tokens.offsets[declined], lengths[declined])
+        mask = np.insert(tokens.mask, places, True if rest.mask is None else rest.mask)
+        return Tokens(np.insert(ids, places, rest.ids), offsets_of(lengths), mask)
 
     def plain_documents(
         self,

@@ -20,11 +20,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, compress, pairwise, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.base.tokens import Encoded, Ints, Span, offsets_of
+from tokenmill.base.tokens import Encoded, Ints, Mask, Span, Text, Tokens, offsets_of
 from tokenmill.tokenizer.controls import ScannedText, SpellingSearch, spellings_pattern
 from tokenmill.tokenizer.convert import SPACE
 from tokenmill.tokenizer.engines.gigatoken import NAME, Gigatoken
@@ -151,6 +151,32 @@ class BpeEngine:
             for index, result in zip(indices, self._with_masks(id_arrays, bounds), strict=True):
                 results[index] = result
         return results
+
+    def encode_chats(self, texts: Sequence[Text]) -> Tokens | None:
+        """Do the work of `encode` with a few steps for the batch, and not many for each text."""
+        gigatoken = self._gigatoken
+        if not self._split_at_frames or self._user_defined or self.may_forge_controls:
+            return None
+        keeps = gigatoken.normalizing_keeps
+        strings = [text.string if keeps(text.string) else "" for text in texts]
+        encoded = list(map(str.encode, strings))
+        if not gigatoken.is_safe(b"".join(encoded), all(map(str.isascii, strings))):
+            encoded = [utf8 if gigatoken.is_safe(utf8, utf8.isascii()) else b"" for utf8 in encoded]
+        pieces: list[bytes] = []  # runs and frames in turn
+        first_pieces = [0]
+        bounds = []
+        for text, utf8 in zip(texts, encoded, strict=True):
+            pieces += self._split_at_frames(utf8)
+            pieces.append(b"")
+            first_pieces.append(len(pieces))
+            bounds.append(_byte_bounds(text.string, text.trained or (), ()) if utf8 else [0])
+        arrays: list[Any] = pieces
+        arrays[::2] = gigatoken.encode(pieces[::2])
+        arrays[1::2] = map(self._frame_ids, pieces[1::2])
+        ids = np.concatenate(arrays)
+        offsets = offsets_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))[first_pieces]
+        mask, is_known = self._mask(ids, offsets, bounds)
+        return Tokens(ids, offsets, mask) if is_known.all() else None
 
     def encode_plain(self, strings: list[str], utf8: list[bytes]) -> Sequence[Ints | None]:
         """Encode the strings that need no cutting and no normalizing, as is nearly every one."""
@@ -305,33 +331,38 @@ class BpeEngine:
     def _with_masks(
         self, arrays: Sequence[Ints], bounds: Sequence[list[int]]
     ) -> Iterator[Encoded | None]:
-        """Yield each text's ids with their mask, or None if the mask cannot be worked out.
+        """Yield each text's ids with their mask, or None if the mask cannot be worked out."""
+        offsets = offsets_of(list(map(len, arrays)))
+        mask, is_known = self._mask(np.concatenate(arrays), offsets, bounds)
+        for ids, (first, last), known in zip(
+            arrays, pairwise(offsets.tolist()), is_known.tolist(), strict=True
+        ):
+            yield Encoded(ids, mask[first:last]) if known else None
+
+    def _mask(self, ids: Ints, offsets: Ints, bounds: Sequence[list[int]]) -> tuple[Mask, Mask]:
+        """Return the mask of a batch's ids, and for each text whether its part of that is right.
 
         `bounds` has each text's result from `_byte_bounds`. The whole batch is searched at once.
         For example, tokens of 3, 4 and 2 bytes start at 0, 3 and 7, so the span from byte 4 to byte
         7 masks only the second token.
         """
-        offsets = offsets_of(list(map(len, arrays)))
         # Where each token starts, in bytes from the start of the batch.
-        starts = offsets_of(self._gigatoken.widths.take(np.concatenate(arrays)))
-        counts = [len(text_bounds) for text_bounds in bounds]
+        starts = offsets_of(self._gigatoken.widths.take(ids))
+        counts = np.fromiter(map(len, bounds), np.int64, len(bounds))
         text_starts = np.repeat(starts[offsets[:-1]], counts)
         wanted = np.fromiter(chain.from_iterable(bounds), np.int64) + text_starts
-        tokens = starts.searchsorted(wanted).tolist()
-        on_edge = (starts.take(tokens, mode="clip") == wanted).tolist()
-        mask = np.zeros(offsets[-1], bool)
-        at = 0
-        for ids, count, (first, last) in zip(
-            arrays, counts, pairwise(offsets.tolist()), strict=True
-        ):
-            at += count
-            # The widths must add up to the text's size. They do not if it holds U+2581, say.
-            if tokens[at - 1] != last or not on_edge[at - 1]:
-                yield None
-                continue
-            for i in range(at - count, at - 1, 2):
-                mask[tokens[i] - (not on_edge[i]) : tokens[i + 1]] = True
-            yield Encoded(ids, mask[first:last])
+        tokens = starts.searchsorted(wanted)
+        on_edge = starts.take(tokens, mode="clip") == wanted
+        # The widths must add up to the text's size. They do not if it holds U+2581, say.
+        sizes_at = counts.cumsum() - 1
+        is_known = (tokens[sizes_at] == offsets[1:]) & on_edge[sizes_at]
+        is_of_span = np.repeat(is_known, counts)
+        is_of_span[sizes_at] = False
+        firsts = (tokens - ~on_edge)[is_of_span][::2]
+        mask = np.zeros(len(ids), bool)
+        for first, stop in zip(firsts.tolist(), tokens[is_of_span][1::2].tolist(), strict=True):
+            mask[first:stop] = True
+        return mask, is_known
 
 
 @lru_cache(maxsize=2)
@@ -345,12 +376,12 @@ def load(tokenizer: TokenizerSpec, controls: Mapping[str, int]) -> BpeEngine:
     return BpeEngine(_cached_gigatoken(tokenizer), tokenizer.reference.added, controls)
 
 
-def _byte_bounds(string: str, spans: Sequence[Span], spaces: list[int]) -> list[int]:
+def _byte_bounds(string: str, spans: Sequence[Span], spaces: Sequence[int]) -> list[int]:
     """Return each span's start and end, and then the string's length, all in bytes.
 
     The inserted `spaces` are counted. For "né e", the span (1, 3) gives `[1, 4, 5]`.
     """
-    positions = [position for span in spans for position in span] + [len(string)]
+    positions = [*chain(*spans), len(string)]
     sizes = positions
     if not string.isascii():
         sizes = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from tokenmill.base.tokens import Encoded, Ints
+from tokenmill.base.tokens import Encoded, Ints, Text, Tokens
 from tokenmill.tokenizer.controls import ScannedText
 
 
@@ -29,6 +29,13 @@ class FastEngine(Protocol):
 
         The strings hold no control-token spelling, and `utf8` has the same ones as bytes. This does
         less for each string than `encode`.
+        """
+
+    def encode_chats(self, texts: Sequence[Text]) -> Tokens | None:
+        """Encode texts that have trained spans, and in which every control token is real.
+
+        This is quicker than `encode`. It returns None to decline them all, and declines a single
+        text by giving it no tokens.
         """
 
     def ruler(self, text: ScannedText) -> tuple[Ints | None, Callable[[str], int] | None]:

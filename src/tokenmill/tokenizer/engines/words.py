@@ -23,7 +23,7 @@ import numpy as np
 import orjson
 from tokenizers import normalizers
 
-from tokenmill.base.tokens import Encoded, Ints, offsets_of
+from tokenmill.base.tokens import Encoded, Ints, Text, offsets_of
 from tokenmill.tokenizer.controls import ScannedText, spellings_pattern
 from tokenmill.tokenizer.engines.characters import RiskyCharacters
 from tokenmill.tokenizer.engines.protocol import Unsupported
@@ -223,6 +223,9 @@ class WordEngine:
         if self._has_added and self._holds_added("\n".join(strings)):
             return [None] * len(strings)
         return self._tokie.encode(strings, utf8)
+
+    def encode_chats(self, texts: Sequence[Text]) -> None:
+        """Decline the texts, as this engine has no quicker way than `encode`."""
 
     def ruler(self, text: ScannedText) -> tuple[Ints | None, Callable[[str], int] | None]:
         return None, None
