@@ -5,8 +5,10 @@ so the most common harmless operations take a shortcut.
 """
 
 import json
+import marshal
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 from types import BuiltinMethodType
 from typing import Any, NoReturn
 
@@ -18,6 +20,8 @@ from jinja2.utils import Namespace
 
 from tokenmill.base.errors import TokenmillError
 
+_LONGEST_KEY = 8192  # bytes of a value whose JSON is remembered
+_usual_json = json.JSONEncoder(ensure_ascii=False).encode
 _PLAIN_TYPES = frozenset({str, int, bool, list, dict, type(None)})
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 # The sandbox always allows these attributes, so its checks are skipped for them. Those checks
@@ -47,7 +51,7 @@ class _Generation(Extension):
         return jinja2.nodes.Scope(body).set_lineno(line)
 
 
-class _Namespace(Namespace):
+class PlainNamespace(Namespace):
     """A version of Jinja's `namespace` that has plain attributes, which are quicker to read."""
 
     __getattribute__ = object.__getattribute__
@@ -62,14 +66,20 @@ class _Namespace(Namespace):
         return f"<Namespace {self.__dict__!r}>"
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class Sandbox(ImmutableSandboxedEnvironment):
     """Jinja's sandbox, with shortcuts that give the same results for common reads and calls."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+        )
+        self.filters["tojson"] = to_json
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
         if kind is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
-        if kind is _Namespace and attribute[0] != "_":
+        if kind is PlainNamespace and attribute[0] != "_":
             value = obj.__dict__.get(attribute, self)  # if it is missing, `self` fails the test
             if type(value) in _PLAIN_TYPES:
                 return value
@@ -79,7 +89,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_method = type(function) is BuiltinMethodType
-        if function is _Namespace or (
+        if function is PlainNamespace or (
             is_method and function.__name__ in _HARMLESS_ATTRIBUTES.get(type(function.__self__), ())
         ):
             kwargs.pop("_loop_vars", None)
@@ -92,7 +102,7 @@ def _raise_exception(message: str) -> NoReturn:
     raise TemplateRefused(message)
 
 
-def _to_json(
+def to_json(
     value: Any,
     ensure_ascii: bool = False,
     indent: Any = None,
@@ -103,9 +113,43 @@ def _to_json(
 
     Jinja's own filter escapes HTML and sorts keys, and no model was trained on such text.
     """
+    options = (ensure_ascii, indent, separators, sort_keys)
+    # The same tools come in chat after chat. `marshal` is several times as fast as `json`, and
+    # gives a key that tells apart all that JSON does, such as 1, 1.0 and true.
+    if type(value) is dict and ("function" in value or "parameters" in value):
+        try:
+            if len(key := marshal.dumps((value, options), 2)) < _LONGEST_KEY:
+                return _remembered_json(key)
+        except (ValueError, TypeError):
+            pass  # it holds an object of some other class, which `json` is left to judge
+    return _dump_json(value, *options)
+
+
+def _dump_json(
+    value: Any, ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool
+) -> str:
+    if indent is None and separators is None and not (ensure_ascii or sort_keys):
+        return _usual_json(value)
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
+
+
+@lru_cache(1024)
+def _remembered_json(key: bytes) -> str:
+    value, options = marshal.loads(key)
+    return _dump_json(value, *options)
+
+
+def run_template(compiled: jinja2.Template, variables: dict[str, Any]) -> str:
+    """Return what a template prints. Any error inside it is raised as TemplateRefused."""
+    context = Context(compiled.environment, variables, None, compiled.blocks)
+    try:
+        return "".join(compiled.root_render_func(context))
+    except TemplateRefused:
+        raise
+    except Exception as error:  # a template can raise whatever Python can
+        raise TemplateRefused(f"{type(error).__name__}: {error}") from None
 
 
 class SandboxedTemplate:
@@ -113,10 +157,7 @@ class SandboxedTemplate:
 
     def __init__(self, source: str, variables: Mapping[str, Any], date: str) -> None:
         """Compile `source`. `date` stands for today, so a resumed build gives the same text."""
-        sandbox = _Sandbox(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
-        )
-        sandbox.filters["tojson"] = _to_json
+        sandbox = Sandbox()
         try:
             self._compiled = sandbox.from_string(source)
         except jinja2.TemplateSyntaxError as error:
@@ -131,7 +172,7 @@ class SandboxedTemplate:
         self._names = {node.name for node in tree.find_all(jinja2.nodes.Name)}
         self._variables = {
             **sandbox.globals,
-            "namespace": _Namespace,
+            "namespace": PlainNamespace,
             "raise_exception": _raise_exception,
             "strftime_now": datetime.fromisoformat(date).strftime,
             "documents": None,
@@ -163,10 +204,4 @@ class SandboxedTemplate:
         }
         if more_variables:
             variables.update(more_variables)
-        context = Context(self._compiled.environment, variables, None, self._compiled.blocks)
-        try:
-            return "".join(self._compiled.root_render_func(context))
-        except TemplateRefused:
-            raise
-        except Exception as error:  # a template can raise whatever Python can
-            raise TemplateRefused(f"{type(error).__name__}: {error}") from None
+        return run_template(self._compiled, variables)
