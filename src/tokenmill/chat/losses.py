@@ -37,7 +37,7 @@ LOSSES = {
 
 def check_nothing_is_lost(notes: Counter[str], allowed: Collection[str]) -> None:
     """Raise BadRecord if the notes of one rendering show a loss that is not `allowed`."""
-    lost = [loss for note, loss in LOSSES.items() if notes[note] and loss.name not in allowed]
+    lost = [loss for note, loss in LOSSES.items() if notes.get(note) and loss.name not in allowed]
     if not lost:
         return
     cure = f"Use a template that does, such as {_CHATML}"

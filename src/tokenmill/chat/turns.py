@@ -69,13 +69,11 @@ class Anchors(NamedTuple):
     """The ends of the record's `documents`, which a template may print as turns of their own."""
 
 
-def _in_printed_order(
-    messages: Sequence[Message], moves_text: bool
-) -> Iterator[tuple[int, Message]]:
-    """Yield each message with its index, in the order in which the template prints them.
+def _in_printed_order(messages: Sequence[Message]) -> Iterator[tuple[int, Message]]:
+    """Yield each message with its index, in the order of a template that moves text.
 
-    Gemma 4 prints the text that accompanies a tool call after the call's results. With
-    `moves_text`, such a message is yielded twice: first its calls, and its text after the results.
+    Gemma 4 prints the text that accompanies a tool call after the call's results. Such a message is
+    yielded twice: first its calls, and its text after the results.
     """
     moved = None
     for index, message in enumerate(messages):
@@ -83,7 +81,7 @@ def _in_printed_order(
             yield moved
             moved = None
         has_results = index + 1 < len(messages) and messages[index + 1]["role"] == "tool"
-        if moves_text and has_results and "tool_calls" in message and content_of(message).strip():
+        if has_results and "tool_calls" in message and content_of(message).strip():
             moved = index, {"role": "assistant", "content": message["content"]}
             message = message | {"content": None}
         yield index, message
@@ -119,7 +117,7 @@ class TurnFinder:
         `optional_prefix` is the optional end of the generation prompt under this chat's system
         prompt. A message gets two spans if the template prints its calls and its text apart.
         """
-        printed = list(_in_printed_order(messages, moves_text))
+        printed = list(_in_printed_order(messages) if moves_text else enumerate(messages))
         spans = []
         position = 0
         previous = None
@@ -142,7 +140,8 @@ class TurnFinder:
             limit = (
                 anchors.starts[next_anchor] if next_anchor < len(anchors.starts) else len(self.text)
             )
-            position = max([position, *(end for end in anchors.passages if end < limit)])
+            if anchors.passages:
+                position = max([position, *(end for end in anchors.passages if end < limit)])
             prefix = opening.optional_prefix if role == "tool" else optional_prefix
             start = self._turn_start(opening, prefix, position, limit)
             next_role = printed[place + 1][1]["role"] if place + 1 < len(printed) else None
@@ -254,17 +253,18 @@ class TurnFinder:
             self._notes["stop_appended"] = 1
             self.text += closings[-1].final_stop
             return len(self.text)
-        for stop in (
-            *(c.stop if next_role else c.final_stop for c in closings),
-            *turn_markers.stops,
-        ):
-            if (at := text.find(stop, position, limit)) >= 0:
-                break
-        else:
-            raise _not_found("an assistant turn has no marker that stops generation")
+        stop = closings[0].stop if next_role else closings[0].final_stop
+        if (at := text.find(stop, position, limit)) < 0:
+            others = [c.stop if next_role else c.final_stop for c in closings[1:]]
+            for stop in others + turn_markers.stops:
+                if (at := text.find(stop, position, limit)) >= 0:
+                    break
+            else:
+                raise _not_found("an assistant turn has no marker that stops generation")
         # A template may close each call with its own stop and also name a call twice, so the search
         # can end early. Extend the turn over each further stop that has a later call before it.
-        names = [c["function"]["name"] for c in message.get("tool_calls", ())[1:]]
+        later_calls = message.get("tool_calls", ())[1:]
+        names = later_calls and [call["function"]["name"] for call in later_calls]
         while names and next_role != "assistant" and (later := text.find(stop, at + 1, limit)) >= 0:
             if not any(name in text[at:later] for name in names):
                 break
@@ -284,7 +284,7 @@ class TurnFinder:
             thoughts = list(dict.fromkeys([reasoning.strip(), inline[1].strip()]))
             content = inline[2]
         content = content.strip()
-        optional = [(words.strip(), "reasoning_dropped") for words in thoughts if words.strip()]
+        optional = [(words, "reasoning_dropped") for words in map(str.strip, thoughts) if words]
         if "tool_calls" in message:
             required = [call["function"]["name"] for call in message["tool_calls"]]
             optional += [(content, "text_beside_call_dropped")] if content else []

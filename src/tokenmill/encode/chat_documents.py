@@ -20,6 +20,7 @@ from tokenmill.chat.losses import LOSSES, check_nothing_is_lost
 from tokenmill.chat.masks import Training
 from tokenmill.chat.stretches import Division, divide
 from tokenmill.chat.windows import TooLong, Windower
+from tokenmill.inputs.accounts import add_counts
 from tokenmill.records.conversation import Conversation, Turn, content_of, has_any_content
 from tokenmill.settings.source import Source
 
@@ -92,7 +93,7 @@ class ChatDivider:
             yield from self._windows(chat, limit, notes)
             return
         allowed = self.source.allow_drop
-        losing = sorted({index for index, note in lost if LOSSES[note].name not in allowed})
+        losing = sorted({i for i, note in lost if LOSSES[note].name not in allowed}) if lost else []
         # With --train-on all, each piece would train the prompts that it repeats.
         if losing and not self.training.everything and (divided := divide(chat, losing, coarsest)):
             pieces, finer = divided
@@ -102,7 +103,7 @@ class ChatDivider:
             return
         if own_notes:
             check_nothing_is_lost(own_notes, allowed)
-            notes.update(own_notes)
+            add_counts(notes, own_notes)
         yield chat, text
 
     def _measure_chat(self, chat: Conversation) -> int:

@@ -19,6 +19,12 @@ _UNREAD_KEY = "unread_key:"
 _KEYS_SHOWN = 8
 
 
+def add_counts(notes: Counter[str], more: Counter[str]) -> None:
+    """Do what `notes.update(more)` does, which is too slow to call for each record."""
+    for note, count in more.items():
+        notes[note] = notes.get(note, 0) + count
+
+
 def unread_key(key: str) -> str:
     """Return the name of the note that counts the chats with a message key that nothing reads."""
     return _UNREAD_KEY + key[:60].encode(errors="backslashreplace").decode()
