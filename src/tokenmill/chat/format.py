@@ -8,7 +8,7 @@ mask needs those parts, so they are recovered in these steps:
 2. If the data has an end marker at the end of a reply, that marker is removed. Any other control
    token that the data spells is hidden (`sentinels.py`), so that it cannot be mistaken for one
    that the template printed.
-3. The whole chat is rendered.
+3. The whole chat is rendered, if possible by filling in a trace of the template (`replay.py`).
 4. A chat of plain strings is matched against a cached skeleton, whose turns are already known
    (`skeleton.py`). Any other chat is rendered again with anchors around the messages that are not
    the assistant's, and searched (`turns.py`). A stop marker is appended if the template prints
@@ -35,8 +35,11 @@ from tokenmill.chat.adapter import MessageAdapter
 from tokenmill.chat.markers import TurnMarkers, is_think_tag, unusable_template_error
 from tokenmill.chat.masks import Training, trained_spans
 from tokenmill.chat.probes import ANSWER, ANSWER_2, ASK, ASK_2, QUESTION, QUESTION_2, make_message
-from tokenmill.chat.sandbox import SandboxedTemplate, TemplateRefused
+from tokenmill.chat.replay import Replay, ReplayedTemplate
+from tokenmill.chat.sandbox import TemplateRefused
+from tokenmill.chat.shapes import Untraceable
 from tokenmill.chat.skeleton import Skeleton, stand_in
+from tokenmill.chat.trace import Trace
 from tokenmill.chat.turns import Anchors, LostWords, TurnFinder, TurnSpan, find_end
 from tokenmill.inputs.accounts import unread_key
 from tokenmill.records.conversation import (
@@ -81,16 +84,20 @@ class ChatFormat:
         variables: Mapping[str, Any],
         date: str,
         parses_controls: bool = False,
+        replays: bool = False,
     ) -> None:
-        """`parses_controls` says that the markers which the data spells are meant as markers."""
+        """`parses_controls` says that the markers which the data spells are meant as markers.
+
+        `replays` allows the shortcut of `replay.py`. Rendering may then raise EngineMismatch.
+        """
         self._parses_controls = parses_controls
         token_variables = {
             k: v
             for k, v in tokenizer.settings.items()
             if k.endswith("_token") and isinstance(v, str)
         }
-        self._template = SandboxedTemplate(
-            source, token_variables | tokenizer.named_spellings | dict(variables), date
+        self._template = ReplayedTemplate(
+            source, token_variables | tokenizer.named_spellings | dict(variables), date, replays
         )
         self._adapter = MessageAdapter(self._template)
         tokens = {*tokenizer.reference.added, *tokenizer.controls}
@@ -120,7 +127,7 @@ class ChatFormat:
         self._end_markers = tuple(
             s for s in (eos, *END_OF_TEXT, *turn_markers.stops) if s and s in spellings
         )
-        self._skeleton = lru_cache(256)(self._make_skeleton)
+        self.skeleton_of = lru_cache(256)(self._make_skeleton)
         self._check_probe_turns()
 
     def _check_probe_turns(self) -> None:
@@ -160,22 +167,22 @@ class ChatFormat:
         conversation = self._adapter.reshape(conversation, notes)
         # Arguments given as a JSON string may spell a control token with escapes. Adapt them
         # now, so that the search below sees what the template will be given.
-        if any("tool_calls" in m for m in conversation.messages) and b"\\\\" in serialized:
+        if b"\\\\" in serialized and any("tool_calls" in m for m in conversation.messages):
             messages = list(map(self._adapter.with_arguments_adapted, conversation.messages))
             conversation = replace(conversation, messages=messages)
             serialized = conversation.serialized()
         hidden = None
         unhidden = conversation
         # A spelling may be split over two parts of a message, where a search of the JSON misses it.
-        if self.find_spelling_in_json(serialized) or any(
-            type(m["content"]) is list for m in conversation.messages
-        ):
+        has_parts = list in [type(message["content"]) for message in conversation.messages]
+        if has_parts or self.find_spelling_in_json(serialized):
             hidden = sentinels.HiddenSpellings(self._spelling_pattern)
             unhidden = self._prepare_for_hiding(conversation, notes)
             conversation = self._hide_spellings(unhidden, hidden)
         adapted = self._adapter.adapt(conversation.messages)
         is_prompt = training is None
         string = self._render(adapted, conversation, is_prompt)
+        replay = self._template.last_replay
         if hidden and hidden.spellings:
             self._check_hiding_is_harmless(hidden, string, unhidden, is_prompt)
             if not self._parses_controls:
@@ -185,11 +192,11 @@ class ChatFormat:
         lost: list[LostWords] = []
         if training is None:
             # A prompt has no turns to find. This call only checks what the template dropped.
-            self._find_anchors(conversation, adapted, string, notes, is_prompt)
+            self._find_anchors(conversation, adapted, string, notes, replay, is_prompt)
         else:
             string, turns, turn_notes, dropped = self._locate_by_skeleton(
                 conversation, string
-            ) or self._locate_by_anchors(conversation, adapted, string)
+            ) or self._locate_by_anchors(conversation, adapted, string, replay)
             if turn_notes:
                 notes.update(turn_notes)
             for index, note in dropped:
@@ -207,6 +214,22 @@ class ChatFormat:
         if self._adapter.reasoning_is_switched_off:
             notes["reasoning_switched_off"] = notes["reasoning_dropped"]
         return RenderedChat(Text(string, spans, literal_spans, has_bos_eos=True), lost)
+
+    def render_without_replays(
+        self, conversation: Conversation, training: Training, notes: Counter[str]
+    ) -> RenderedChat:
+        """Do the work of `render` by running the template, to check a shortcut against."""
+        with self._template.without_replays():
+            return self.render(conversation, conversation.serialized(), training, notes)
+
+    def trace_of(self, messages: list[Message]) -> Trace | None:
+        """Return the trace for a chat that is only these messages, if there is one yet.
+
+        Raises Untraceable if there will never be one, as when the messages need adapting.
+        """
+        if self._adapter.adapt(messages) != messages:
+            raise Untraceable
+        return self._template.trace_of(messages)
 
     def _hide_spellings(
         self, conversation: Conversation, hidden: sentinels.HiddenSpellings
@@ -324,27 +347,14 @@ class ChatFormat:
     def _locate_by_skeleton(self, conversation: Conversation, text: str) -> LocatedTurns | None:
         """Find the turns with a cached skeleton. Return None if that shortcut does not apply."""
         messages = conversation.messages
-        optional_prefix = self.turn_markers.after_user.optional_prefix
+        if conversation.tools or conversation.documents:
+            return None
         contents = [m["content"] for m in messages if len(m) == 2 and type(m["content"]) is str]
-        if (
-            conversation.tools
-            or conversation.documents
-            or not len(contents) == len(messages) <= _LONGEST_SKELETON
-        ):
+        if not len(contents) == len(messages) <= _LONGEST_SKELETON:
             return None
-        if (
-            messages[0]["role"] in SYSTEM_ROLES
-            and self.turn_markers.optional_prefix_for_system(contents[0]) != optional_prefix
-        ):
+        if not self.starts_turns_as_usual(messages[0]["role"], contents):
             return None
-        if optional_prefix and any(
-            c.startswith(optional_prefix) or c.lstrip().startswith(optional_prefix)
-            for c in contents
-        ):
-            # If a reply begins with the generation prompt's optional text, such as `<think>`, its
-            # turn starts after that text, and so later than in the skeleton.
-            return None
-        skeleton = self._skeleton(tuple([message["role"] for message in messages]))
+        skeleton = self.skeleton_of(tuple([message["role"] for message in messages]))
         if skeleton is None:
             return None
         if skeleton.notes["stop_appended"]:
@@ -352,19 +362,38 @@ class ChatFormat:
         turns = skeleton.fit(text, contents)
         return None if turns is None else LocatedTurns(text, turns, skeleton.notes)
 
+    def starts_turns_as_usual(self, first_role: str, contents: list[str]) -> bool:
+        """Tell whether the turns of a plain chat start where those of its skeleton do."""
+        optional_prefix = self.turn_markers.after_user.optional_prefix
+        if (
+            first_role in SYSTEM_ROLES
+            and self.turn_markers.optional_prefix_for_system(contents[0]) != optional_prefix
+        ):
+            return False
+        # If a reply begins with the generation prompt's optional text, such as `<think>`, its
+        # turn starts after that text, and so later than in the skeleton.
+        return not optional_prefix or not any(
+            c.startswith(optional_prefix) or c.lstrip().startswith(optional_prefix)
+            for c in contents
+        )
+
     def _locate_by_anchors(
-        self, conversation: Conversation, adapted: list[Message], text: str
+        self,
+        conversation: Conversation,
+        adapted: list[Message],
+        text: str,
+        replay: Replay | None = None,
     ) -> LocatedTurns:
         """Find the turns by searching between the messages of the other roles."""
         messages = conversation.messages
         notes: Counter[str] = Counter()
-        anchors = self._find_anchors(conversation, adapted, text, notes)
+        anchors = self._find_anchors(conversation, adapted, text, notes, replay)
         optional_prefix = self.turn_markers.after_user.optional_prefix
         if _count_leading_systems(messages):
             optional_prefix = self.turn_markers.optional_prefix_for_system(content_of(messages[0]))
         finder = TurnFinder(self.turn_markers, text, notes)
         turns = finder.find(messages, anchors, optional_prefix, self._adapter.moves_text)
-        return LocatedTurns(finder.text, turns, +notes, finder.lost)
+        return LocatedTurns(finder.text, turns, +notes if notes else notes, finder.lost)
 
     def _find_anchors(
         self,
@@ -372,27 +401,31 @@ class ChatFormat:
         adapted: list[Message],
         text: str,
         notes: Counter[str],
+        replay: Replay | None,
         is_prompt: bool = False,
     ) -> Anchors:
         """Render again with anchors, and return where the other roles' messages lie in `text`.
 
         This also shows what the template dropped. Dropped system messages, tools and documents are
         counted in `notes`, and any other dropped message raises LeftOut. The assistant's messages
-        are not checked here.
+        are not checked here. `replay` is how `text` was made, if it was replayed.
         """
         messages = conversation.messages
         # A system prompt that a user's message follows gets no anchor. It needs none, and
         # templates often edit its text.
         system_count = _count_leading_systems(messages)
-        marked = [
-            message
-            if message["role"] == "assistant" or index < system_count
-            else sentinels.with_anchors(message, index)
-            for index, message in enumerate(adapted)
+        anchored = [
+            index
+            for index in range(system_count, len(adapted))
+            if adapted[index]["role"] != "assistant"
         ]
-        unmarked, ends, starts = sentinels.take_anchors(
-            self._render(marked, conversation, is_prompt)
-        )
+        marked_text = replay.with_anchors(anchored) if replay else None
+        if marked_text is None:
+            marked = adapted.copy()
+            for index in anchored:
+                marked[index] = sentinels.with_anchors(adapted[index], index)
+            marked_text = self._render(marked, conversation, is_prompt)
+        unmarked, ends, starts = sentinels.take_anchors(marked_text)
         if unmarked != text:
             raise LeftOut(
                 "turns_not_found", "what the template prints depends on a message's wording"
@@ -407,10 +440,10 @@ class ChatFormat:
                 raise LeftOut("message_dropped", f"the template dropped a {role} message")
         if conversation.tools and not self._shows_tools(conversation, adapted, text, is_prompt):
             notes["tools_dropped"] = 1
-        passages = (
-            self._passage_ends(conversation, adapted, is_prompt) if conversation.documents else []
-        )
-        notes["documents_dropped"] += bool(conversation.documents and not passages)
+        if not conversation.documents:
+            return Anchors(ends, starts)
+        passages = self._passage_ends(conversation, adapted, is_prompt)
+        notes["documents_dropped"] += not passages
         return Anchors(ends, starts, passages)
 
     def _shows_tools(
@@ -420,12 +453,14 @@ class ChatFormat:
 
         A tool's name is no proof, since each call prints it.
         """
-        functions = (tool.get("function", tool) for tool in conversation.tools or ())
-        descriptions = [str(f.get("description") or "") for f in functions if isinstance(f, dict)]
-        if any(len(words) >= _TELLING_LENGTH and words in text for words in descriptions):
-            return True
+        for tool in conversation.tools or ():
+            function = tool.get("function", tool)
+            words = str(function.get("description") or "") if isinstance(function, dict) else ""
+            if len(words) >= _TELLING_LENGTH and words in text:
+                return True
         try:
-            return self._render(adapted, replace(conversation, tools=None), is_prompt) != text
+            without_tools = Conversation([], [], None, documents=conversation.documents)
+            return self._render(adapted, without_tools, is_prompt) != text
         except LeftOut:  # the template needs them
             return True
 

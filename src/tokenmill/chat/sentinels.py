@@ -16,6 +16,7 @@ import re
 import secrets
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tokenmill.base.tokens import Span
@@ -37,12 +38,27 @@ _ANCHOR = _random_prefix()
 _HIDDEN = _random_prefix()
 
 
+@lru_cache(1024)
+def _anchors_of(index: int) -> tuple[str, str]:
+    """Return the opening and the closing anchor of the message with this index."""
+    opening, closing = (f"{_ANCHOR}{2 * index + side:0{_INDEX_WIDTH}}" for side in (0, 1))
+    return opening, closing
+
+
+def anchored(content: str, index: int) -> str:
+    """Return the content of the message with this index, as `with_anchors` changes it."""
+    opening, closing = _anchors_of(index)
+    if content.strip() is content:
+        return f"{opening}{content}{closing}"
+    return _mark_start(opening, _mark_end(closing, content))
+
+
 def with_anchors(message: Message, index: int) -> Message:
     """Return the message with an anchor at each end of its content, inside any outer whitespace."""
-    opening, closing = (f"{_ANCHOR}{2 * index + side:0{_INDEX_WIDTH}}" for side in (0, 1))
     content = message["content"]
     if isinstance(content, str):
-        return message | {"content": _mark_start(opening, _mark_end(closing, content))}
+        return message | {"content": anchored(content, index)}
+    opening, closing = _anchors_of(index)
     parts = list(content)
     parts[-1] = parts[-1] | {"text": _mark_end(closing, parts[-1]["text"])}
     parts[0] = parts[0] | {"text": _mark_start(opening, parts[0]["text"])}

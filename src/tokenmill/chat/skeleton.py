@@ -67,5 +67,9 @@ class Skeleton:
             pieces[1::2] = contents = [content.strip() for content in contents]
             if "".join(pieces) != text:
                 return None
+        return self.turns_around(contents)
+
+    def turns_around(self, contents: Sequence[str]) -> list[TurnSpan]:
+        """Return the turns in the text that has exactly `contents` between the frames."""
         offsets = [0, *accumulate(map(len, contents))]
         return [(i, start + offsets[i], end + offsets[i + 1]) for i, start, end in self.turns]

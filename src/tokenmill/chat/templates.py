@@ -85,7 +85,10 @@ class ChatFormats:
         variables: Mapping[str, Any],
         date: str,
         parses_controls: bool = False,
+        replays: bool = False,
     ) -> None:
+        """`parses_controls` and `replays` are as for ChatFormat."""
+        self._replays = replays
         self._parses_controls = parses_controls
         self._tokenizer = tokenizer
         self._variables = dict(variables)
@@ -94,7 +97,8 @@ class ChatFormats:
         self._cached_format = lru_cache(32)(self._make)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ChatFormats, (self._tokenizer, self._variables, self._date, self._parses_controls)
+        switches = self._parses_controls, self._replays
+        return ChatFormats, (self._tokenizer, self._variables, self._date, *switches)
 
     def named(self, name: str) -> ChatFormat:
         """Return the format of the template called `name`, without any record's own variables."""
@@ -131,9 +135,8 @@ class ChatFormats:
                 "--chat-template chatml --add-token."
             )
         merged = self._variables | json.loads(variables)
-        return ChatFormat(
-            self._templates[name], self._tokenizer, merged, self._date, self._parses_controls
-        )
+        switches = self._parses_controls, self._replays
+        return ChatFormat(self._templates[name], self._tokenizer, merged, self._date, *switches)
 
 
 def missing_markers(tokenizer: TokenizerSpec, date: str) -> list[str]:

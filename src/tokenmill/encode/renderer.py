@@ -19,6 +19,7 @@ from tokenmill.base.errors import BadRecord, LeftOut, TokenmillError, encode_utf
 from tokenmill.base.tokens import Kind, Text
 from tokenmill.chat.losses import as_error, check_nothing_is_lost, check_variables_are_read
 from tokenmill.encode.encoders import NO_MARKERS, Encoders
+from tokenmill.inputs.accounts import add_counts
 from tokenmill.records.conversation import (
     Content,
     Conversation,
@@ -36,6 +37,7 @@ from tokenmill.settings.source import Source
 
 if TYPE_CHECKING:
     from tokenmill.chat.format import ChatFormat
+    from tokenmill.chat.forms import PlainChatForms
     from tokenmill.chat.masks import Training
     from tokenmill.chat.templates import ChatFormats
     from tokenmill.encode.chat_documents import ChatDivider
@@ -76,6 +78,11 @@ class Renderer:
         self._record_notes: Counter[str] = Counter()
         """The current record's notes, which are kept apart until the record is known to be used."""
 
+    @property
+    def _replays(self) -> bool:
+        """Replays go with the fast engine, so that a failed check turns both off."""
+        return self._encoders.of().fast is not None
+
     # The chat modules are imported only when needed, so that plain text does not load Jinja.
     @cached_property
     def _formats(self) -> "ChatFormats":
@@ -83,7 +90,8 @@ class Renderer:
 
         source = self._source
         parses = source.control_tokens == "parse"
-        return ChatFormats(self._encoders.tokenizer, source.variables or {}, self._date, parses)
+        variables = source.variables or {}
+        return ChatFormats(self._encoders.tokenizer, variables, self._date, parses, self._replays)
 
     @cached_property
     def _divider_for(self) -> "Callable[[ChatFormat], ChatDivider]":
@@ -114,6 +122,9 @@ class Renderer:
             return Rendered(
                 [Rendering(content, self._apply_control_setting(content))], Kind.TEXT, record_hash
             )
+        if type(content) is Conversation and (rendered := self._by_form(content, notes)):
+            notes[f"read_as_{dialect}"] += 1
+            return rendered
         record_notes = self._record_notes
         record_notes.clear()
         try:
@@ -132,10 +143,34 @@ class Renderer:
                 m["role"] == "assistant" for m in messages
             ):
                 record_notes["no_prompt"] += 1
-        if record_notes:
-            notes.update(record_notes)
+        add_counts(notes, record_notes)
         notes[f"read_as_{dialect}"] += 1
         return rendered
+
+    def _by_form(self, chat: Conversation, notes: Counter[str]) -> Rendered | None:
+        """Take a shortcut for a chat that is only plain messages, or return None."""
+        has_more = chat.tools or chat.variables or chat.documents or chat.untrained_parts
+        if has_more or chat.notes or chat.other_keys or chat.with_tags or True not in chat.trained:
+            return None
+        if not (forms := self._forms):
+            return None
+        serialized = chat.serialized()
+        if not (text := forms.render(chat, serialized, notes)):
+            return None
+        record_hash = xxhash.xxh3_64_intdigest(serialized)
+        markers = forms.chat_format.ordinary_markers
+        return Rendered([Rendering(chat, text)], Kind.CHAT, record_hash, markers)
+
+    @cached_property
+    def _forms(self) -> "PlainChatForms | None":
+        """The forms for plain chats, unless the settings may divide or change such a chat."""
+        from tokenmill.chat.forms import PlainChatForms
+
+        source = self._source
+        may_divide = source.per_turn or source.chat_tokens or source.train_on == "last"
+        if may_divide or source.prompts_only or not (self._replays and self._plain_format):
+            return None
+        return PlainChatForms(self._plain_format, self._training)
 
     def check_is_not_rendered(self, text: Text) -> None:
         """Refuse a text that the chat template has already rendered, as its markers would be text.
