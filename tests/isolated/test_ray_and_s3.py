@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -20,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import ray
 from edited_recipe import write_recipe
+from manual import NEEDS_A_CLUSTER, enter_sample, run_page
 from moto.server import ThreadedMotoServer
 from ray.cluster_utils import Cluster
 from support import command, ids_of, prose, write_jsonl
@@ -338,3 +340,11 @@ def test_the_parts_of_an_upload_are_of_one_size_as_r2_demands(s3):
         for n in (1, 2, 3)
     ]
     assert sizes == [50 << 20] * 3
+
+
+def test_the_manuals_page_on_ray_and_s3(s3, cluster, bpe, tmp_path, monkeypatch):
+    enter_sample(tmp_path, monkeypatch)
+    shutil.copytree(bpe, "openai-community/gpt2")  # no hub can be reached from here
+    s3.files.put("web", "bucket/web", recursive=True)
+    monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+    run_page(NEEDS_A_CLUSTER)

@@ -1,117 +1,133 @@
-"""Every `sh`, `python` and `toml` block of the manual is run, in reading order, on the sample."""
+"""The manual: every block is run or checked, and every link leads somewhere."""
 
 import ast
 import inspect
-import io
-import os
 import re
-import runpy
-import subprocess
 import sys
-from contextlib import redirect_stdout
-from pathlib import Path
 from textwrap import dedent
+from types import ModuleType
 
 import pytest
-from support import ROOT
+from manual import (
+    NEEDS_A_CLUSTER,
+    PAGES,
+    RUNNABLE,
+    assert_shown,
+    blocks,
+    enter_clone,
+    enter_sample,
+    run_page,
+    shell,
+)
+from support import ROOT, texts_of
 
 import tokenmill
+from tokenmill.settings import formats
 
-LOOK_UP = [
-    "inputs", "recipes", "datasets", "chats", "tokenizers", "chunking", "curation", "edits",
-    "packing", "trainers", "runs", "exports", "report", "format", "clusters",
-]  # fmt: skip
-READINGS = {name: [f"docs/{name}.md"] for name in ("pretraining", "fine-tuning", "new-language")}
-READINGS["look-up"] = ["README.md", *(f"docs/{name}.md" for name in LOOK_UP)]
-PAGES = [page for pages in READINGS.values() for page in pages]
-BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.S | re.M)
-
-
-def assert_shown(shown, output):
-    """Assert that the lines of `shown` are in `output`, in order, but for times and losses.
-
-    A line of `...` stands for any lines, and ` ...` at the end of a line for the rest of that line.
-    """
-
-    def lines(text):
-        text = re.sub(r" in [\d.]+ s .*|loss [\d.]+", "", text)
-        return [line.rstrip() for line in text.splitlines()]
-
-    def matches(line, printed):
-        return printed.startswith(line[:-3]) if line.endswith(" ...") else printed == line
-
-    remaining = iter(lines(output))
-    for line in lines(shown):
-        found = line.strip() == "..." or any(matches(line, printed) for printed in remaining)
-        assert found, f"{line!r} is not in:\n{output}"
-
-
-def shell(code):
-    done = subprocess.run(["sh", "-ec", code], capture_output=True, text=True)
-    assert done.returncode == 0, f"{code}\n{done.stderr}"
-    return done.stdout
-
-
-def python(code, page):
-    with redirect_stdout(io.StringIO()) as output:
-        exec(compile(code, page, "exec"), {})
-    return output.getvalue()
-
-
-@pytest.fixture
-def clone(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+# The other blocks: the install line is run by test_install.py, and the rest by the tests below.
+CHECKED_ELSEWHERE = {
+    "console": ["README.md"],
+    "py": ["docs/api.md", "docs/architecture.md"],
+    "mermaid": ["docs/concepts.md", "docs/architecture.md"],  # diagrams
+}
+WITH_EXAMPLES = [page for page in PAGES if blocks(page, *RUNNABLE) and page != NEEDS_A_CLUSTER]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("reading", READINGS)
-def test_the_examples_run_and_print_what_is_shown(reading, real, clone, monkeypatch):
-    for module in ("torch", "transformers", "datasets", "numba", "pycld2", "trl"):
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_the_examples_run_and_print_what_is_shown(page, real, tmp_path, monkeypatch):
+    for module in ("torch", "transformers", "datasets", "numba", "pycld2", "trl", "trafilatura"):
         pytest.importorskip(module)
     real("gpt2"), real("smollm2")
-    monkeypatch.setattr(sys, "argv", ["", "sample"])
-    runpy.run_path("examples/make_data.py")
-    monkeypatch.chdir("sample")
-    for page in READINGS[reading]:
-        for language, code, shown in BLOCK.findall((ROOT / page).read_text("utf-8")):
-            if language == "toml":
-                Path(code.split()[1]).write_text(code)
-            elif language == "python":
-                assert_shown(shown, python(code, page))
-            else:
-                assert_shown(shown, shell(code))
+    enter_sample(tmp_path, monkeypatch)
+    run_page(page)
+
+
+@pytest.mark.parametrize(
+    ("shown", "output"),
+    [("", "1"), ("...", "1"), ("2", "1"), ("2\n1", "1\n2"), ("1", "warning: No.\n1"), ("1", "")],
+)
+def test_output_that_differs_or_is_not_shown_fails(shown, output):
+    with pytest.raises(AssertionError):
+        assert_shown(shown, output)
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_a_python_block_that_prints_is_followed_by_its_output(page):
-    for language, code, shown in BLOCK.findall((ROOT / page).read_text("utf-8")):
-        if language == "python" and re.search(r"\bprint\(", code):
-            assert shown.replace("...", "").strip(), f"No text block shows the output of:\n{code}"
+def test_no_block_escapes_the_tests(page):
+    for block in blocks(page):
+        assert block.language in RUNNABLE or page in CHECKED_ELSEWHERE.get(block.language, [])
+        assert not block.shown or block.language in ("sh", "python")
 
 
-def test_the_demo_prints_what_the_readme_shows(clone):
+@pytest.mark.parametrize("page", [page for page in PAGES if page.startswith("docs/tasks/")])
+def test_a_task_starts_with_an_example_and_is_listed_by_its_title(page):
+    text = (ROOT / page).read_text("utf-8")
+    assert len(text[: text.index("```")].split()) < 70
+    title = text.splitlines()[0].removeprefix("# ")
+    assert f"[{title}]({page.removeprefix('docs/')})" in (ROOT / "docs/README.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    path = ROOT / page
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", path.read_text("utf-8")):
+        target = path.parent / link if link else path
+        assert target.exists(), link
+        titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else []
+        anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert not anchor or anchor in anchors, f"{link}#{anchor}"
+
+
+def test_the_demo_builds_and_inspects_the_sample(tmp_path, monkeypatch):
+    enter_clone(tmp_path, monkeypatch)
     commands = re.search(r"^demo:.*\n((?:\t.*\n)+)", (ROOT / "Makefile").read_text(), re.M)[1]
-    output = "".join(
-        line.replace("$(BIN)", ".venv/bin") + "\n" + shell(line.replace("$(BIN)/", ""))
-        for line in map(str.strip, commands.splitlines())
-    )
-    assert_shown(
-        re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1], output
-    )
+    assert_shown("  Out        500 documents, ...", shell(commands.replace("$(BIN)/", "")))
+    assert (tmp_path / "sample" / "demo.html").exists()
 
 
-def test_no_page_with_an_example_is_left_out_and_every_link_leads_somewhere():
-    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        text = path.read_text("utf-8")
-        assert not BLOCK.search(text) or str(path.relative_to(ROOT)) in PAGES
-        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", text):
-            target = path.parent / link if link else path
-            assert target.exists(), f"{path.name}: {link}"
-            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else []
-            anchors = [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
-            assert not anchor or anchor in anchors, f"{path.name}: {link}#{anchor}"
+def assert_same_parameters(documented, real):
+    """`**settings` stands for keywords that the page of settings lists."""
+    parameters, actual = (
+        [(each.name, each.kind, each.default) for each in inspect.signature(f).parameters.values()]
+        for f in (documented, real)
+    )
+    if parameters and parameters[-1][0] == "settings":
+        parameters.pop()
+        listed = (ROOT / "docs" / "settings.md").read_text("utf-8") + "`progress`"
+        for name, kind, _ in actual[len(parameters) :]:
+            assert kind == inspect.Parameter.KEYWORD_ONLY and f"`{name}`" in listed
+        del actual[len(parameters) :]
+    assert parameters == actual
+
+
+def test_the_python_interface_shows_every_public_name_with_its_real_signature():
+    pytest.importorskip("torch")
+    stubs = {}
+    code = "".join(block.code for block in blocks("docs/api.md", "py"))
+    exec(f"from __future__ import annotations\n{code}", stubs)
+    public = {name: getattr(tokenmill, name) for name in dir(tokenmill) if name != "hf"}
+    public |= {name: getattr(tokenmill.hf, name) for name in tokenmill.hf.__all__}
+    del public["TokenmillError"], stubs["__builtins__"], stubs["annotations"]
+    assert stubs.keys() == public.keys()
+    for name, stub in stubs.items():
+        real = public[name]
+        if name != "Tokenizer":  # which only load_tokenizer makes
+            assert_same_parameters(stub, real)
+        if name in ("Corpus", "Loader", "Tokenizer"):
+            methods = {key for key in vars(stub) if key[0] != "_"}
+            assert methods | set(stub.__annotations__) == {k for k in vars(real) if k[0] != "_"}
+            for method in methods:
+                assert_same_parameters(getattr(stub, method), getattr(real, method))
+
+
+def test_the_input_format_of_the_architecture_page_works(build, tmp_path, monkeypatch):
+    module = ModuleType("tokenmill.inputs.barred")
+    exec(blocks("docs/architecture.md", "py")[0].code, vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(formats.INPUT_FORMATS, "tsv", formats.InputFormat(("tsv",), "barred"))
+    (tmp_path / "a.tsv").write_text("7|One.\nno bar\n9|Two.\n")
+    corpus = build(tmp_path / "a.tsv", keep=["id"], on_error="skip", workers=1)
+    assert texts_of(corpus) == ["One.", "Two."] and list(corpus.column("id")) == ["7", "9"]
 
 
 def has_example(name, docstring):

@@ -1,6 +1,5 @@
 """The package as users get it: installed, with its names, and perhaps without an extra."""
 
-import json
 import os
 import re
 import subprocess
@@ -8,12 +7,11 @@ import sys
 import tomllib
 
 import pytest
+from manual import assert_shown, blocks, run, shell
 from overlays import run_under
 from packaging.requirements import Requirement
-from support import ROOT, prose, write_jsonl
+from support import ROOT, write_jsonl
 
-import tokenmill
-from tokenmill import hf
 from tokenmill.tokenizer.proto import read_model
 
 
@@ -24,24 +22,32 @@ def python(*arguments, **how):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["wheel", "git"])
-def test_it_installs_and_runs_outside_the_checkout(how, bpe, tmp_path):
-    pip, what = ["-m", "pip", "-q", "--retries", 0], f"git+{ROOT.as_uri()}"
+def test_the_readmes_first_example_runs_outside_the_checkout(how, real, tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    real("gpt2")
+    install, *example = blocks("README.md")[:4]
+    extras = re.fullmatch(r"\$ pip install '\.(\[.*\])'\n", install.code)[1]
+    pip, url = ["-m", "pip", "-q", "--retries", 0], f"git+{ROOT.as_uri()}"
     if how == "wheel":
         python(*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT)
-        what = next(tmp_path.glob("*.whl"), ROOT)
+        url = next(tmp_path.glob("*.whl"), ROOT).as_uri()
     elif not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
-    done = python(*pip, "install", "--no-deps", "--target", tmp_path / "site", what)
+    site = tmp_path / "site"
+    done = python(*pip, "install", "--no-deps", "--target", site, f"tokenmill{extras} @ {url}")
     if done.returncode:
         pytest.skip(f"pip could not build the package: {done.stderr[-300:]}")
-    write_jsonl(tmp_path / "a.jsonl", prose(9))
-    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
-    where = python("-c", "import tokenmill; print(tokenmill.__file__)", **outside).stdout
-    assert where.startswith(str(tmp_path))
-    command = tmp_path / "site" / "bin" / "tokenmill"
-    python(command, "build", "a.jsonl", "-o", "out", "--tokenizer", bpe, check=True, **outside)
-    found = python(command, "inspect", "out", "--json", "--html", "a.html", check=True, **outside)
-    assert json.loads(found.stdout)["documents"] == 9 and (tmp_path / "a.html").exists()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("PATH", f"{site / 'bin'}:{os.environ['PATH']}")
+    assert python("-c", "import tokenmill; print(tokenmill.__file__)").stdout.startswith(str(site))
+    assert [block.language for block in example] == ["toml", "sh", "python"]
+    for block in example:
+        is_python = block.language == "python"
+        output = python("-c", block.code, check=True).stdout if is_python else run(block)
+        assert_shown(block.shown, output)
+    shell("tokenmill inspect corpus --html report.html")  # which needs the package's data files
+    assert (tmp_path / "report.html").exists()
 
 
 @pytest.mark.parametrize(
@@ -76,18 +82,6 @@ def test_the_curate_extra_asks_only_for_what_has_a_wheel(system, machine, versio
     where = {"sys_platform": system, "platform_machine": machine, "python_version": version}
     wanted = map(Requirement, project["optional-dependencies"]["curate"])
     assert [each.name for each in wanted if each.marker.evaluate(where)] == expected
-
-
-def test_the_public_names_are_those_in_the_manual():
-    page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    names, objects = page.split("| object | has |")
-    listed = set(re.findall(r"^\| `(\w+)", names, re.M))
-    assert listed | {"Tokenizer"} == set(dir(tokenmill))
-    assert set(re.findall(r"`hf\.(\w+)", names)) == set(hf.__all__)
-    for name in ("Tokenizer", "Corpus"):
-        row = re.search(rf"^\| `{name}` \|(.*)", objects, re.M)[1]
-        offered = {key for key in dir(getattr(tokenmill, name)) if not key.startswith("_")}
-        assert offered == set(re.findall(r"`(\w+)`", row))
 
 
 def test_our_schema_reads_a_model_as_sentencepieces_own_does(spm):
