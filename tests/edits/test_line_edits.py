@@ -149,3 +149,10 @@ def test_a_long_run_of_one_pattern_is_edited_whole(unit):
 
 def test_a_report_shows_no_address():
     assert masked("ann@mill.org at 8.8.8.8") == "•••@••••.••• at •.•.•.•"
+
+
+@pytest.mark.parametrize("length", [1000, 1001])
+def test_an_overlong_word_is_found_wherever_it_starts(length):
+    for start in range(4, 1100):
+        line = "a b".ljust(start) + "x" * length
+        assert c4_lines(line) == (line if length == 1000 else "")

@@ -77,7 +77,13 @@ def c4_lines(text: str) -> str:
 
 
 def _has_overlong_word(line: str) -> bool:
-    return len(line) > _LONGEST_WORD and max(map(len, line.split())) > _LONGEST_WORD
+    if len(line) <= _LONGEST_WORD:
+        return False
+    # Such a word would fill one of these windows, so an ordinary paragraph need not be split.
+    window = _LONGEST_WORD // 2
+    if all(" " in line[end - window : end] for end in range(window, len(line) + 1, window)):
+        return False
+    return max(map(len, line.split())) > _LONGEST_WORD
 
 
 def dclm_lines(text: str) -> str:
