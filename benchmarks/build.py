@@ -28,7 +28,6 @@ def code(bench: Bench) -> None:
 
 def layouts(bench: Bench) -> None:
     source, gpt2 = bench.data / "prose.jsonl", bench.tokenizer("gpt2")
-    small = bench.derived("prose-small", "small_files", source, 50_000)
     inputs = {
         "one JSONL file": source,
         "one Parquet row group": bench.derived("prose.parquet", "parquet", source),
@@ -38,10 +37,23 @@ def layouts(bench: Bench) -> None:
         "one JSON array": bench.derived("prose-array.json", "array", source),
     }
     header("prose as", "two workers", "of the first's time")
-    for group in (inputs, {"50,000 records": small.with_suffix(".jsonl"), "50,000 files": small}):
-        timings = bench.compare(*(bench.build(path, gpt2) for path in group.values()))
-        for name, timing in zip(group, timings, strict=True):
-            row(name, timing, f"{timing.seconds / timings[0].seconds:.2f}x")
+    timings = bench.compare(*(bench.build(path, gpt2) for path in inputs.values()))
+    for name, timing in zip(inputs, timings, strict=True):
+        row(name, timing, f"{timing.seconds / timings[0].seconds:.2f}x")
+
+
+def small_files(bench: Bench) -> None:
+    source, gpt2 = bench.data / "prose.jsonl", bench.tokenizer("gpt2")
+    small = bench.derived("prose-small", "small_files", source, 50_000)
+    commands = {
+        "building one file": bench.build(small.with_suffix(".jsonl"), gpt2),
+        "building 50,000 files": bench.build(small, gpt2),
+        "only listing and reading those files": peer("read_files", small),
+    }
+    timings = bench.compare(*commands.values())
+    header("50,000 records", "time, largest process", "of the first's time")
+    for name, timing in zip(commands, timings, strict=True):
+        row(name, timing, f"{timing.seconds / timings[0].seconds:.2f}x")
 
 
 def serial(bench: Bench) -> None:
@@ -77,7 +89,8 @@ def one_document(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (prose, code, layouts, serial, one_document)}
+    functions = (prose, code, layouts, small_files, serial, one_document)
+    cases = {case.__name__: case for case in functions}
     bench = Bench(__doc__, cases)
     describe("tokenizers", "gigatoken", "datatrove", "datasets", "transformers")
     for name in bench.cases:
