@@ -132,6 +132,19 @@ def test_a_template_is_replayed_only_where_the_words_cannot_matter(eager, monkey
     assert has_blank == (body[3:-3] in TRACED)
 
 
+@pytest.mark.parametrize("parts, trims", [(66_000, 0), (132_000, 0), (1, 66_000)])
+def test_a_chat_with_more_blanks_than_there_are_marks_is_not_replayed(eager, parts, trims):
+    source = (
+        "{% set text = messages[0].content[-1].text %}"
+        "{% for _ in range(trims) %}{% set unused = text | trim %}{% endfor %}"
+        "{{ 'x' in (text | trim if trims else text) }}"
+    )
+    quick = replay.ReplayedTemplate(source, {"trims": trims}, DATE, replays=True)
+    for letter in "aaax":
+        messages = [{"role": "user", "content": [{"text": letter}] * parts}]
+        assert quick.render(messages) == str(letter == "x")
+
+
 @pytest.mark.parametrize("name", slow_except(TEMPLATES, quick=["qwen3", "llama3_1", "chatml"]))
 def test_replayed_chats_have_the_same_text_spans_notes_and_refusals(eager, live, tmp_path, name):
     live.add_special_tokens(sorted(set(re.findall(MARKER, TEMPLATES[name]))))

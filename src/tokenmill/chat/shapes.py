@@ -24,6 +24,7 @@ A dict is the tuple of its keys and then its values, and a list is its length an
 string or None is itself, a number or bool is its JSON as bytes, and a sealed object is `...`.
 """
 _FIRST_MARK = 0xF0000  # the start of a plane of Unicode that is for private use
+_MOST_MARKS = 0x10000  # the size of that plane
 MARK = re.compile("([\U000f0000-\U000fffff])")
 """A pattern for the character that stands for a blank while a template is traced."""
 _BLANK = chr(_FIRST_MARK)
@@ -39,7 +40,9 @@ class Sealed(dict[str, str]):
 
 
 def mark_of(number: int) -> str:
-    """Return the character that stands for the blank with this number."""
+    """Return the character that stands for the blank with this number, or raise Untraceable."""
+    if number >= _MOST_MARKS:
+        raise Untraceable
     return chr(_FIRST_MARK + number)
 
 
