@@ -78,3 +78,14 @@ def test_a_folder_of_code_names_the_option(tmp_path, build):
 def test_the_files_are_read_again_for_an_export(tree, build, tmp_path, caplog):
     corpus = build(tree, source_files=True, template="{path}\n{text}")
     assert texts_of(build(corpus, "again")) == texts_of(corpus) and not caplog.text
+
+
+def test_a_glob_chooses_among_the_files_that_are_not_ignored(tree, build, monkeypatch):
+    def paths(path):
+        corpus = build(path, source_files=True, keep="path", overwrite=True)
+        return list(corpus.column("path"))
+
+    expected = [path for path in paths(tree) if path.endswith(".py")]
+    assert paths(f"{tree}/**/*.py") == expected and len(expected) < len(list(tree.rglob("*.py")))
+    monkeypatch.chdir(tree)
+    assert paths("**/*.py") == expected

@@ -204,12 +204,17 @@ def _below(path: str, output: str | None) -> dict[str, Entry]:
 
 
 def _in_source_tree(path: str, output: str | None) -> tuple[dict[str, Entry], set[str]]:
-    """Return what a source tree holds, and the names of the files to read."""
-    taken = dict(source_files(path))
-    paths = {name: os.path.join(path, name) for name in taken}
-    found = {n: (taken[n] and fs.stat(each)) or Entry(each, 0, "") for n, each in paths.items()}
-    found = _without_output(found, output)
-    visible = [name for name in found if taken[name]]
+    """Return what a source tree or a glob in one holds, and the names of the files to read."""
+    root, pattern = _split_glob(path)
+    if pattern and not fs.is_url(path):
+        found = _below(path, output)
+        taken = dict(source_files(root or "."))
+    else:
+        taken = dict(source_files(path))
+        paths = {name: os.path.join(path, name) for name in taken}
+        found = {n: (taken[n] and fs.stat(each)) or Entry(each, 0, "") for n, each in paths.items()}
+        found = _without_output(found, output)
+    visible = [name for name in found if taken.get(name)]
     names = set(visible) - _files_of_corpora(visible) - _files_of_exports(found, visible)
     if not names:
         raise TokenmillError(f"Input {path} holds no file that is not hidden or ignored.")
