@@ -188,3 +188,24 @@ def test_a_tokenizer_is_trained_on_the_files_alone(corpus_of, tmp_path):
     corpus = corpus_of(scattered(200), group_by="repo", fim=1, add_token=QWEN)
     tokenmill.train_tokenizer(corpus, tmp_path / "new", kind="bpe", size=420)
     assert "fim" not in (tmp_path / "new" / "tokenizer.json").read_text()
+
+
+def test_files_can_be_deduplicated_in_one_corpus_and_grouped_by_folder_in_the_next(build, tmp_path):
+    for name, text in {"a/x.py": "one", "a/y.py": "two", "b/y.py": "two", "b/z.py": "six"}.items():
+        (tmp_path / "repos" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "repos" / name).write_text(text)
+    grouping = {"group_by": "folder", "add_token": QWEN}
+    files = build(tmp_path / "repos", "files", source_files=True, unique=True)
+    with pytest.raises(TokenmillError, match=r'keep = \["path"\]'):
+        build(files, **grouping)
+    files = build(tmp_path / "repos", "files", source_files=True, unique=True, keep="path")
+    assert [document.text for document in build(files, **grouping)] == [
+        "<|repo_name|>a\n<|file_sep|>x.py\none\n<|file_sep|>y.py\ntwo",
+        "<|repo_name|>b\n<|file_sep|>z.py\nsix",
+    ]
+
+
+def test_one_error_names_the_sentinels_of_both_steps(corpus_of):
+    with pytest.raises(TokenmillError) as error:
+        corpus_of(REPOSITORY, group_by="repo", fim=0.5)
+    assert sorted(re.findall(r"--add-token '(.*?)'", str(error.value))) == sorted(STARCODER)

@@ -73,32 +73,46 @@ _COMMENTS = {
 _COMMENT_BY_EXTENSION = {each: form for form, names in _COMMENTS.items() for each in names.split()}
 
 
-def find_infilling(tokens: Collection[str], tokenizer_name: str) -> Infilling:
-    """Return the family whose three sentinels are among a tokenizer's `tokens`."""
+def find_formats(
+    tokens: Collection[str], tokenizer_name: str, *, infills: bool, groups: bool
+) -> tuple[Infilling | None, Layout | None]:
+    """Return the formats that are needed, for a tokenizer that has these `tokens`.
+
+    Raises a TokenmillError that names every sentinel to add.
+    """
+    infilling = _find_infilling(tokens) if infills else None
+    layout = _find_layout(tokens) if groups else None
+    lacking: dict[str, Sequence[str]] = {}
+    if infills and not infilling:
+        lacking["`fim`"] = _INFILLINGS[0][:3]
+    if groups and not layout:
+        lacking["`group_by`"] = ("<repo_name>", "<file_sep>")
+    if not lacking:
+        return infilling, layout
+    sentinels = [sentinel for each in lacking.values() for sentinel in each]
+    listed = ", ".join(f'"{sentinel}"' for sentinel in sentinels)
+    flags = " ".join(f"--add-token {shlex.quote(sentinel)}" for sentinel in sentinels)
+    raise TokenmillError(
+        f"{' with '.join(lacking)} needs sentinel tokens, and tokenizer {tokenizer_name} has those "
+        f"of no known family. To add StarCoder2's, put {listed} in the recipe's `add_token` list, "
+        f"or pass {flags}. The model's embeddings must then grow to match."
+    )
+
+
+def _find_infilling(tokens: Collection[str]) -> Infilling | None:
     for infilling in _INFILLINGS:
         if all(sentinel in tokens for sentinel in infilling[:3]):
             return infilling if infilling.end in tokens else infilling._replace(end=None)
-    raise _lacking("fim", tokenizer_name, _INFILLINGS[0][:3])
+    return None
 
 
-def find_layout(tokens: Collection[str], tokenizer_name: str) -> Layout:
-    """Return the format of a repository for a tokenizer that has these `tokens`."""
+def _find_layout(tokens: Collection[str]) -> Layout | None:
     for layout in _LAYOUTS:
         if all(sentinel in tokens for sentinel in layout[:2] if sentinel):
             return layout
     if _DEEPSEEK.prefix in tokens:
         return Layout(None, None, line_breaks=True, infills_path=True)
-    raise _lacking("group_by", tokenizer_name, ("<repo_name>", "<file_sep>"))
-
-
-def _lacking(setting: str, tokenizer_name: str, sentinels: Sequence[str]) -> TokenmillError:
-    listed = ", ".join(f'"{sentinel}"' for sentinel in sentinels)
-    flags = " ".join(f"--add-token {shlex.quote(sentinel)}" for sentinel in sentinels)
-    return TokenmillError(
-        f"`{setting}` needs sentinel tokens, and tokenizer {tokenizer_name} has those of no known "
-        f"family. To add StarCoder2's, put {listed} in the recipe's `add_token` list, or pass "
-        f"{flags}. The model's embeddings must then grow to match."
-    )
+    return None
 
 
 def path_line(layout: Layout, path: str) -> str:

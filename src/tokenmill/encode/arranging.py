@@ -27,7 +27,7 @@ import xxhash
 
 from tokenmill.base.errors import TokenmillError
 from tokenmill.base.tokens import Encoded, Ints, Text
-from tokenmill.edits.families import SENTINELS, find_infilling, find_layout, path_line
+from tokenmill.edits.families import SENTINELS, find_formats, path_line
 from tokenmill.edits.infilling import Piece, Run, infilled, is_infilled
 from tokenmill.edits.pii import Redactor
 from tokenmill.encode.encoders import Encoders
@@ -73,8 +73,9 @@ class Arranger:
         reference = tokenizer.reference
         ids = {token: reference.token_to_id(token) for token in SENTINELS}
         self._ids = {token: id_ for token, id_ in ids.items() if id_ is not None}
-        self._infilling = find_infilling(self._ids, tokenizer.name) if source.fim else None
-        self.layout = find_layout(self._ids, tokenizer.name) if source.group_by else None
+        self._infilling, self.layout = find_formats(
+            self._ids, tokenizer.name, infills=bool(source.fim), groups=bool(source.group_by)
+        )
         self._source = source
         self._encoders = encoders
         self._framing = framing

@@ -58,7 +58,7 @@ NOTES = {
     "read_as_templates": "record[s] [was|were] made into [a chat|chats] by --user and --assistant",
     "read_as_corpus": "chat[s] [was|were] read from a corpus",
     "read_as_tokens": "record[s] [was|were] read as token ids, and not tokenized",
-    "infilled": "file[s] or chunk[s] [was|were] rearranged for fill-in-the-middle",
+    "infilled": "file[s] [was|were] rearranged for fill-in-the-middle",
     "grouped": "record[s] [was|were] joined into the documents of [its group|their groups]",
     "title_rows": "row[s] above a CSV's header [was|were] passed over as [a title|titles]",
     "footer_rows": "last row[s] of a CSV [was|were] passed over, as totals, a fence or notes",

@@ -1,5 +1,6 @@
 """Read which group a record belongs to, for `group_by`."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tokenmill.base.errors import BadRecord, encode_utf8
@@ -33,6 +34,10 @@ def member_of(record: Any, source: Source) -> Member:
     """Return a record's group and path. Raises BadRecord if it lacks either."""
     if type(record) is TextRecord:
         return _in_folder(record["path"], source)
+    if source.group_by == TOP_FOLDER and isinstance(record, Mapping) and TOP_FOLDER not in record:
+        # Such as a text file that has come through another corpus.
+        option = '`path_field`. If the input is a corpus, build it with keep = ["path"]'
+        return _in_folder(_text_of(record, str(source.path_field or "path"), option), source)
     name = _text_of(record, source.group_by or "", "`group_by`")
     if not source.path_field:
         return Member(name, None)
@@ -48,7 +53,7 @@ def _in_folder(path: str, source: Source) -> Member:
             f'repository, set group_by = "{TOP_FOLDER}"',
         )
     folder, slash, rest = path.partition("/")
-    if not slash:
+    if not slash or folder in ("", "."):
         raise BadRecord(
             "missing_field",
             f'with group_by = "{TOP_FOLDER}", each file must be in a repository\'s folder. Name '
