@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import json
 import logging
 import tempfile
 
@@ -224,3 +225,20 @@ def test_a_benchmark_in_memory_is_its_held_out_splits(build, monkeypatch):
     tokenmill.annotate(build(ROWS), against=against, against_field="question")
     found = [(item.benchmark, item.text) for each in plans[0].benchmarks for item in each.items]
     assert found == [("memory", ROWS[1]["text"]), ("quiz", ROWS[3]["text"])]
+
+
+def test_a_recipes_top_level_keys_are_keywords_of_build(bpe, tmp_path):
+    keys = {"seq_len": 32, "seed": 3, "temperature": 2, "split_by": "record", "validation": 0.2}
+    texts = {"a": prose(90), "b": prose(20, 1)}
+    lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items()]
+    for name in texts:
+        write_jsonl(tmp_path / f"{name}.jsonl", texts[name])
+        lines += ["[[sources]]", f'path = "{name}.jsonl"']
+    (tmp_path / "r.toml").write_text("\n".join(lines))
+    sources = [tokenmill.Source([{"text": text} for text in texts[name]], name) for name in texts]
+    from_file = tokenmill.build(tmp_path / "r.toml", tmp_path / "file", bpe)
+    from_memory = tokenmill.build(sources, tmp_path / "memory", bpe, **keys)
+    ours, expected = ([r["input_ids"].tolist() for r in c.pack()] for c in (from_memory, from_file))
+    assert ours == expected and len(ours[0]) == 32
+    with pytest.raises(TokenmillError, match="Set `seq_len` in"):
+        tokenmill.build(tmp_path / "r.toml", tmp_path / "file", bpe, seq_len=8)

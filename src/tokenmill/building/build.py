@@ -44,6 +44,7 @@ from tokenmill.jobs.pool import Pool
 from tokenmill.jobs.runner import Receipts, RecordingTask, run_job
 from tokenmill.origins.reader import StoredRecords
 from tokenmill.settings.inputs import Inputs
+from tokenmill.settings.recipe import RUN_KEYS
 from tokenmill.settings.recipe_file import resolve
 from tokenmill.store.flushing import ShardFlusher
 from tokenmill.store.lock import locked
@@ -88,7 +89,7 @@ class BuildReport:
 def run_build(inputs: Inputs, given: Mapping[str, Any], user: User) -> BuildReport:
     require_posix()
     started = time.monotonic()
-    arguments = resolve(inputs, given)
+    arguments = resolve(inputs, given, RUN_KEYS)
     settings = arguments.settings
     if settings.output is None:
         raise TokenmillError("Say where the corpus goes with -o.")

@@ -39,7 +39,7 @@ class BuildPlan:
 
 
 def plan_build(arguments: Arguments, copies: Copies | None = None) -> BuildPlan:
-    sources, settings, recipe_file, _ = arguments
+    sources, settings, recipe_file, *_ = arguments
     output = fs.location(settings.output) if settings.output else None
     tokenizer = load_build_tokenizer(settings)
     if any(source.fim or source.group_by for source in sources):

@@ -27,7 +27,7 @@ def open_view(path: str | os.PathLike[str], check_columns: bool = True) -> View:
     if not names_recipe(path):
         return View.at(path)
     arguments = resolve(path, {})
-    _, settings, file, _ = arguments
+    settings, file = arguments.settings, arguments.recipe_file
     assert file is not None
     if settings.output is None:
         raise TokenmillError(

@@ -205,5 +205,9 @@ class _Inputs:
 class BuildCall(SourceSettings, BuildSettings, _Inputs):
     """The parameters of `tokenmill.build`."""
 
+    seq_len: int | None = None
+    seed: int | None = None
+    temperature: float | None = None
+    split_by: str | None = None
     name: str | None = None
     progress: bool = False

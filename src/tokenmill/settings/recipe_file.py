@@ -78,13 +78,13 @@ class Arguments(NamedTuple):
     recipe_file: RecipeFile | None
     subsets: list[Source]
     """The sources that have `from`, and so nothing to read."""
+    run_settings: Options
 
     def recipe(self, stored: Sequence[RecipeSource]) -> Recipe:
         """Return the whole recipe, given the sources that the inputs are stored as."""
         subsets = parents_first(self.subsets, [source.name for source in stored])
         file = self.recipe_file
-        settings = file.run_settings if file else {}
-        recipe = Recipe((*stored, *map(RecipeSource.of, subsets)), **settings)
+        recipe = Recipe((*stored, *map(RecipeSource.of, subsets)), **self.run_settings)
         if not any(source.validation < 1 for source in stored):
             raise TokenmillError(
                 "Every source is for validation only, so nothing could be trained."
@@ -97,13 +97,17 @@ def resolve(inputs: Inputs, given: Mapping[str, Any], also: Iterable[str] = ()) 
 
     An option wins over the recipe's top level, and a source's own key wins over both. Conditions
     are the exception: those of all three add up. `also` are the names of the caller's own options,
-    which are suggested for a misspelt one.
+    which are suggested for a misspelt one. A build allows `RUN_KEYS` there.
     """
     given = {key: value for key, value in given.items() if value is not None}
     check_keys(given, [*_BUILD_SETTINGS, *also], "the options")
+    run_settings = _take_run_settings(given, "the options")
     recipe_file = None
     if path := recipe_in(inputs):
+        if run_settings:
+            raise TokenmillError(f"Set `{min(run_settings)}` in {fs.redact_url(path)} instead.")
         recipe_file = read_recipe(path)
+        run_settings = recipe_file.run_settings
         tables = [recipe_file.options, *recipe_file.sources]
         if given.get("filters") is False:
             filters = ["sample", *settings_in(SourceFilters)]
@@ -116,7 +120,7 @@ def resolve(inputs: Inputs, given: Mapping[str, Any], also: Iterable[str] = ()) 
     if not stored:
         parents_first(subsets, ())  # raises, as they have nothing to be from
     settings = BuildSettings(**pick_settings(BuildSettings, given))
-    return Arguments(stored, settings, recipe_file, subsets)
+    return Arguments(stored, settings, recipe_file, subsets, run_settings)
 
 
 def _without(keys: Collection[str], table: Options) -> Options:
@@ -163,7 +167,13 @@ def read_recipe(path: str) -> RecipeFile:
     _take_caps(sources, schedule)
     for number, source in enumerate(sources, 1):
         where = f"source {source.get('name', number)!r} of {name}"
-        check_keys(source, [*(key.rstrip("_") for key in KEYS), "max_epochs"], where)
+        known = [*(key.rstrip("_") for key in KEYS), "max_epochs"]
+        if misplaced := [k for k in (*_TOP_LEVEL_KEYS, *RUN_KEYS) if k in source.keys() - known]:
+            raise TokenmillError(
+                f"{misplaced[0]!r} in {where} applies to the whole recipe. Move it to the top of "
+                "the file, above the first table."
+            )
+        check_keys(source, known, where)
         for key in ("near", "unique_by", "sample", "cut_repeats", "group_by"):
             if source.get(key) is False:  # TOML has no None to overrule the top level with
                 source[key] = None
