@@ -12,10 +12,11 @@ import golden
 import numpy as np
 import pytest
 from chatting import chat
-from support import ids_of, prose, public_data, texts_of
+from support import ids_of, prose, public_data, texts_of, write_jsonl
 
 import tokenmill
 from tokenmill import Corpus, TokenmillError
+from tokenmill.cli.main import main
 from tokenmill.dedup.groups import _joined
 
 
@@ -149,3 +150,44 @@ def test_no_near_duplicate_of_a_real_page_is_on_both_sides(build):
 
     old, new = leaked(by="record"), leaked()
     assert sum(old) > 100 and len(new) > 100 and not any(new)
+
+
+def books_recipe(tmp_path, bpe, path, more=""):
+    text = f'tokenizer = "{bpe}"\noutput = "out"\nvalidation = 0.05\n'
+    (tmp_path / "r.toml").write_text(f'{text}[[sources]]\nname = "books"\npath = "{path}"\n{more}')
+    return tmp_path / "r.toml"
+
+
+def test_one_of_two_books_is_not_held_out_and_the_advice_works(tmp_path, bpe, build, capsys):
+    books = write_jsonl(tmp_path / "two.jsonl", [" ".join(prose(3000, seed)) for seed in (0, 1)])
+    with pytest.raises(TokenmillError, match=r"hold out \d\d% of the tokens of source 'books'"):
+        len(tokenmill.build(books_recipe(tmp_path, bpe, books)))
+    assert len(tokenmill.build(books_recipe(tmp_path, bpe, books, "validation = 0"))) == 2
+
+    whole = build(books, "whole")
+    seed = next(seed for seed in range(999) if len(whole.split(0.05, seed, by="record")[1]) == 1)
+    with pytest.raises(TokenmillError, match="of the tokens of the corpus"):
+        whole.split(0.05, seed)
+
+    chunks = tmp_path / "chunks.jsonl"
+    main(["chunk", str(books), "-o", str(chunks), "--tokenizer", str(bpe), "--max-tokens", "256"])
+    main(["build", str(books_recipe(tmp_path, bpe, chunks)), "--overwrite"])
+    validation = Corpus(tmp_path / "out").validation
+    tokens = validation.lengths.sum()
+    assert 0.02 < tokens / whole.lengths.sum() < 0.1
+    shown = f"Validation books: {len(validation)} documents, {tokens:,} tokens"
+    assert shown in capsys.readouterr().out
+
+
+def test_a_source_that_can_give_no_validation_data_is_named(tmp_path, bpe, caplog):
+    book = write_jsonl(tmp_path / "one.jsonl", prose(1))
+    assert len(tokenmill.build(books_recipe(tmp_path, bpe, book, "validation = 0"))) == 1
+    assert not caplog.text
+    assert len(tokenmill.build(books_recipe(tmp_path, bpe, book))) == 1
+    assert "Source 'books' has no validation data" in caplog.text
+
+
+@pytest.mark.parametrize("line", ['split_by = "url"', "seq_len = 8", 'tokenizer = "a"'])
+def test_a_key_of_the_whole_recipe_under_a_source_says_where_it_belongs(line, tmp_path, bpe):
+    with pytest.raises(TokenmillError, match="Move it to the top of the file"):
+        tokenmill.build(books_recipe(tmp_path, bpe, "a.jsonl", line))

@@ -66,6 +66,8 @@ def _selection_lines(folder: str) -> list[str]:
     Applying the filters now also reveals a mistaken one before training starts.
     """
     from tokenmill.documents.view import View
+    from tokenmill.report.statistics import validation_counts
+    from tokenmill.select.assigning import validation_of
     from tokenmill.select.filtering import apply_filters
     from tokenmill.settings.selection import Filters
 
@@ -83,7 +85,10 @@ def _selection_lines(folder: str) -> list[str]:
     lines = [f"{plural(len(filtered.view), 'document')}, {plural(filtered.view.tokens, 'token')}"]
     if filtered.left_out:
         lines.append(f"without {filtered.chief_reasons}")
-    return terminal.labelled("Selected", lines)
+    lines = terminal.labelled("Selected", lines)
+    if len(validation := validation_of(filtered.view)):
+        lines += terminal.validation_lines(validation_counts(validation))
+    return lines
 
 
 def dry_run(options: Options) -> None:

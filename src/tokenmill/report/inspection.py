@@ -11,7 +11,7 @@ from tokenmill.documents.view import View
 from tokenmill.report.curation import curation
 from tokenmill.report.edits import edit_findings
 from tokenmill.report.stages import stage_findings
-from tokenmill.report.statistics import Findings, statistics
+from tokenmill.report.statistics import Findings, intended_length, statistics, validation_counts
 from tokenmill.rows.mixing import Share, mix_documents
 from tokenmill.select.choice import Chosen, choose
 from tokenmill.select.opening import open_views
@@ -57,7 +57,9 @@ def inspect(
     selection, chosen, view, mixture = selected(corpora, **selecting)
     if html:
         _check_replaceable(fs.location(html), view)
-    lengths = seq_len or (COMMON_LENGTHS if html else ())
+    lengths = seq_len
+    if html and not lengths:
+        lengths = [intended] if (intended := intended_length(view)) else COMMON_LENGTHS
 
     # A report is how the user finds out what is wrong, so a recipe that cannot run is a warning.
     stages: list[Findings] = []
@@ -84,7 +86,7 @@ def inspect(
     found["warnings"][:0] = [*chosen.filtered.warnings, *recipe_warnings, *column_warnings]
     if chosen.validation:
         validation = chosen.validation
-        found["validation"] = {"documents": len(validation), "tokens": validation.tokens}
+        found["validation"] = validation_counts(validation)
     if html:
         fs.write(fs.location(html), page(view, found, lengths[0], ctx_len).encode())
     return found

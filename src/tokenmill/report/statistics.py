@@ -131,7 +131,7 @@ def statistics(
             for method in METHODS
         ],
     }
-    limits = [min(n, ctx_len or n) for n in seq_lens or [USUAL_LENGTH]]
+    limits = [min(n, ctx_len or n) for n in seq_lens or [intended_length(view) or USUAL_LENGTH]]
     found["warnings"] = [
         *_warnings(found, packable_view.take(packable_view.is_chat), limits),
         *built["warnings"],
@@ -140,6 +140,13 @@ def statistics(
         found["preferences"] = preferences.findings(view)
         found["warnings"][:0] = preferences.warnings(found["preferences"])
     return found
+
+
+def intended_length(view: View) -> int | None:
+    """Return the row length that the recipe names, or else the one that chats were fitted to."""
+    sources = (source for store in view.documents.stores for source in store.manifest["sources"])
+    fitted = (source["settings"].get("chat_tokens") or 0 for source in sources)
+    return view.recipe.row_length or max(fitted, default=0) or None
 
 
 def _sources(view: View) -> Findings:
@@ -163,6 +170,7 @@ def _sources(view: View) -> Findings:
             "documents": int(document_counts[index]),
             "tokens": int(tokens[index]),
             "weight": weights.get(name),
+            "trained_share": account.trained / max(account.tokens, 1),
         }
     return sources
 
@@ -202,3 +210,10 @@ def _warnings(found: Findings, chats: View, limits: Sequence[int]) -> Iterator[s
     for name, source in found["sources"].items():
         if source["records"] == sum(source["left_out"].values()):
             yield f"Source {name!r} gave no document."
+
+
+def validation_counts(validation: View) -> dict[str, Any]:
+    """Return the documents and tokens that are held out, in all and from each source."""
+    views = {name: validation.of_source(name) for name in validation.recipe.names}
+    sources = {name: {"documents": len(v), "tokens": v.tokens} for name, v in views.items()}
+    return {"documents": len(validation), "tokens": validation.tokens, "sources": sources}

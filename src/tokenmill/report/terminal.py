@@ -234,19 +234,25 @@ def findings(found: dict[str, Any]) -> list[str]:
                 f"({validation['tokens']:,} tokens)"
             )
         lines += labelled("Selected", selected)
+        lines += validation_lines(validation) if validation else []
     lines += labelled("Duplicates", [f"{found['duplicates']:,} ({found['duplicate_rate']:.1%})"])
     lines += labelled("Lengths", [f"{quantiles}; mean {lengths['mean']:,.1f}"])
     sources = [
-        (
+        [
             name,
             source["documents"],
             source["tokens"],
             f"{source['tokens'] / max(found['tokens'], 1):.1%}",
             sum(source["left_out"].values()),
-        )
+        ]
         for name, source in found["sources"].items()
     ]
-    lines += ["", *table(("source", "documents", "tokens", "share", "left out"), sources)]
+    columns = ["source", "documents", "tokens", "share", "left out"]
+    if found["build"]["chats"]:  # a weight counts prompts too, which differ greatly by source
+        columns.append("trained")
+        for row, source in zip(sources, found["sources"].values(), strict=True):
+            row.append(f"{source['trained_share']:.1%}")
+    lines += ["", *table(columns, sources)]
     lines += mixture(found["mixture"])
     lines += stages(found["stages"])
     lines += run_chart(found["stages"])
@@ -266,3 +272,12 @@ def findings(found: dict[str, Any]) -> list[str]:
         header = "packing", "length", "rows", "padding", "documents cut", "dropped", "tokens lost"
         lines += ["", *table(header, plans)]
     return lines
+
+
+def validation_lines(counts: Mapping[str, Any]) -> list[str]:
+    """Return a line for what each source holds out, from the result of `validation_counts`."""
+    lines = [
+        f"{name}: {plural(each['documents'], 'document')}, {plural(each['tokens'], 'token')}"
+        for name, each in counts["sources"].items()
+    ]
+    return labelled("Validation", lines)

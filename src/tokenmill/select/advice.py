@@ -26,6 +26,18 @@ def near_is_overruled(recipe_losses: Sequence[Loss], near: float | None) -> Iter
         )
 
 
+def sources_without_validation(view: View) -> Iterator[str]:
+    """Warn of each source that has a validation share, but whose documents cannot be separated."""
+    for source in view.recipe.sources:
+        is_unsplit = source.validation and not len(view.assignment.validation.get(source.name, ()))
+        if is_unsplit and len(view.positions_in_sources(source.name)):
+            yield (
+                f"Source {source.name!r} has no validation data, because it is one record or one "
+                "group, which is never divided. Write it as shorter records with `tokenmill "
+                "chunk` and build from those, or give it validation = 0."
+            )
+
+
 def filter_warnings(
     kept: View, losses: Sequence[Loss], columns: ColumnReader, in_recipe: bool
 ) -> Iterator[str]:

@@ -20,7 +20,13 @@ from tokenmill.documents.columns import ColumnReader
 from tokenmill.documents.view import View
 from tokenmill.select.conditions import evaluate_condition
 from tokenmill.select.sampling import in_sample
-from tokenmill.select.split import Hashes, draw_validation, hashes_of_groups, is_grouped_with
+from tokenmill.select.split import (
+    Hashes,
+    check_size,
+    draw_validation,
+    hashes_of_groups,
+    is_grouped_with,
+)
 from tokenmill.select.steps import Loss, Order, Step, given_steps, sample_step, take_steps
 from tokenmill.settings.conditions import parse
 from tokenmill.settings.recipe import Recipe, RecipeSource
@@ -94,9 +100,13 @@ def _copy_counts(source: RecipeSource, view: View, columns: ColumnReader, seed: 
 def _draw(view: View, groups: Hashes) -> dict[str, Ints]:
     """Return the numbers of each source's validation documents."""
     recipe = view.recipe
-    sources = (source for source in recipe.sources if source.validation)
+    sources = [source for source in recipe.sources if source.validation]
     wanted = [(view.positions_in_sources(source.name), source.validation) for source in sources]
     held_out = view.take(draw_validation(view, groups, wanted, recipe.seed, recipe.split_by))
+    for source, (positions, share) in zip(sources, wanted, strict=True):
+        if recipe.split_by is None and len(positions):
+            drawn = held_out.of_source(source.name)
+            check_size(drawn.tokens, view.take(positions).tokens, share, source.name)
     return {name: distinct(held_out.of_source(name).numbers) for name in recipe.names}
 
 

@@ -34,7 +34,7 @@ from tokenmill.documents.view import (
     positions_of,
     renumbered,
 )
-from tokenmill.select.advice import filter_warnings, near_is_overruled
+from tokenmill.select.advice import filter_warnings, near_is_overruled, sources_without_validation
 from tokenmill.select.assigning import assign, steps_between_corpora
 from tokenmill.select.steps import Loss, Order, Step, Test, given_steps, recipe_steps, take_steps
 from tokenmill.settings.filters import filters_of
@@ -160,6 +160,7 @@ def _apply_recipe(view: View, wanted: bool | None) -> Filtered:
     if recipe.has_assignments and state is FilterState.PENDING:
         view, held_out = assign(view, columns, validation)
         losses += held_out
+        warnings += sources_without_validation(view)
     return Filtered(view, None, losses, warnings)
 
 

@@ -36,6 +36,8 @@ They estimate a similarity to within about 0.04, so this is far enough below 0.7
 """
 _LARGE_GROUP = 0.05  # of the records
 _FEWEST_IN_LARGE_GROUP = 20  # records
+_LARGE_SHARE = 0.25  # of the tokens
+_FEW_TOKENS = 50_000  # in validation data that is too small to be refused for its size
 _OLD_SPLIT = 'by="record" (--split-by record, or split_by = "record" in a recipe)'
 
 
@@ -71,7 +73,22 @@ def is_held_out(view: View, share: float, seed: int, by: str | None) -> Mask:
     if by is None:
         records = view.subset(view.documents.field("record_hash"))
         _check_groups(hashes, records, held_out, share, seed)
+        check_size(view.take(held_out).tokens, view.tokens, share)
     return held_out
+
+
+def check_size(held_out: int, tokens: int, share: float, source: str | None = None) -> None:
+    """Refuse to hold out far more tokens than was asked for, as when one of two books is drawn."""
+    if held_out <= max(_FEW_TOKENS, _LARGE_SHARE * tokens, 3 * share * tokens):
+        return
+    whose = f"source {source!r}" if source else "the corpus"
+    none = ", or give the source validation = 0" if source else ""
+    raise TokenmillError(
+        f"A validation share of {share:g} would hold out {held_out / tokens:.0%} of the tokens of "
+        f"{whose}, because a long record or a repository is held out whole. Write long texts as "
+        f"shorter records with `tokenmill chunk` and build from those, or try another seed{none}. "
+        f"To accept such a share, split {_OLD_SPLIT}."
+    )
 
 
 def draw_validation(
