@@ -255,3 +255,10 @@ def test_a_subset_has_its_parents_cap_unless_it_has_its_own(stored):
         sources = [{"name": "web", "max_epochs": 1}, best | own]
         run = tokenmill.schedule(write(stored[0], {"sources": sources, "stages": stages}))
         assert run.stages[0].sources["best"].epochs == pytest.approx(epochs, abs=0.03)
+
+
+@pytest.mark.parametrize(("max_rows", "warns"), [(2, False), (500, True)])
+def test_max_rows_past_the_end_of_its_stage_is_a_warning(max_rows, warns, corpus_of, caplog):
+    stage = {"name": "main", "tokens": 160, "weights": {"a": 1}, "max_rows": max_rows}
+    tokenmill.schedule({"a": corpus_of(["One two three."] * 90).pack(16)}, [stage])
+    assert ("its max_rows does not end it" in caplog.text) == warns

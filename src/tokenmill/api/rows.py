@@ -123,7 +123,7 @@ def schedule(
         plan = Schedule.from_table({"stages": stages or [], **ordering}, sources)
         run = run_of_rows(sources, plan)
         unstaged = [name for name in sources if all(name not in s.weights for s in plan.stages)]
-        warnings = list(schedule_warnings(run.stages, plan.max_epochs, unstaged))
+        warnings = list(schedule_warnings(run.stages, plan, unstaged))
     for warning in warnings:
         log.warning("%s", warning)
     return run

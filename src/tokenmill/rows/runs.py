@@ -69,7 +69,7 @@ def run_warnings(stages: Sequence[StageAccount], schedule: Schedule, view: View)
     used |= {recipe.stored_name(name) for name in used} | {s.parent or "" for s in recipe.subsets}
     subsets = [subset.name for subset in recipe.subsets if not subset.validation]
     unstaged = [name for name in [*view.sources_present(), *subsets] if name not in used]
-    return list(schedule_warnings(stages, schedule.max_epochs, unstaged))
+    return list(schedule_warnings(stages, schedule, unstaged))
 
 
 def staged_source(view: View, name: str) -> View:

@@ -8,6 +8,7 @@ from tokenmill.base.errors import TokenmillError, did_you_mean
 from tokenmill.packing.course import Given, StageBudget
 from tokenmill.packing.timetable import Period
 from tokenmill.rows.mixing import MANY_REPEATS
+from tokenmill.settings.stages import Schedule
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,20 @@ def stage_index(stages: Sequence[StageAccount], name: str) -> int:
 
 
 def schedule_warnings(
-    stages: Sequence[StageAccount], caps: Mapping[str, float], unstaged: Sequence[str]
+    stages: Sequence[StageAccount], schedule: Schedule, unstaged: Sequence[str]
 ) -> Iterator[str]:
     """Yield a warning for each way in which a schedule may not do what the user meant.
 
-    `caps` holds each source's `max_epochs`, and `unstaged` names the sources that are in no stage.
+    `unstaged` names the sources that are in no stage.
     """
     epochs = {}
+    limits = {stage.name: stage.max_rows or 0 for stage in schedule.stages}
     for stage in stages:
+        if limits.get(stage.name, 0) > stage.rows:
+            yield (
+                f"Stage {stage.name!r} has only {stage.rows:,} rows, so its max_rows does not end "
+                f"it. That counts from the stage's first row, which is row {stage.first_row:,}."
+            )
         for name, source in stage.sources.items():
             epochs[name] = source.epochs
             if source.surplus:
@@ -100,7 +107,7 @@ def schedule_warnings(
                     "source gives nothing."
                 )
     for name, times in epochs.items():
-        if times > MANY_REPEATS and name not in caps:
+        if times > MANY_REPEATS and name not in schedule.max_epochs:
             yield (
                 f"The schedule goes through {name!r} {times:,.1f} times. Set max_epochs to limit "
                 "the repeats."
