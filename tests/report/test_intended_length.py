@@ -26,3 +26,13 @@ def test_each_source_shows_the_share_of_its_tokens_that_is_trained(chatty, cli):
     report = cli("inspect", "out").out
     for document in corpus:
         assert re.search(rf"{document.origin.source} .* {document.mask.mean():.1%}\n", report)
+
+
+def test_a_mix_shows_each_sources_share_of_the_trained_tokens(chatty, cli):
+    long, short = " ".join(prose(3)), "Yes."
+    asks = tokenmill.Source([chat(long, short)] * 9, "asks", weight=0.5)
+    tells = tokenmill.Source([chat(short, long)] * 9, "tells", weight=0.5)
+    corpus = tokenmill.build([asks, tells], "out", chatty)
+    few, many = corpus[0].mask.sum(), corpus[-1].mask.sum()
+    expected = f"asks {few / (few + many):.0%}, tells {many / (few + many):.0%}"
+    assert f"Shares of the trained tokens, roughly: {expected}" in cli("inspect", "out").out

@@ -161,6 +161,18 @@ def mixture(shares: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def _shares_of_the_loss(found: Mapping[str, Any]) -> list[str]:
+    """Return a line with each source's share of a mix's trained tokens, which its weight is not."""
+    shares, sources = found["mixture"], found["sources"]
+    if not shares.keys() <= sources.keys():  # a mix of subsets or of whole corpora
+        return []
+    trained = {name: shares[name]["tokens"] * sources[name]["trained_share"] for name in shares}
+    if not (total := sum(trained.values())):
+        return []
+    listed = ", ".join(f"{name} {tokens / total:.0%}" for name, tokens in trained.items())
+    return [escape_controls(f"  Shares of the trained tokens, roughly: {listed}")]
+
+
 def stages(accounts: Sequence[Mapping[str, Any]]) -> list[str]:
     """Return the table of a schedule: a row for each stage, followed by one for each source."""
     rows: list[Sequence[Any]] = []
@@ -254,6 +266,7 @@ def findings(found: dict[str, Any]) -> list[str]:
             row.append(f"{source['trained_share']:.1%}")
     lines += ["", *table(columns, sources)]
     lines += mixture(found["mixture"])
+    lines += _shares_of_the_loss(found) if found["build"]["chats"] else []
     lines += stages(found["stages"])
     lines += run_chart(found["stages"])
     if found["packing"]:
