@@ -20,14 +20,14 @@ parser = argparse.ArgumentParser()
 parser.add_argument("corpus")
 parser.add_argument("checkpoint", type=Path)
 parser.add_argument("--steps", type=int, default=40)
-parser.add_argument("--seq-len", type=int, default=128)
+parser.add_argument("--seq-len", type=int, help="by default the recipe's, or else 128")
 arguments = parser.parse_args()
 world_size, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
 if world_size > 1:
     distributed.init_process_group("gloo")
 
 corpus = tokenmill.Corpus(arguments.corpus)
-rows = corpus.pack(arguments.seq_len, "best-fit")
+rows = corpus.pack(arguments.seq_len or corpus.manifest.get("seq_len", 128), "best-fit")
 loader = tokenmill.Loader(rows, batch_size=GLOBAL_BATCH // world_size, epochs=None)
 
 model = tiny_llama(corpus.tokenizer.vocab_size)

@@ -27,7 +27,7 @@ def test_the_readmes_first_example_runs_outside_the_checkout(how, real, tmp_path
     real("gpt2")
     install, *example = blocks("README.md")[:4]
     extras = re.fullmatch(r"\$ pip install '\.(\[.*\])'\n", install.code)[1]
-    pip, url = ["-m", "pip", "-q", "--retries", 0], f"git+{ROOT.as_uri()}"
+    pip, url = ["-m", "pip", "-q", "--retries", 0], f"git+file://localhost{ROOT}"
     if how == "wheel":
         python(*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT)
         url = next(tmp_path.glob("*.whl"), ROOT).as_uri()

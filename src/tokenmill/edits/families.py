@@ -95,7 +95,8 @@ def find_formats(
     raise TokenmillError(
         f"{' with '.join(lacking)} needs sentinel tokens, and tokenizer {tokenizer_name} has those "
         f"of no known family. To add StarCoder2's, put {listed} in the recipe's `add_token` list, "
-        f"or pass {flags}. The model's embeddings must then grow to match."
+        f"or pass {flags}. Qwen's format, which always has names and paths, takes the same names "
+        "with bars, as in <|fim_prefix|>. The model's embeddings must then grow to match."
     )
 
 
