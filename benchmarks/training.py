@@ -7,9 +7,17 @@ from harness import Bench, describe, header, peer, row
 TRAIN = ["-m", "tokenmill", "tokenizer", "train"]
 
 
-def kinds(bench: Bench) -> None:
+def bpe(bench: Bench) -> None:
+    compare_kinds(bench, "o200k", "bpe")
+
+
+def other_kinds(bench: Bench) -> None:
+    compare_kinds(bench, "wordpiece", "sentencepiece", "unigram")
+
+
+def compare_kinds(bench: Bench, *kinds: str) -> None:
     header("50 MB, 32,000 entries", "tokenmill", "bare trainer", "time")
-    for kind in ("bpe", "o200k", "wordpiece", "sentencepiece", "unigram"):
+    for kind in kinds:
         pattern = {"bpe": "gpt2", "o200k": "o200k"}.get(kind)
         flags = ["-t", "bpe", "--pattern", pattern] if pattern else ["-t", kind]
         ours, theirs = bench.compare(
@@ -37,7 +45,7 @@ def sample(bench: Bench) -> Path:
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (kinds, extend)}
+    cases = {case.__name__: case for case in (bpe, other_kinds, extend)}
     bench = Bench(__doc__, cases)
     describe("tokenizers", "gigabpe", "sentencepiece")
     for name in bench.cases:
