@@ -10,7 +10,7 @@ import msgspec
 
 from tokenmill import fs
 from tokenmill.base.tokens import Ints, Text, offsets_of
-from tokenmill.records.members import Member
+from tokenmill.records.members import GroupMember
 from tokenmill.records.parsed import RecordGroup
 from tokenmill.records.scanner import Record
 
@@ -27,7 +27,7 @@ class Spooled(msgspec.Struct, array_like=True, gc=False):
     kept: bytes
     signals: bytes
     group: RecordGroup | None
-    member: Member | None
+    member: GroupMember | None
     text_hash: int
     """The hash of its text before any edit, by which a report finds it again."""
 

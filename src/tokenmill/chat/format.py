@@ -35,7 +35,7 @@ from tokenmill.chat.adapter import MessageAdapter
 from tokenmill.chat.markers import TurnMarkers, is_think_tag, unusable_template_error
 from tokenmill.chat.masks import Training, trained_spans
 from tokenmill.chat.probes import ANSWER, ANSWER_2, ASK, ASK_2, QUESTION, QUESTION_2, make_message
-from tokenmill.chat.replay import Replay, ReplayedTemplate
+from tokenmill.chat.replay import FilledTrace, ReplayedTemplate
 from tokenmill.chat.sandbox import TemplateRefused
 from tokenmill.chat.shapes import Untraceable
 from tokenmill.chat.skeleton import Skeleton, stand_in
@@ -382,7 +382,7 @@ class ChatFormat:
         conversation: Conversation,
         adapted: list[Message],
         text: str,
-        replay: Replay | None = None,
+        replay: FilledTrace | None = None,
     ) -> LocatedTurns:
         """Find the turns by searching between the messages of the other roles."""
         messages = conversation.messages
@@ -401,7 +401,7 @@ class ChatFormat:
         adapted: list[Message],
         text: str,
         notes: Counter[str],
-        replay: Replay | None,
+        replay: FilledTrace | None,
         is_prompt: bool = False,
     ) -> Anchors:
         """Render again with anchors, and return where the other roles' messages lie in `text`.

@@ -36,7 +36,7 @@ _Key = tuple[Shape, bool]
 
 
 @dataclass(slots=True)
-class Replay:
+class FilledTrace:
     """A rendering, with the trace and the blanks that it was made from."""
 
     text: str
@@ -72,7 +72,7 @@ class ReplayedTemplate(SandboxedTemplate):
         self._credit = _FIRST_CREDIT
         self._runs = 0
         self.replays = 0
-        self.last_replay: Replay | None = None
+        self.last_replay: FilledTrace | None = None
         """How the latest rendering was made, or None if the template ran for it."""
 
     def render(
@@ -157,9 +157,9 @@ class ReplayedTemplate(SandboxedTemplate):
             self._traces[key] = None
 
 
-def _replay(trace: Trace, given: list[Any]) -> Replay | None:
+def _replay(trace: Trace, given: list[Any]) -> FilledTrace | None:
     """Return the rendering with these blanks, or None if the trace does not hold for them."""
     blanks = trace.with_derived(given)
     if blanks is None or (printed := trace.printed(blanks)) is None:
         return None
-    return Replay(trace.text(printed), trace, blanks)
+    return FilledTrace(trace.text(printed), trace, blanks)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
-class Derived(NamedTuple):
+class DerivedBlank(NamedTuple):
     """A blank that the template made from earlier ones."""
 
     make: Callable[[Any], str]
@@ -30,7 +30,7 @@ class Trace:
 
     blanks: int
     """How many blanks the shape has. The derived ones are numbered after them."""
-    derived: list[Derived] = field(default_factory=list)
+    derived: list[DerivedBlank] = field(default_factory=list)
     absent: list[tuple[int, str]] = field(default_factory=list)
     """Pairs of a blank's number and a string that it must not contain."""
     pieces: list[str] = field(default_factory=list)

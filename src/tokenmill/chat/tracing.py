@@ -34,7 +34,7 @@ from tokenmill.chat.shapes import (
     number_of,
     stand_ins,
 )
-from tokenmill.chat.trace import Derived, Trace
+from tokenmill.chat.trace import DerivedBlank, Trace
 
 _WORDLESS_TYPES = (type(None), bool, int, float, range, Undefined)
 _TESTS_OF_TYPE = {
@@ -154,8 +154,8 @@ class Tracer(Sandbox):
             dump: Callable[[Any], str]
             dump = (lambda real: to_json(real, *args, **kwargs)) if args or kwargs else to_json
             if type(value) is Sealed:
-                return self._derive(Derived(dump, number_of(value["mark"]), is_of_object=True))
-            return self._derive(Derived(lambda blanks: dump(filled(value, blanks)), None))
+                return self._derive(DerivedBlank(dump, number_of(value["mark"]), is_of_object=True))
+            return self._derive(DerivedBlank(lambda blanks: dump(filled(value, blanks)), None))
         if name == "trim" and type(value) is str:
             return self._strip(value, "strip", *args, **kwargs)
         if name == "join" and type(value) is list and len(args) < 2 and not kwargs:
@@ -166,7 +166,7 @@ class Tracer(Sandbox):
             raise Untraceable
         return run(value, *args, **kwargs)
 
-    def _derive(self, derived: Derived) -> str:
+    def _derive(self, derived: DerivedBlank) -> str:
         """Add a blank that is made from earlier ones, and return its mark."""
         self._trace.derived.append(derived)
         return mark_of(self._trace.blanks + len(self._trace.derived) - 1)
@@ -177,7 +177,9 @@ class Tracer(Sandbox):
             raise Untraceable
 
         def stripped(mark: str, how: str) -> str:
-            return self._derive(Derived(operator.methodcaller(how, characters), number_of(mark)))
+            return self._derive(
+                DerivedBlank(operator.methodcaller(how, characters), number_of(mark))
+            )
 
         rest: str = getattr(string, method)(characters)
         if len(rest) == 1:

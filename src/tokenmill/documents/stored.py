@@ -159,7 +159,7 @@ class Documents:
 
     @cached_property
     def longest_infilled(self) -> NDArray[np.int64]:
-        """For each shard, the length of its longest document that has a middle, or 0."""
+        """The length of the longest document with a middle in each shard, or 0 if it has none."""
         return np.array([i["infilled"]["longest"] if "infilled" in i else 0 for i in self.infos])
 
     @cached_property

@@ -33,7 +33,7 @@ class Infilling(NamedTuple):
     """Whether a middle that directly follows its prefix is encoded in one string with it."""
 
 
-class Layout(NamedTuple):
+class RepositoryFormat(NamedTuple):
     """How the files of a repository are joined."""
 
     name: str | None
@@ -56,9 +56,9 @@ _INFILLINGS = (
     _DEEPSEEK,
 )
 _LAYOUTS = (
-    Layout("<|repo_name|>", "<|file_sep|>", line_breaks=True),
-    Layout("<repo_name>", "<file_sep>", infills_path=True, is_shuffled=True),
-    Layout(None, "<|file_separator|>"),
+    RepositoryFormat("<|repo_name|>", "<|file_sep|>", line_breaks=True),
+    RepositoryFormat("<repo_name>", "<file_sep>", infills_path=True, is_shuffled=True),
+    RepositoryFormat(None, "<|file_separator|>"),
 )
 SENTINELS = frozenset(
     token for tokens in (*_INFILLINGS, *_LAYOUTS) for token in tokens if isinstance(token, str)
@@ -75,7 +75,7 @@ _COMMENT_BY_EXTENSION = {each: form for form, names in _COMMENTS.items() for eac
 
 def find_formats(
     tokens: Collection[str], tokenizer_name: str, *, infills: bool, groups: bool
-) -> tuple[Infilling | None, Layout | None]:
+) -> tuple[Infilling | None, RepositoryFormat | None]:
     """Return the formats that are needed, for a tokenizer that has these `tokens`.
 
     Raises a TokenmillError that names every sentinel to add.
@@ -107,16 +107,16 @@ def _find_infilling(tokens: Collection[str]) -> Infilling | None:
     return None
 
 
-def _find_layout(tokens: Collection[str]) -> Layout | None:
+def _find_layout(tokens: Collection[str]) -> RepositoryFormat | None:
     for layout in _LAYOUTS:
         if all(sentinel in tokens for sentinel in layout[:2] if sentinel):
             return layout
     if _DEEPSEEK.prefix in tokens:
-        return Layout(None, None, line_breaks=True, infills_path=True)
+        return RepositoryFormat(None, None, line_breaks=True, infills_path=True)
     return None
 
 
-def path_line(layout: Layout, path: str) -> str:
+def path_line(layout: RepositoryFormat, path: str) -> str:
     """Return the line that names a file."""
     if layout.separator:
         return f"{path}\n"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tokenmill.base.tokens import Encoded, Kind, Text
 from tokenmill.records.conversation import Content
-from tokenmill.records.members import Member
+from tokenmill.records.members import GroupMember
 
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_DOCUMENTS = 4096
@@ -33,7 +33,7 @@ class PendingDocument:
     encoded: Encoded | None = None
     """The tokens, if the record already held ids. `text` is then empty."""
     signals: bytes = b""
-    member: Member | None = None
+    member: GroupMember | None = None
     """These two are as in `Record`."""
 
 

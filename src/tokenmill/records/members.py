@@ -10,7 +10,7 @@ from tokenmill.settings.edit_settings import TOP_FOLDER
 from tokenmill.settings.source import Source
 
 
-class Member(NamedTuple):
+class GroupMember(NamedTuple):
     """A record's place in a group, such as a file's in a repository."""
 
     name: str
@@ -30,7 +30,7 @@ def member_fields(source: Source) -> list[str]:
     return [source.group_by, str(source.path_field or "path")]  # a text file's folder is in `path`
 
 
-def member_of(record: Any, source: Source) -> Member:
+def member_of(record: Any, source: Source) -> GroupMember:
     """Return a record's group and path. Raises BadRecord if it lacks either."""
     if type(record) is TextRecord:
         return _in_folder(record["path"], source)
@@ -40,12 +40,12 @@ def member_of(record: Any, source: Source) -> Member:
         return _in_folder(_text_of(record, str(source.path_field or "path"), option), source)
     name = _text_of(record, source.group_by or "", "`group_by`")
     if not source.path_field:
-        return Member(name, None)
+        return GroupMember(name, None)
     option = "`path_field`, or set that to false if the records have no paths"
-    return Member(name, _text_of(record, str(source.path_field), option))
+    return GroupMember(name, _text_of(record, str(source.path_field), option))
 
 
-def _in_folder(path: str, source: Source) -> Member:
+def _in_folder(path: str, source: Source) -> GroupMember:
     if source.group_by != TOP_FOLDER:
         raise BadRecord(
             "missing_field",
@@ -59,7 +59,7 @@ def _in_folder(path: str, source: Source) -> Member:
             f'with group_by = "{TOP_FOLDER}", each file must be in a repository\'s folder. Name '
             "the folder that holds the repositories",
         )
-    return Member(folder, rest if source.path_field else None)
+    return GroupMember(folder, rest if source.path_field else None)
 
 
 def _text_of(record: Any, path: str, option: str) -> str:

@@ -37,7 +37,7 @@ from tokenmill.records.editing import (
 )
 from tokenmill.records.ids import IdsReader
 from tokenmill.records.kept import KeptFields
-from tokenmill.records.members import Member, member_of
+from tokenmill.records.members import GroupMember, member_of
 from tokenmill.records.parsed import ParsedRecord, RecordGroup
 from tokenmill.settings.source import Source
 
@@ -69,7 +69,7 @@ class Record:
     """The quality signals of that text, once they are measured."""
     text_hash: int | None = None
     """As in `Edited`."""
-    member: Member | None = None
+    member: GroupMember | None = None
     """Its group and path, if the source has `group_by` and the scanner keeps fields."""
 
 
