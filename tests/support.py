@@ -70,6 +70,12 @@ def public_data(name):
     return DATA / name
 
 
+def some_templates(names, *, quick):
+    """Return parameters for `quick` and every third other, or all with TOKENMILL_TEST_ALL_CHATS."""
+    step = 1 if os.environ.get("TOKENMILL_TEST_ALL_CHATS") else 3
+    return slow_except(sorted({*quick, *sorted(names)[::step]}), quick=quick)
+
+
 def slow_except(values, *, quick):
     """Return `values` as a test's parameters, marking as slow all that are not in `quick`."""
     assert all(value in values for value in quick)

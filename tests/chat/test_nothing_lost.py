@@ -1,8 +1,8 @@
 """Every public chat file through every stock template, with default settings.
 
 Each thing that the assistant said is trained in exactly one document, or else the build stops, and
-every choice that its message names works. A few records of each file are taken, unless
-TOKENMILL_TEST_ALL_CHATS is set.
+every choice that its message names works. A third of the templates and a few records of each file
+are taken, unless TOKENMILL_TEST_ALL_CHATS is set.
 """
 
 import copy
@@ -16,7 +16,7 @@ from collections import Counter
 
 import pytest
 from stock_templates import MARKER, stock_templates
-from support import public_data, slow_except
+from support import public_data, some_templates
 from tokenizers import Tokenizer
 
 from tokenmill import Source
@@ -123,7 +123,7 @@ def check(content, marks, template, bpe_json, **choices):
     return True
 
 
-@pytest.mark.parametrize("name", slow_except(TEMPLATES, quick=["qwen3", "gptoss", "llama3_1"]))
+@pytest.mark.parametrize("name", some_templates(TEMPLATES, quick=["qwen3", "gptoss", "llama3_1"]))
 def test_each_reply_and_thought_is_trained_once_or_the_build_stops(name, bpe_json):
     built = Counter()
     for file, content, marks in records():

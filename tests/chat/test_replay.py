@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from chatting import TEMPLATE, TOOL
 from stock_templates import MARKER, stock_templates
-from support import EOT, slow_except, write_jsonl
+from support import EOT, some_templates, write_jsonl
 
 from tokenmill.base.errors import BadRecord, LeftOut
 from tokenmill.chat import replay
@@ -145,7 +145,7 @@ def test_a_chat_with_more_blanks_than_there_are_marks_is_not_replayed(eager, par
         assert quick.render(messages) == str(letter == "x")
 
 
-@pytest.mark.parametrize("name", slow_except(TEMPLATES, quick=["qwen3", "llama3_1", "chatml"]))
+@pytest.mark.parametrize("name", some_templates(TEMPLATES, quick=["qwen3", "llama3_1", "chatml"]))
 def test_replayed_chats_have_the_same_text_spans_notes_and_refusals(eager, live, tmp_path, name):
     live.add_special_tokens(sorted(set(re.findall(MARKER, TEMPLATES[name]))))
     live.save(str(tmp_path / "tokenizer.json"))
